@@ -1,0 +1,5 @@
+#!/usr/bin/env bash
+# Sets up if need be, then runs the tests. Arguments go to pytest.
+# shellcheck source=scripts/setup.sh
+source "$(dirname "$0")/setup.sh"
+exec python -m pytest -n 2 --dist loadfile -ra "$@"

@@ -1,0 +1,59 @@
+"""The package's metadata. constraints.txt has the exact versions tested."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+
+setup(
+    name="vitspur",
+    version=runpy.run_path(str(ROOT / "vitspur" / "__init__.py"))["__version__"],
+    description="Does this image classifier rely on a shortcut? Worst-group accuracy for Vision Transformers, in JAX.",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    classifiers=[
+        "Programming Language :: Python :: 3.11",
+        "Programming Language :: Python :: 3.12",
+        "Topic :: Scientific/Engineering :: Image Recognition",
+    ],
+    packages=[*find_packages(include=["vitspur", "vitspur.*"]), "vitspur.configs"],
+    package_dir={"vitspur": "vitspur", "vitspur.configs": "configs"},
+    package_data={"vitspur": ["py.typed"], "vitspur.report": ["*.html"]},
+    entry_points={"console_scripts": ["vitspur = vitspur.commands.cli:main"]},
+    install_requires=[
+        "array-record>=0.10,<0.11",
+        "clu>=0.0.12,<0.1",
+        "filelock>=3.16,<5",
+        "flax>=0.12.8,<0.13",
+        "grain>=0.2.19,<0.3",
+        "huggingface-hub>=1,<3",
+        "importlib-resources>=6,<8",  # TFDS imports it without declaring it.
+        "jax>=0.10.2,<0.13",
+        "jaxlib>=0.10.2,<0.13",
+        "jinja2>=3.1,<4",
+        "matplotlib>=3.9,<4",
+        "ml-collections>=1.1,<2",
+        "numpy>=2,<3",
+        "optax>=0.2.9,<0.3",
+        "orbax-checkpoint>=0.12.13,<0.13",
+        "pillow>=11,<14",
+        "platformdirs>=4,<5",
+        "pooch>=1.8,<2",
+        "rich>=14,<16",
+        "safetensors>=0.6,<1",
+        "scikit-learn>=1.6,<2",
+        "scipy>=1.14,<2",
+        "tensorboard>=2.19,<3",
+        "tensorboardx>=2.6.4,<3",
+        "tensorflow-datasets>=4.9.10,<4.10",
+    ],
+    extras_require={
+        "tpu": ["jax[tpu]>=0.10.2,<0.13"],
+        "cuda": ["jax[cuda12]>=0.10.2,<0.13"],
+        "dev": ["build>=1,<2", "mypy>=2,<3", "pytest>=9,<10", "pytest-xdist>=3,<4", "ruff>=0.17,<1"],
+    },
+)

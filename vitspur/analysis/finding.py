@@ -1,0 +1,45 @@
+"""What a table of group accuracies says, in a sentence."""
+
+import numpy as np
+
+from vitspur.analysis.groups import Groups, SplitResult, only_prediction, wilson_interval
+
+
+def finding(result: SplitResult, split: str, groups: Groups, attribute_name: str) -> str:
+    if only := only_prediction(result):
+        return f"The model predicts {only} for every {split} image, so the table says nothing about a shortcut."
+
+    shape = groups.train_counts.shape
+    correct = np.reshape([group["correct"] for group in result["groups"].values()], shape)
+    counts = np.reshape([group["count"] for group in result["groups"].values()], shape)
+    # Seen together in training more often than if class and attribute were independent.
+    train = groups.train_counts
+    usual = train * train.sum() > np.outer(train.sum(axis=1), train.sum(axis=0))
+
+    # Within a class, so that a class which is merely harder is not taken for a shortcut.
+    gaps = []
+    for label, name in enumerate(groups.classes):
+        sides = [
+            (int(correct[label, side].sum()), int(counts[label, side].sum())) for side in (usual[label], ~usual[label])
+        ]
+        if all(count for _, count in sides):
+            apart = wilson_interval(*sides[0])[0] > wilson_interval(*sides[1])[1]
+            with_usual, without = (right / count for right, count in sides)
+            gaps.append((apart, with_usual - without, name, with_usual, without))
+
+    worst = f"{result['worst_group_name']}, at {result['worst_group']:.1%}"
+    if not gaps:
+        return (
+            f"No class has {split} images both with and without a {attribute_name} that it favoured in training, "
+            f"so the table cannot show a shortcut; the worst group is {worst}."
+        )
+    apart, _, name, with_usual, without = max(gaps)
+    if apart:
+        return (
+            f"The model leans on the {attribute_name} as a shortcut: it gets {with_usual:.1%} of {split} images of class "
+            f"{name} right when the {attribute_name} is the class's usual one in training, and {without:.1%} when it is not."
+        )
+    return (
+        f"There is no clear sign that the model leans on the {attribute_name}: no class does better with its usual "
+        f"{attribute_name} by more than the 95% intervals allow; the worst group is {worst}."
+    )

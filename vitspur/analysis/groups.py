@@ -1,0 +1,73 @@
+"""Accuracy by group, a group being one class with one attribute value."""
+
+import dataclasses
+from typing import TypedDict
+
+import numpy as np
+from scipy import stats
+
+
+class GroupResult(TypedDict):
+    count: int
+    correct: int
+    accuracy: float | None
+    interval: list[float] | None
+
+
+class SplitResult(TypedDict):
+    count: int
+    average: float
+    train_weighted_average: float | None
+    group_mean: float
+    worst_group: float
+    worst_group_name: str
+    groups: dict[str, GroupResult]
+    predicted: dict[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    classes: tuple[str, ...]
+    attributes: tuple[str, ...]
+    train_counts: np.ndarray  # by class and attribute
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{label}/{attribute}" for label in self.classes for attribute in self.attributes]
+
+
+def wilson_interval(correct: int, count: int) -> list[float]:
+    interval = stats.binomtest(correct, count).proportion_ci(0.95, method="wilson")
+    return [float(interval.low), float(interval.high)]
+
+
+def group_result(correct: int, count: int) -> GroupResult:
+    if not count:
+        return GroupResult(count=0, correct=0, accuracy=None, interval=None)
+    return GroupResult(count=count, correct=correct, accuracy=correct / count, interval=wilson_interval(correct, count))
+
+
+def summarise(confusion: np.ndarray, groups: Groups) -> SplitResult:
+    """`confusion` counts examples by class, attribute and predicted class. Groups without examples are left out."""
+    counts = confusion.sum(axis=2).ravel()
+    correct = np.einsum("cac->ca", confusion).ravel()
+    present = counts > 0
+    accuracies = correct[present] / counts[present]
+    train_counts = groups.train_counts.ravel()
+    # A training group that this split lacks has a weight but no accuracy.
+    weighted = None if train_counts[~present].any() else float(np.average(accuracies, weights=train_counts[present]))
+    return SplitResult(
+        count=int(counts.sum()),
+        average=float(correct.sum() / counts.sum()),
+        train_weighted_average=weighted,
+        group_mean=float(accuracies.mean()),
+        worst_group=float(accuracies.min()),
+        worst_group_name=groups.names[np.flatnonzero(present)[accuracies.argmin()]],
+        groups=dict(zip(groups.names, map(group_result, correct.tolist(), counts.tolist()), strict=True)),
+        predicted=dict(zip(groups.classes, confusion.sum(axis=(0, 1)).tolist(), strict=True)),
+    )
+
+
+def only_prediction(result: SplitResult) -> str | None:
+    """The class, if the model predicted the same one for everything."""
+    return next((name for name, count in result["predicted"].items() if count == result["count"]), None)

@@ -1,0 +1,131 @@
+"""`vitspur.load` and the model that it returns."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+from scipy.special import softmax
+
+from vitspur.analysis.rollout import rollout
+from vitspur.config import CHOICES
+from vitspur.data import images
+from vitspur.errors import InputError, suggest
+from vitspur.models import zoo
+from vitspur.models.layers import Params
+from vitspur.models.vit import VisionTransformer
+from vitspur.training import devices
+from vitspur.weights import adapt, loading
+from vitspur.weights.pretrained import Pretrained
+
+ImageLike = str | os.PathLike[str] | Image.Image
+
+# Inputs of any length go through the network this many at a time.
+BATCH_SIZE = 16
+
+
+class Prediction(NamedTuple):
+    label: str
+    probability: float
+
+
+class Model:
+    """A network with its weights. `pixels` are always normalised float32, NHWC, as `preprocess` makes them."""
+
+    def __init__(self, pretrained: Pretrained, normalisation: zoo.Normalisation) -> None:
+        self.network = pretrained.network
+        self.params = jax.device_put(pretrained.params)
+        self.image_size = pretrained.image_size
+        self.class_names = pretrained.class_names or tuple(map(str, range(self.network.num_classes)))
+        self.normalisation = normalisation
+
+    def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:
+        """Files or Pillow images, squashed to the model's size and normalised."""
+        squares = np.stack([images.squash(_open(picture), self.image_size) for picture in pictures])
+        return np.asarray(self.normalisation(squares))
+
+    def predict(self, pictures: Iterable[ImageLike] | ImageLike) -> list[Prediction]:
+        """The likeliest class of each picture."""
+        remaining = iter([pictures] if isinstance(pictures, str | os.PathLike | Image.Image) else pictures)
+        predictions = []
+        while batch := list(itertools.islice(remaining, BATCH_SIZE)):
+            for probabilities in softmax(self.logits(self.preprocess(batch)), axis=-1):
+                predictions.append(Prediction(self.class_names[probabilities.argmax()], float(probabilities.max())))
+        return predictions
+
+    def logits(self, pixels: ArrayLike, attention_distance: int | None = None) -> np.ndarray:
+        """With a distance, a patch attends only to patches at most that many rows and columns away."""
+        if not self.network.num_classes or not np.any(self.params["head"]["kernel"]):
+            raise InputError("These weights were published without a head, so they give features but no classes.")
+        if attention_distance is not None and attention_distance < 0:
+            raise InputError(f"attention_distance is {attention_distance}, but must be 0 or more. None is no mask.")
+        return self._run(functools.partial(_logits, attention_distance=attention_distance), pixels)
+
+    def features(self, pixels: ArrayLike) -> np.ndarray:
+        """The head's input."""
+        return self._run(_features, pixels)
+
+    def rollout(self, pixels: ArrayLike) -> np.ndarray:
+        """Attention rollout, (batch, tokens, tokens), with the class token first."""
+        return self._run(_rollout, pixels)
+
+    def _run(self, function: Callable[..., jax.Array], pixels: ArrayLike) -> np.ndarray:
+        pixels, size = np.asarray(pixels), self.image_size
+        if pixels.shape[1:] != (size, size, 3) or not len(pixels) or pixels.dtype.kind in "iub":
+            raise InputError(
+                f"Pixels must be normalised floats of shape (batch, {size}, {size}, 3), not {pixels.dtype} {pixels.shape}. "
+                "Model.preprocess makes them; vitspur.load(..., image_size=) sets the size."
+            )
+        batches = np.split(pixels.astype(np.float32, copy=False), range(BATCH_SIZE, len(pixels), BATCH_SIZE))
+        return np.concatenate([function(self.network, self.params, batch) for batch in batches])
+
+
+def load(
+    name: str, weights: str | os.PathLike[str] = "", image_size: int | None = None, precision: str = "float32"
+) -> Model:
+    """A model with the head that its weights file has.
+
+    Args:
+        name: as `model.name`, such as "vit_b16".
+        weights: a path, URL or hub name, or "random". By default the model's published weights.
+        image_size: in pixels. By default the size that the weights were made for.
+        precision: "float32" (in full, on every device), "bfloat16" or "auto".
+    """
+    if precision not in CHOICES["precision"]:
+        raise InputError(f"precision cannot be {precision!r}. {suggest(precision, CHOICES['precision'])}")
+    if image_size is not None:
+        zoo.check_image_size(name, image_size)
+    pretrained, _ = loading.load(name, os.fspath(weights or ""))
+    pretrained = adapt.with_image_size(pretrained, image_size or pretrained.image_size)
+    pretrained = adapt.with_settings(pretrained, dtype=np.dtype(devices.compute_dtype(precision)))
+    return Model(pretrained, zoo.lookup(name).normalisation)
+
+
+def _open(picture: ImageLike) -> Image.Image:
+    try:
+        return images.to_rgb(picture) if isinstance(picture, Image.Image) else images.decode(Path(picture))
+    except images.UNREADABLE as error:
+        raise InputError(f"Cannot read the image {picture}: {error}") from None
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _logits(network: VisionTransformer, params: Params, pixels: jax.Array, attention_distance: int | None) -> jax.Array:
+    return network.apply({"params": params}, pixels, attention_distance=attention_distance)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _features(network: VisionTransformer, params: Params, pixels: jax.Array) -> jax.Array:
+    return network.apply({"params": params}, pixels, features_only=True)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _rollout(network: VisionTransformer, params: Params, pixels: jax.Array) -> jax.Array:
+    _, kept = network.apply({"params": params}, pixels, features_only=True, mutable="intermediates")
+    blocks = [kept["intermediates"]["Transformer"][f"encoderblock_{layer}"] for layer in range(network.num_layers)]
+    return rollout([block["MultiHeadDotProductAttention_0"]["attention"][0] for block in blocks])

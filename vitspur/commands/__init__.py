@@ -1,0 +1,1 @@
+"""Flags in, one call out. The only package that prints."""

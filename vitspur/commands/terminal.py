@@ -1,0 +1,111 @@
+"""Results on standard output; progress, notes and warnings on standard error."""
+
+import contextlib
+import datetime
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator
+
+import rich.box
+import rich.console
+import rich.progress
+import rich.table
+from rich.text import Text
+
+from vitspur.progress import Advance
+from vitspur.report.tables import Table
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class Terminal(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        # With markup off, brackets and colons in a user's names stay as they are.
+        self._out, self._err = (
+            rich.console.Console(
+                file=file, markup=False, emoji=False, highlight=False, width=None if file.isatty() else 500
+            )
+            for file in (sys.stdout, sys.stderr)
+        )
+        self._bars = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}"),
+            rich.progress.BarColumn(bar_width=None),
+            rich.progress.TextColumn("{task.fields[status]}", table_column=rich.table.Column(no_wrap=True)),
+            console=self._err,
+            transient=True,
+            refresh_per_second=2,
+            speed_estimate_period=3600,  # A step on a CPU can take minutes.
+            disable=not sys.stderr.isatty(),
+        )
+
+    def take_over_logging(self) -> None:
+        """Shows vitspur's own log and quiets the libraries'. Call before they are imported."""
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+        os.environ.setdefault("EPATH_USE_TF", "0")
+        for library in ("absl", "matplotlib", "tensorboardX"):
+            logging.getLogger(library).setLevel(logging.ERROR)
+        logger = logging.getLogger("vitspur")
+        logger.handlers, logger.propagate = [self], False
+        logger.setLevel(logging.INFO)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix, style = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}.get(
+            record.levelno, ("", "")
+        )
+        self._err.print(Text.assemble((prefix, style), record.getMessage()), soft_wrap=True)
+
+    def say(self, text: str = "", style: str = "") -> None:
+        self._out.print(text, style=style, soft_wrap=not self._out.is_terminal)
+
+    def show(self, table: Table) -> None:
+        grid = rich.table.Table(box=rich.box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+        for index, heading in enumerate(table.header):
+            grid.add_column(heading, justify="right" if index else "left", overflow="fold")
+        for rows in (table.rows, table.summary):
+            for row in rows:
+                grid.add_row(*row)
+            grid.add_section()
+        self.say()
+        self.say(table.title, style="bold")
+        self._out.print(grid)
+
+    @contextlib.contextmanager
+    def progress(self, title: str, unit: str, done: int, total: int) -> Iterator[Advance]:
+        """A bar on a terminal, else a line now and then."""
+        bars = self._bars
+        identity = bars.add_task(title, completed=done, total=total, status=f"{done:,}/{total:,} {unit}")
+        task = bars.tasks[-1]
+        last_line, printed = time.monotonic(), False
+
+        def advance(amount: int, note: str = "") -> None:
+            nonlocal last_line, printed
+            bars.advance(identity, amount)
+            status = _status(task, unit, note)
+            bars.update(identity, status=status)
+            ending = task.finished and (printed or note)
+            if bars.disable and (ending or time.monotonic() - last_line > SECONDS_BETWEEN_LINES):
+                self._err.print(f"{title}: {status}", soft_wrap=True)
+                last_line, printed = time.monotonic(), True
+
+        bars.start()
+        try:
+            yield advance
+        finally:
+            bars.remove_task(identity)
+            if not bars.tasks:
+                bars.stop()
+
+
+def _status(task: rich.progress.Task, unit: str, note: str) -> str:
+    parts = [f"{task.completed:,.0f}/{task.total:,.0f} {unit}"]
+    if note:
+        parts.append(note)
+    elif task.speed:
+        parts.append(f"{task.speed:,.1f} {unit}/s")
+    if task.time_remaining:
+        parts.append(f"{datetime.timedelta(seconds=task.time_remaining)} left")
+    return ", ".join(parts)

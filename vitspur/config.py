@@ -1,0 +1,123 @@
+"""The config's defaults, the paper's recipe, and the checks on both."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from vitspur.errors import InputError, suggest
+
+CHOICES: dict[str, tuple[str, ...]] = {
+    "precision": ("auto", "bfloat16", "float32"),
+    "model.gelu": ("auto", "erf", "tanh"),
+    "model.head_init": ("zeros", "uniform"),
+    "data.augmentation": ("random_resized_crop", "none"),
+    "train.select": ("last", "best_average", "best_worst_group"),
+    "eval.splits": ("train", "val", "test"),
+}
+
+# Both ends are allowed.
+RANGES: dict[str, tuple[float, float]] = {
+    "seed": (0, 2**31 - 1),
+    "model.dropout": (0, 0.99),
+    "data.image_size": (1, 2048),
+    "train.steps": (1, 10_000_000),
+    "train.warmup_steps": (0, 10_000_000),
+    "train.batch_size": (1, 65_536),
+    "train.micro_batch_size": (0, 65_536),
+    "train.learning_rate": (0, math.inf),
+    "train.clip_norm": (0, math.inf),
+    "train.eval_every": (0, math.inf),
+    "train.checkpoint_every": (0, math.inf),
+}
+
+
+def defaults() -> ConfigDict:
+    """Every key. docs/configuration.md explains them."""
+    return ConfigDict(
+        {
+            "seed": 0,
+            "precision": "auto",
+            "model": {"name": "vit_b16", "weights": "", "dropout": 0.0, "head_init": "zeros", "gelu": "auto"},
+            "data": {"name": "waterbirds", "source": "", "image_size": 224, "augmentation": "random_resized_crop"},
+            "train": {
+                "steps": 1000,
+                "warmup_steps": 0,
+                "batch_size": 512,
+                "micro_batch_size": 0,
+                "learning_rate": 0.03,
+                "clip_norm": 1.0,
+                "select": "last",
+                "eval_every": 100,
+                "checkpoint_every": 100,
+            },
+            "eval": {"splits": ("val", "test")},
+        }
+    ).lock()
+
+
+def set_schedule(config: ConfigDict, steps: int, warmup_steps: int) -> None:
+    """Sets both, such that the warm-up keeps its share when `train.steps` is overridden."""
+    config.train.steps = steps
+    config.train.warmup_steps = config.train.get_ref("steps") * warmup_steps // steps
+
+
+def vit_recipe(model: str, dataset: str) -> ConfigDict:
+    """How Ghosal, Ming and Li fine-tuned a ViT."""
+    config = defaults()
+    config.model.name = model
+    config.model.dropout = 0.1
+    config.model.head_init = "uniform"
+    config.model.gelu = "erf"  # They ran Google's weights through timm.
+    config.data.name = dataset
+    config.data.image_size = 224 if dataset == "cmnist" else 384
+    set_schedule(config, steps=2000 if model.endswith("_b16") else 1000, warmup_steps=500)
+    return config
+
+
+def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    """Values by dotted key. Lists, which is what JSON makes of tuples, become tuples."""
+
+    def walk(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in node.items():
+            if isinstance(value, ConfigDict | Mapping):
+                yield from walk(value, f"{prefix}{key}.")
+            else:
+                yield f"{prefix}{key}", tuple(value) if isinstance(value, list) else value
+
+    return dict(walk(settings, ""))
+
+
+def check_key(key: str) -> None:
+    known = flatten(defaults())
+    if key not in known:
+        misplaced = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+        hint = f"Did you mean {' or '.join(misplaced)}?" if misplaced else suggest(key, known)
+        raise InputError(f"There is no config key {key}. {hint}")
+
+
+def validate(config: ConfigDict) -> None:
+    """Refuses settings that cannot work with any model or data."""
+    values, expected = flatten(config), flatten(defaults())
+    for key in values:
+        check_key(key)
+    for key, default in expected.items():
+        if key not in values:
+            raise InputError(f"The config lacks {key}. Build it on vitspur.config.defaults().")
+        if type(values[key]) not in ((int, float) if isinstance(default, float) else (type(default),)):
+            raise InputError(f"{key} is {values[key]!r}, but must be of type {type(default).__name__}.")
+    for key, choices in CHOICES.items():
+        for value in values[key] if isinstance(values[key], tuple) else (values[key],):
+            if value not in choices:
+                raise InputError(f"{key} cannot be {value!r}. {suggest(str(value), choices)}")
+    for key, (low, high) in RANGES.items():
+        if not (low <= values[key] <= high and values[key] < math.inf):
+            allowed = f"finite and at least {low}" if high == math.inf else f"from {low} to {high:,}"
+            raise InputError(f"{key} is {values[key]}, but must be {allowed}.")
+
+    train = config.train
+    if train.warmup_steps > train.steps:
+        raise InputError(f"train.warmup_steps ({train.warmup_steps}) exceeds train.steps ({train.steps}). Lower it.")
+    if train.select != "last" and not train.eval_every:
+        raise InputError(f"train.select={train.select} chooses on validation, so train.eval_every cannot be 0.")

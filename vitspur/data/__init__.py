@@ -1,0 +1,1 @@
+"""Datasets: a reader for each, one TFDS writer, one Grain pipeline."""

@@ -1,0 +1,19 @@
+"""Putting grey digits on coloured backgrounds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "purple": (128, 0, 255), "pink": (255, 0, 128)}
+
+
+def paint(ink: np.ndarray, colour: str) -> np.ndarray:
+    """White where `ink` is 1, the colour where it is 0."""
+    ink = ink[..., None].astype(np.float32)
+    return np.rint(ink * 255 + (1 - ink) * np.array(COLOURS[colour], np.float32)).astype(np.uint8)
+
+
+def deal(count: int, shares: Sequence[float], rng: np.random.RandomState) -> np.ndarray:
+    """`count` indices into `shares`, shuffled, each as often as its share allows: the shares are exact, not drawn."""
+    ends = np.rint(np.cumsum(shares) * count).astype(int)
+    return rng.permutation(np.repeat(np.arange(len(shares)), np.diff(ends, prepend=0)))

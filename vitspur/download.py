@@ -1,0 +1,42 @@
+"""Downloads, kept in the cache."""
+
+import logging
+import sys
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+import pooch
+
+from vitspur import files
+from vitspur.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def file_name(url: str) -> str:
+    return PurePosixPath(unquote(urlsplit(url).path)).name
+
+
+def download(url: str, advice: str, sha256: str | None = None) -> Path:
+    """The cached copy of `url`, fetched if there is none. `advice` ends the message of a failure."""
+    # Google's checkpoints are often quoted by bucket; the public ones need no credentials this way.
+    url = url.replace("gs://", "https://storage.googleapis.com/", 1) if url.startswith("gs://") else url
+    if urlsplit(url).scheme not in ("http", "https"):
+        raise InputError(f"Cannot download {url}: give an http, https or public gs URL, or a local path.")
+
+    def fetch(url: str, draft: str, _: object) -> None:
+        log.info("Downloading %s", url)
+        pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20, timeout=30)(url, draft, None)
+        # Raised here, a quota or login page never enters the cache.
+        with open(draft, "rb") as file:
+            if file.read(512).lstrip().lower().startswith((b"<!doctype", b"<html")):
+                raise ValueError("the server sent a web page instead of the file")
+
+    try:
+        return Path(pooch.retrieve(url, sha256, path=files.cache_folder("downloads"), downloader=fetch))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot download {url}\n  Cause: {error}\n{advice}") from None

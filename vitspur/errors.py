@@ -1,0 +1,38 @@
+"""Failures that the user can act on. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class VitspurError(Exception):
+    exit_status = 1
+
+
+class InputError(VitspurError, ValueError):
+    """A file or setting is wrong. The message names it, and the fix."""
+
+    exit_status = 2
+
+
+class DivergedError(VitspurError):
+    """The model computed something that is not finite."""
+
+
+class StoppedError(VitspurError):
+    """A signal ended the run early."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The sentence that follows 'no such thing as `word`'."""
+    choices = list(choices)
+    close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.8)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def first_few(items: Sequence[str], limit: int = 5) -> str:
+    shown = ", ".join(items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"

@@ -1,0 +1,74 @@
+"""The cache folder, digests and atomic writes."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import platformdirs
+
+from vitspur.errors import InputError
+
+
+def cache_folder(kind: str) -> Path:
+    root = os.environ.get("VITSPUR_CACHE") or platformdirs.user_cache_dir("vitspur")
+    folder = Path(root).expanduser().absolute() / kind
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot create {folder} ({error.strerror}). Set VITSPUR_CACHE to a writable folder."
+        ) from None
+    return folder
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold a JSON object.")
+    return content
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """For a folder with one writer. The name of the draft is fixed, so a retry clears what a crash left."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.partial")
+    with draft.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+@contextlib.contextmanager
+def building(folder: Path) -> Iterator[Path | None]:
+    """Yields a draft that becomes `folder` on success, or None if `folder` exists. Other processes wait their turn."""
+    draft = folder.with_name(f"{folder.name}.partial")
+    with filelock.FileLock(f"{folder}.lock"):
+        if folder.exists():
+            yield None
+            return
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Networks in Flax Linen. No I/O."""

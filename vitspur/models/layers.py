@@ -1,0 +1,78 @@
+"""Layers that differ from Flax's own, for speed or for repeatability."""
+
+import functools
+import math
+from typing import Any, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import DTypeLike
+
+Params = dict[str, Any]
+
+
+def matmul_precision(dtype: DTypeLike) -> jax.lax.Precision | None:
+    """Left to their default, TPUs and GPUs round float32 operands to fewer bits."""
+    return jax.lax.Precision.HIGHEST if dtype == jnp.float32 else None
+
+
+# Recomputed in the backward pass: that is cheaper than storing its intermediates, the widest in the network.
+@functools.partial(jax.checkpoint, static_argnums=1)
+def gelu(x: jax.Array, form: str) -> jax.Array:
+    if form == "tanh":
+        return nn.gelu(x, approximate=True)
+    # jax.nn.gelu goes through erfc, which is much slower on a CPU.
+    exact = x.astype(jnp.float32)
+    return (0.5 * exact * (1 + jax.lax.erf(exact / math.sqrt(2)))).astype(x.dtype)
+
+
+@jax.custom_jvp
+def softmax(scores: jax.Array) -> jax.Array:
+    """As Flax's, but the backward pass keeps the result alone."""
+    return nn.softmax(scores)
+
+
+@softmax.defjvp
+def _softmax_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    weights, (change,) = softmax(*primals), tangents
+    return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
+
+
+class Dense(nn.Module):
+    """Holds a kernel in the shape that Google's files give it, and applies it as one 2-D matmul."""
+
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, rows: jax.Array) -> jax.Array:
+        axes = tuple(range(len(self.inputs) + len(self.outputs)))
+        init = nn.initializers.xavier_uniform(in_axis=axes[: len(self.inputs)], out_axis=axes[len(self.inputs) :])
+        kernel = self.param("kernel", init, self.inputs + self.outputs, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, self.outputs, jnp.float32)
+        matrix = kernel.reshape(math.prod(self.inputs), -1).astype(self.dtype)
+        product = jnp.dot(rows.astype(self.dtype), matrix, precision=matmul_precision(self.dtype))
+        return product + bias.reshape(-1).astype(self.dtype)
+
+
+class Dropout(struct.PyTreeNode):
+    """Dropout with a key for each example, so that a mask does not depend on how the batch is cut up."""
+
+    keys: jax.Array | None = None
+    rate: float = struct.field(pytree_node=False, default=0.0)
+
+    def at(self, site: int) -> Self:
+        """An independent stream for one place in the network."""
+        if self.keys is None or self.rate == 0:
+            return self
+        return self.replace(keys=jax.vmap(jax.random.fold_in, (0, None))(self.keys, site))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self.keys is None or self.rate == 0:
+            return x
+        per_example = x.size // len(self.keys)
+        keep = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - self.rate, (per_example,)))(self.keys)
+        return jnp.where(keep.reshape(x.shape), x / (1 - self.rate), 0)

@@ -1,0 +1,168 @@
+"""The Vision Transformer, with the block names and parameter tree of Google's vit_jax.
+
+Inside the encoder the tokens of a batch are the rows of one matrix, since XLA is
+fastest on plain 2-D products.
+"""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
+
+from vitspur.models.layers import Dense, Dropout, gelu, matmul_precision, softmax
+
+
+def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
+    return rows.reshape(batch, -1, rows.shape[-1])[:, 0]
+
+
+def distance_mask(grid: int, distance: ArrayLike) -> jax.Array:
+    """Who may attend to whom: patches at most `distance` rows and columns apart, and the class token."""
+    row, column = jnp.divmod(jnp.arange(grid * grid), grid)
+    apart = jnp.maximum(jnp.abs(row[:, None] - row), jnp.abs(column[:, None] - column))
+    return jnp.pad(apart <= distance, ((1, 0), (1, 0)), constant_values=True)
+
+
+class AddPositionEmbs(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x + self.param("pos_embedding", nn.initializers.normal(0.02), (1, *x.shape[1:]), jnp.float32)
+
+
+class MultiHeadDotProductAttention(nn.Module):
+    num_heads: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, queries: jax.Array, tokens: jax.Array, batch: int, mask: jax.Array | None) -> jax.Array:
+        width = tokens.shape[-1]
+        heads = (self.num_heads, width // self.num_heads)
+        precision = matmul_precision(self.dtype)
+
+        def project(name: str, rows: jax.Array) -> jax.Array:
+            rows = Dense((width,), heads, self.dtype, name=name)(rows)
+            return rows.reshape(batch, -1, *heads).swapaxes(1, 2)
+
+        query, key, value = project("query", queries), project("key", tokens), project("value", tokens)
+        scores = jnp.einsum(
+            "bhqd,bhkd->bhqk", query / math.sqrt(heads[1]), key, precision=precision, preferred_element_type=jnp.float32
+        )
+        if mask is not None:
+            scores = jnp.where(mask[: scores.shape[2]], scores, -jnp.inf)
+        weights = softmax(scores)
+        if self.is_mutable_collection("intermediates"):
+            self.sow("intermediates", "attention", weights.mean(axis=1))
+        mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(self.dtype), value, precision=precision)
+        return Dense(heads, (width,), self.dtype, name="out")(mixed.swapaxes(1, 2).reshape(-1, width))
+
+
+class MlpBlock(nn.Module):
+    mlp_dim: int
+    gelu: str
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: jax.Array, dropout: Dropout) -> jax.Array:
+        width = x.shape[-1]
+        x = Dense((width,), (self.mlp_dim,), self.dtype)(x)
+        x = dropout.at(0)(gelu(x, self.gelu))
+        x = Dense((self.mlp_dim,), (width,), self.dtype)(x)
+        return dropout.at(1)(x)
+
+
+class Encoder1DBlock(nn.Module):
+    mlp_dim: int
+    num_heads: int
+    gelu: str
+    norm_epsilon: float
+    dtype: DTypeLike
+    class_token_only: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array, batch: int, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
+        queries = tokens = nn.LayerNorm(self.norm_epsilon)(x)
+        if self.class_token_only:
+            x, queries = class_tokens(x, batch), class_tokens(tokens, batch)
+        y = MultiHeadDotProductAttention(self.num_heads, self.dtype)(queries, tokens, batch, mask)
+        x = x + dropout.at(0)(y)
+        y = nn.LayerNorm(self.norm_epsilon)(x)
+        return x + MlpBlock(self.mlp_dim, self.gelu, self.dtype)(y, dropout.at(1))
+
+
+class Encoder(nn.Module):
+    """Tokens in, the class token's final state out."""
+
+    num_layers: int
+    mlp_dim: int
+    num_heads: int
+    gelu: str
+    norm_epsilon: float
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: jax.Array, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
+        batch, _, width = x.shape
+        x = AddPositionEmbs(name="posembed_input")(x).reshape(-1, width)
+        x = dropout.at(0)(x)
+        # The head never sees what the last block makes of the patches; only attention maps need that work.
+        wants_attention = self.is_mutable_collection("intermediates")
+        for layer in range(self.num_layers):
+            block = Encoder1DBlock(
+                self.mlp_dim,
+                self.num_heads,
+                self.gelu,
+                self.norm_epsilon,
+                self.dtype,
+                class_token_only=layer == self.num_layers - 1 and not wants_attention,
+                name=f"encoderblock_{layer}",
+            )
+            x = block(x, batch, mask, dropout.at(layer + 1))
+        return nn.LayerNorm(self.norm_epsilon, name="encoder_norm")(class_tokens(x, batch))
+
+
+class VisionTransformer(nn.Module):
+    """`dtype` is that of the matmuls. Weights, norms, softmax, the residual stream and the head stay float32."""
+
+    hidden_size: int
+    mlp_dim: int
+    num_heads: int
+    num_layers: int = 12
+    patch_size: int = 16
+    num_classes: int = 0  # 0: no head
+    representation_size: int = 0  # 0: no `pre_logits` layer
+    gelu: str = "tanh"
+    norm_epsilon: float = 1e-6
+    dropout_rate: float = 0.0
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self,
+        pixels: jax.Array,
+        *,
+        dropout_keys: jax.Array | None = None,
+        attention_distance: ArrayLike | None = None,
+        features_only: bool = False,
+    ) -> jax.Array:
+        """Logits for normalised, square NHWC pixels. Dropout is on when each example has a key."""
+        batch, size, width, patch = len(pixels), pixels.shape[1], self.hidden_size, self.patch_size
+        grid = size // patch
+
+        patches = pixels.reshape(batch, grid, patch, grid, patch, 3).swapaxes(2, 3).reshape(batch * grid * grid, -1)
+        x = Dense((patch, patch, 3), (width,), self.dtype, name="embedding")(patches)
+        cls = self.param("cls", nn.initializers.zeros, (1, 1, width), jnp.float32)
+        x = jnp.concatenate([jnp.broadcast_to(cls, (batch, 1, width)), x.reshape(batch, -1, width)], axis=1)
+
+        mask = None if attention_distance is None else distance_mask(grid, attention_distance)
+        encoder = Encoder(
+            self.num_layers, self.mlp_dim, self.num_heads, self.gelu, self.norm_epsilon, self.dtype, name="Transformer"
+        )
+        x = encoder(x, mask, Dropout(dropout_keys, self.dropout_rate))
+
+        if self.representation_size:
+            x = nn.tanh(Dense((width,), (self.representation_size,), jnp.float32, name="pre_logits")(x))
+        if features_only or not self.num_classes:
+            return x
+        return Dense((x.shape[-1],), (self.num_classes,), jnp.float32, name="head")(x)

@@ -1,0 +1,1 @@
+"""Numbers in; tables, pictures and pages out."""

@@ -1,0 +1,60 @@
+"""A run's figures."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from vitspur.report.history import History, curve
+
+BLUE, ORANGE = "#0072b2", "#d55e00"
+
+
+def group_accuracy(result: Mapping[str, Any], split: str) -> Figure:
+    groups = {name: group for name, group in result["groups"].items() if group["count"]}
+    figure = Figure(figsize=(7, 1 + 0.4 * len(groups)), layout="constrained")
+    axes = figure.subplots()
+    for row, (name, group) in enumerate(groups.items()):
+        colour = ORANGE if name == result["worst_group_name"] else BLUE
+        axes.plot(group["interval"], [row, row], color=colour, clip_on=False)
+        axes.plot(group["accuracy"], row, "o", color=colour, clip_on=False)
+    labels = [f"{name} (n = {group['count']:,})" for name, group in groups.items()]
+    axes.set_yticks(range(len(groups)), labels, parse_math=False)
+    axes.set(xlim=(-0.02, 1.02), ylim=(len(groups) - 0.5, -0.5), xlabel=f"{split} accuracy, with 95% interval")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def curves(history: History, group_names: Sequence[str]) -> Figure:
+    by_group = {name: points for name in group_names if (points := curve(history, f"val/group/{name}"))}
+    figure = Figure(figsize=(9 if by_group else 5, 3.2), layout="constrained")
+    panels = figure.subplots(1, 2 if by_group else 1, squeeze=False, sharex=True)[0]
+    loss = curve(history, "train/loss")
+    panels[0].plot(list(loss), list(loss.values()), color=BLUE, linewidth=1, marker="." if len(loss) < 20 else "")
+    panels[0].set(ylabel="training loss", ylim=(0, None), xlim=(0, None))
+    if by_group:
+        for index, (name, points) in enumerate(by_group.items()):
+            # Open markers of different shapes, since groups often coincide at 0 or 100%.
+            panels[1].plot(
+                list(points), list(points.values()), marker="os^Dv<>p"[index % 8], fillstyle="none", label=name
+            )
+        panels[1].set(ylabel="validation accuracy", ylim=(-0.04, 1.04))
+        panels[1].yaxis.set_major_formatter(PercentFormatter(1))
+        for text in figure.legend(loc="outside right upper", frameon=False).get_texts():
+            text.set_parse_math(False)
+    for axes in panels:
+        axes.set_xlabel("step")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.grid(alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def render(figure: Figure, file_format: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=file_format, dpi=200)
+    return buffer.getvalue()

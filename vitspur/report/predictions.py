@@ -1,0 +1,27 @@
+"""`predictions/<split>.csv`."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+from vitspur.data.records import Record
+
+# What a spreadsheet takes for the start of a formula, and the apostrophe itself, so that escaping can be undone.
+_NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def as_text(cell: str) -> str:
+    return f"'{cell}" if cell.startswith(_NEEDS_APOSTROPHE) else cell
+
+
+def render(records: Sequence[Record], logits: np.ndarray, classes: Sequence[str], attributes: Sequence[str]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["id", "label", "attribute", "prediction", *(f"logit_{index}" for index in range(len(classes)))])
+    for record, row in zip(records, logits, strict=True):
+        names = (record.id, classes[record.label], attributes[record.attribute], classes[row.argmax()])
+        # Nine digits tell any two float32 values apart.
+        writer.writerow([*map(as_text, names), *(f"{logit:.9g}" for logit in row)])
+    return text.getvalue()

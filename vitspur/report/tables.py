@@ -1,0 +1,52 @@
+"""The tables that the terminal and the report page both show, as text."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: list[Sequence[str]]
+    summary: list[Sequence[str]]
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def counts_table(title: str, names: Sequence[str], counts: Mapping[str, Sequence[int]]) -> Table:
+    """`counts` has each split's examples, by group."""
+    total = sum(counts["train"])
+    rows: list[Sequence[str]] = [
+        [name, *(f"{split[index]:,}" for split in counts.values()), percent(counts["train"][index] / total)]
+        for index, name in enumerate(names)
+    ]
+    totals = ["total", *(f"{sum(split):,}" for split in counts.values()), ""]
+    return Table(title, ["group", *counts, "share of train"], rows, [totals])
+
+
+def accuracy_tables(results: Mapping[str, Any]) -> list[Table]:
+    return [
+        _accuracy_table(f"Accuracy on {split}, at step {results['step']:,} ({results['selection']})", result)
+        for split, result in results["splits"].items()
+    ]
+
+
+def _accuracy_table(title: str, result: Mapping[str, Any]) -> Table:
+    def row(label: str, group: Mapping[str, Any]) -> Sequence[str]:
+        interval = " to ".join(map(percent, group["interval"])) if group["interval"] else "n/a"
+        return [label, f"{group['correct']:,}", f"{group['count']:,}", percent(group["accuracy"]), interval]
+
+    groups, worst = result["groups"], result["worst_group_name"]
+    correct = sum(group["correct"] for group in groups.values())
+    summary = [
+        row(f"worst group: {worst}", groups[worst]),
+        ["average", f"{correct:,}", f"{result['count']:,}", percent(result["average"]), ""],
+        ["train-weighted average", "", "", percent(result["train_weighted_average"]), ""],
+        ["group mean", "", "", percent(result["group_mean"]), ""],
+    ]
+    header = ["group", "correct", "count", "accuracy", "95% interval"]
+    return Table(title, header, [row(name, group) for name, group in groups.items()], summary)

@@ -1,0 +1,187 @@
+"""The training loop."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from vitspur.data import pipeline
+from vitspur.data.store import Dataset
+from vitspur.errors import DivergedError, StoppedError
+from vitspur.models import zoo
+from vitspur.progress import Progress
+from vitspur.report.history import Entry, History, curve
+from vitspur.report.tensorboard import Board
+from vitspur.run.evaluation import Evaluation, Evaluator
+from vitspur.run.folder import RunFolder
+from vitspur.run.stopping import StopRequest
+from vitspur.training import devices, optimizer, sharding, steps
+from vitspur.training.checkpoints import Checkpoints
+from vitspur.weights.pretrained import Pretrained
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    step: int  # of the checkpoint that was scored
+    resumed_from: int | None
+    evaluations: list[Evaluation]
+    history: History
+
+
+def train_and_evaluate(
+    config: ConfigDict, folder: RunFolder, dataset: Dataset, model: Pretrained, progress: Progress
+) -> Outcome:
+    loop = _Loop(config, folder, dataset, model, progress)
+    with loop.stop.listening(), contextlib.closing(loop.checkpoints), contextlib.closing(loop.board):
+        try:
+            loop.train()
+            return loop.evaluate()
+        except DivergedError as error:
+            saved = loop.checkpoints.latest_step()
+            kept = (
+                "No checkpoint had been saved."
+                if saved is None
+                else f"The last good checkpoint, of step {saved:,}, is kept."
+            )
+            raise DivergedError(
+                f"{error} {kept} Lower train.learning_rate or set train.clip_norm, in a new --workdir."
+            ) from None
+
+
+class _Loop:
+    def __init__(
+        self, config: ConfigDict, folder: RunFolder, dataset: Dataset, model: Pretrained, progress: Progress
+    ) -> None:
+        self.config, self.dataset, self.progress = config, dataset, progress
+        train, size = config.train, config.data.image_size
+        normalisation = zoo.lookup(config.model.name).normalisation
+
+        mesh = sharding.data_mesh()
+        micro_batch = train.micro_batch_size or devices.micro_batch_that_fits(
+            model.network, size, devices.memory_limit()
+        )
+        self.layout = sharding.BatchLayout(mesh, train.batch_size, micro_batch)
+        self.schedule = optimizer.warmup_cosine(train.learning_rate, train.warmup_steps, train.steps)
+        sgd = optimizer.sgd(self.schedule, train.clip_norm)
+        self.train_step = steps.make_train_step(model.network, normalisation, sgd, mesh)
+        self.stop = StopRequest()
+        self.evaluator = Evaluator(dataset, model.network, normalisation, size, self.layout, progress, self._check_stop)
+        log.info(
+            "Running on %s in %s: each batch of %d takes %d x %d per device.",
+            *(
+                devices.describe(),
+                np.dtype(model.network.dtype),
+                train.batch_size,
+                self.layout.passes,
+                self.layout.micro_batch,
+            ),
+        )
+
+        self.checkpoints = Checkpoints(folder.checkpoints)
+        self.resumed_from = self.checkpoints.latest_step()
+        start = jax.jit(lambda params: steps.initial_state(params, sgd), out_shardings=sharding.replicated(mesh))
+        self.state_shapes = start.eval_shape(model.params)
+        self.history: History = []
+        if self.resumed_from is None:
+            self.state = start(model.params)
+        else:
+            log.info("Resuming from step %d.", self.resumed_from)
+            self.state, self.history = self.checkpoints.restore(self.resumed_from, self.state_shapes)
+        self.step = self.resumed_from or 0
+        self.board = Board(folder.tensorboard, self.history)
+
+    def train(self) -> None:
+        train = self.config.train
+        try:
+            if self.resumed_from:
+                self._validate_and_save()  # The last attempt may have been stopped while it validated.
+            with self._batches() as batches, self.progress("Training", "steps", self.step, train.steps) as advance:
+                while self.step < train.steps:
+                    started = time.perf_counter()
+                    loss = self._update(next(batches))
+                    advance(1, f"loss {loss:.4f}, {train.batch_size / (time.perf_counter() - started):,.1f} images/s")
+                    self._check_stop()
+                    self._validate_and_save()
+        except StoppedError:
+            self._save()
+            raise
+
+    def evaluate(self) -> Outcome:
+        step, state = self._best_step() or self.step, self.state
+        if step != self.step:
+            state, _ = self.checkpoints.restore(step, self.state_shapes)
+        evaluations = [self.evaluator(state, split) for split in dict.fromkeys(self.config.eval.splits)]
+        for evaluation in evaluations:
+            if evaluation.split != "val" or not self.config.train.eval_every:
+                self._log(step, evaluation.scalars())
+        return Outcome(step, self.resumed_from, evaluations, self.history)
+
+    @contextlib.contextmanager
+    def _batches(self) -> Iterator[Iterator[sharding.Batch]]:
+        config = self.config
+        with (
+            pipeline.train_batches(
+                self.dataset.examples("train"),
+                size=config.data.image_size,
+                batch_size=config.train.batch_size,
+                crop=config.data.augmentation == "random_resized_crop",
+                seed=config.seed,
+                first_step=self.step,
+            ) as batches,
+            contextlib.closing(sharding.prefetch(batches, self.layout.put_train)) as on_devices,
+        ):
+            yield on_devices
+
+    def _update(self, batch: sharding.Batch) -> float:
+        self.state, measured = self.train_step(self.state, batch, self.config.seed)
+        rate = self.schedule(self.step)
+        self.step += 1
+        scalars = {f"train/{name}": float(value) for name, value in (measured | {"learning_rate": rate}).items()}
+        for name in ("loss", "gradient_norm"):
+            if not math.isfinite(value := scalars[f"train/{name}"]):
+                raise DivergedError(f"The {name.replace('_', ' ')} is not finite ({value}) at step {self.step:,}.")
+        self._log(self.step, scalars)
+        return scalars["train/loss"]
+
+    def _validate_and_save(self) -> None:
+        train, last = self.config.train, self.step == self.config.train.steps
+        validation_due = train.eval_every and (last or self.step % train.eval_every == 0)
+        best = False
+        if validation_due and self.step not in curve(self.history, "val/average"):
+            evaluation = self.evaluator(self.state, "val")
+            self._log(self.step, evaluation.scalars())
+            result, best = evaluation.result, self.step == self._best_step()
+            log.info(
+                "Step %d, val: average %.1f%%, worst group %.1f%% (%s).",
+                *(self.step, 100 * result["average"], 100 * result["worst_group"], result["worst_group_name"]),
+            )
+        if last or best or (train.checkpoint_every and self.step % train.checkpoint_every == 0):
+            self._save()
+
+    def _save(self) -> None:
+        if not steps.all_finite(self.state.params):
+            raise DivergedError(f"The weights are not finite after step {self.step:,}.")
+        self.checkpoints.save(self.step, self.state, self.history, pinned=self._best_step())
+
+    def _best_step(self) -> int | None:
+        """By `train.select`, on validation; the earliest of equals. None if the rule is `last`."""
+        if self.config.train.select == "last":
+            return None
+        scores = curve(self.history, f"val/{self.config.train.select.removeprefix('best_')}")
+        return max(scores, key=scores.__getitem__, default=None)
+
+    def _check_stop(self) -> None:
+        self.stop.check(self.step)
+
+    def _log(self, step: int, scalars: dict[str, float]) -> None:
+        entry = Entry(step=step, time=time.time(), scalars=scalars)
+        self.history.append(entry)
+        self.board.write(entry)

@@ -1,0 +1,78 @@
+"""What went into a run, and how far that is from the paper."""
+
+import dataclasses
+import platform
+from importlib import metadata
+from typing import Any
+
+from ml_collections import ConfigDict
+
+import vitspur
+from vitspur.config import flatten, vit_recipe
+from vitspur.data.store import Dataset
+from vitspur.models import zoo
+from vitspur.training import devices
+from vitspur.weights.loading import Origin
+from vitspur.weights.pretrained import Pretrained
+
+LIBRARIES = (
+    "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "clu", "tensorflow-datasets", "grain", "numpy", "pillow"
+)  # fmt: skip
+NOT_RECIPE = (
+    "seed", "precision", "model.weights", "data.source", "eval.splits",
+    "train.micro_batch_size", "train.eval_every", "train.checkpoint_every",
+)  # fmt: skip
+
+
+def describe(config: ConfigDict, dataset: Dataset, model: Pretrained, origin: Origin) -> dict[str, Any]:
+    """Enough to rebuild the network around a checkpoint without the original files."""
+    source = dataset.source
+    fields = [
+        field.name for field in dataclasses.fields(model.network) if field.name not in ("parent", "name", "dtype")
+    ]
+    return {
+        "versions": {
+            "vitspur": vitspur.__version__,
+            "python": platform.python_version(),
+            **{name: metadata.version(name) for name in LIBRARIES},
+        },
+        "devices": devices.describe(),
+        "precision": devices.compute_dtype(config.precision),
+        "data": {
+            "fingerprint": dataset.fingerprint,
+            "description": source.description,
+            "official": source.official,
+            "classes": source.classes,
+            "attributes": source.attributes,
+        },
+        "weights": dataclasses.asdict(origin),
+        "network": {name: getattr(model.network, name) for name in fields},
+        "normalisation": dataclasses.asdict(zoo.lookup(config.model.name).normalisation),
+    }
+
+
+def recipe_differences(config: ConfigDict) -> list[str]:
+    paper = flatten(vit_recipe(config.model.name, config.data.name))
+    return [key for key, value in flatten(config).items() if value != paper[key] and key not in NOT_RECIPE]
+
+
+def matches_paper(config: ConfigDict, provenance: dict[str, Any]) -> dict[str, bool]:
+    return {
+        "weights": provenance["weights"]["paper"],
+        "data": provenance["data"]["official"],
+        "recipe": not recipe_differences(config),
+    }
+
+
+def notes(config: ConfigDict, provenance: dict[str, Any]) -> list[str]:
+    """The lines that travel with every figure of the run."""
+    paper = matches_paper(config, provenance)
+    whose = "the paper's" if paper["weights"] else "not the paper's"
+    recipe = (
+        "the paper's" if paper["recipe"] else f"not the paper's (differs in {', '.join(recipe_differences(config))})"
+    )
+    return [
+        f"Weights: {provenance['weights']['source']}, {whose}.",
+        f"Data: {provenance['data']['description']}.",
+        f"Recipe: {recipe}.",
+    ]

@@ -1,0 +1,31 @@
+"""Turning SIGTERM and Ctrl-C into a stop at the next safe point."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+
+from vitspur.errors import StoppedError
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self._signal: signal.Signals | None = None
+
+    def check(self, step: int) -> None:
+        """Call where the state of `step` is saved, or will be saved on the way out."""
+        if self._signal:
+            message = f"Stopped by {self._signal.name} and saved at step {step:,}. Run the same command to go on."
+            raise StoppedError(message, self._signal)
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        previous = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _note(self, number: int, _: object) -> None:
+        self._signal = signal.Signals(number)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.

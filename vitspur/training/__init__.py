@@ -1,0 +1,1 @@
+"""State, jitted steps, sharding and checkpoints. Imports nothing of the data stack."""

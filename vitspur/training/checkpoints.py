@@ -1,0 +1,65 @@
+"""Orbax checkpoints: the training state, and the run's history beside it."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import orbax.checkpoint as ocp
+
+from vitspur.errors import InputError
+from vitspur.training.steps import TrainState
+
+FORMAT_VERSION = 1
+KEEP_LATEST = 2
+
+
+@dataclasses.dataclass
+class _LatestAndPinned:
+    pinned: int | None = None
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: object) -> list[bool]:
+        latest = sorted(checkpoint.step for checkpoint in checkpoints)[-KEEP_LATEST:]
+        return [checkpoint.step in latest or checkpoint.step == self.pinned for checkpoint in checkpoints]
+
+
+class Checkpoints:
+    """Saves in the background. A checkpoint gets its step's name only once it is whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._policy = _LatestAndPinned()
+        options = ocp.CheckpointManagerOptions(preservation_policy=self._policy, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
+
+    def latest_step(self) -> int | None:
+        return self._manager.latest_step()
+
+    def save(self, step: int, state: TrainState, history: Sequence[Any], pinned: int | None) -> None:
+        """Older checkpoints are removed, except that of step `pinned`."""
+        if step == self.latest_step():
+            return
+        self._policy.pinned = pinned
+        progress = ocp.args.JsonSave({"format_version": FORMAT_VERSION, "history": list(history)})
+        self._manager.save(
+            step, args=ocp.args.Composite(state=ocp.args.StandardSave(state), progress=progress), force=True
+        )
+
+    def restore(self, step: int, shapes: TrainState) -> tuple[TrainState, list[Any]]:
+        """`shapes` carry the shardings wanted, which need not be those saved."""
+        self._manager.wait_until_finished()
+        wanted = ocp.args.Composite(state=ocp.args.StandardRestore(shapes), progress=ocp.args.JsonRestore())
+        try:
+            restored = self._manager.restore(step, args=wanted)
+        except Exception as error:  # Orbax and TensorStore have no common class for a damaged file.
+            raise InputError(
+                f"Cannot restore {self._folder / str(step)} ({str(error).splitlines()[0][:200]}). "
+                "If it is damaged, move it away: the run then goes on from the checkpoint before."
+            ) from None
+        if restored["progress"]["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self._folder / str(step)} was written by a newer vitspur. Upgrade to open it.")
+        return restored["state"], restored["progress"]["history"]
+
+    def close(self) -> None:
+        """Waits for the last save."""
+        self._manager.close()

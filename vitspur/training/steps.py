@@ -1,0 +1,69 @@
+"""The jitted training step."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax.sharding import Mesh
+
+from vitspur.models.layers import Params
+from vitspur.models.vit import VisionTransformer
+from vitspur.models.zoo import Normalisation
+from vitspur.training.sharding import Batch, replicated
+
+
+class TrainState(struct.PyTreeNode):
+    step: jax.Array  # updates made so far
+    params: Params
+    opt_state: optax.OptState
+
+
+TrainStep = Callable[[TrainState, Batch, int], tuple[TrainState, dict[str, jax.Array]]]
+
+
+def initial_state(params: Params, optimizer: optax.GradientTransformation) -> TrainState:
+    return TrainState(jnp.zeros((), jnp.int32), params, optimizer.init(params))
+
+
+def summed_loss(params: Params, network: VisionTransformer, pixels: jax.Array, batch: Batch) -> jax.Array:
+    logits = network.apply({"params": params}, pixels, dropout_keys=batch["dropout_key"])
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
+    return jnp.where(batch["mask"], losses, 0).sum()
+
+
+def make_train_step(
+    network: VisionTransformer, normalise: Normalisation, optimizer: optax.GradientTransformation, mesh: Mesh
+) -> TrainStep:
+    """One update from a batch as `BatchLayout.put_train` lays it out. The state passed in is used up."""
+
+    def train_step(state: TrainState, batch: Batch, seed: int) -> tuple[TrainState, dict[str, jax.Array]]:
+        mask = batch["mask"]
+        # By place in the whole batch, so that devices and passes have no say in an example's dropout.
+        step_key = jax.random.fold_in(jax.random.key(seed), state.step)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, jnp.arange(mask.size)).reshape(mask.shape)
+        passes = batch | {"dropout_key": keys}
+
+        @jax.value_and_grad
+        def share_of_loss(params: Params, micro_batch: Batch) -> jax.Array:
+            return summed_loss(params, network, normalise(micro_batch["image"]), micro_batch) / mask.sum()
+
+        def accumulate(total: tuple[jax.Array, Params], micro_batch: Batch) -> tuple[tuple[jax.Array, Params], None]:
+            return optax.tree.add(total, share_of_loss(state.params, micro_batch)), None
+
+        if len(mask) == 1:  # Spares an accumulator the size of the model.
+            loss, grads = share_of_loss(state.params, jax.tree.map(lambda rows: rows[0], passes))
+        else:
+            (loss, grads), _ = jax.lax.scan(accumulate, (jnp.zeros(()), optax.tree.zeros_like(state.params)), passes)
+
+        updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+        state = TrainState(state.step + 1, optax.apply_updates(state.params, updates), opt_state)
+        return state, {"loss": loss, "gradient_norm": optax.tree.norm(grads)}
+
+    return jax.jit(train_step, donate_argnums=0, out_shardings=replicated(mesh))
+
+
+@jax.jit
+def all_finite(params: Params) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()

@@ -1,0 +1,46 @@
+"""Weights for a model, and a record of where they came from."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+
+from vitspur import download, files
+from vitspur.errors import InputError
+from vitspur.models import zoo
+from vitspur.weights import google, pytorch
+from vitspur.weights.locate import locate
+from vitspur.weights.pretrained import Pretrained
+
+RANDOM = "random"
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    source: str
+    sha256: str | None  # None for random weights
+    paper: bool
+
+
+def load(name: str, weights: str, seed: int = 0) -> tuple[Pretrained, Origin]:
+    """`weights` is as `model.weights`. `seed` matters to random weights only."""
+    spec = zoo.lookup(name)
+    if weights == RANDOM or not (weights or spec.url):
+        params = jax.jit(zoo.random_params, static_argnums=(0, 1))(spec.network, spec.image_size, jax.random.key(seed))
+        return Pretrained(spec.network, jax.device_get(params), spec.image_size), Origin(RANDOM, None, paper=False)
+
+    source, path = weights or spec.url, locate(weights, spec)
+    stored = _read(path, spec)
+    # Google publishes no checksums, so the paper's weights are known by their name and their head.
+    published_name = source == spec.hub_name or download.file_name(source) == download.file_name(spec.url)
+    paper = published_name and stored.network.num_classes == spec.network.num_classes
+    return stored, Origin(source, files.sha256(path), paper)
+
+
+def _read(path: Path, spec: zoo.ModelSpec) -> Pretrained:
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` where it came from.")
+    reader = google if start.startswith(b"PK\x03\x04") else pytorch
+    return reader.read(path, spec.network)

@@ -1,0 +1,73 @@
+"""What a reader of a weights file returns, and the checks that all readers share."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from flax import traverse_util
+
+from vitspur.errors import InputError, first_few
+from vitspur.models import zoo
+from vitspur.models.layers import Params
+from vitspur.models.vit import VisionTransformer
+
+Tensors = dict[str, np.ndarray]
+Shapes = dict[str, tuple[int, ...]]
+
+MAX_BYTES = 16 << 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretrained:
+    network: VisionTransformer  # set up to compute what the file's own implementation does
+    params: Params
+    image_size: int
+    class_names: tuple[str, ...] = ()
+
+
+def flat_shapes(network: VisionTransformer, image_size: int) -> Shapes:
+    flat = traverse_util.flatten_dict(zoo.param_shapes(network, image_size), sep="/")
+    return {key: leaf.shape for key, leaf in flat.items()}
+
+
+def length(tensors: Tensors, key: str) -> int:
+    """Of a bias, which is its layer's width; 0 if the file has no such layer."""
+    return tensors[key].size if key in tensors else 0
+
+
+def stored_image_size(network: VisionTransformer, tensors: Tensors, positions_key: str) -> int:
+    """The size that the position grid was made for. If it fits none, `check_tensors` will say so."""
+    shape = tensors[positions_key].shape if positions_key in tensors else ()
+    patches = shape[1] - 1 if len(shape) == 3 else 1
+    return math.isqrt(max(patches, 1)) * network.patch_size
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path} holds {size >> 30} GiB of weights; the limit is {MAX_BYTES >> 30} GiB.")
+
+
+def check_tensors(path: Path, tensors: Tensors, expected: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuses any tensor that is missing, unexpected or unusable, by the name that the file gives it."""
+    problems = {
+        "missing": [key for key in expected if key not in tensors],
+        "unexpected": [key for key in tensors if key not in expected],
+        "wrong shape": [
+            f"{key} is {tensors[key].shape}, not {shape}"
+            for key, shape in expected.items()
+            if key in tensors and tensors[key].shape != shape
+        ],
+        "not finite": [key for key, tensor in tensors.items() if not np.isfinite(tensor).all()],
+    }
+    details = "".join(f"\n  {kind}: {first_few(keys, 3)}" for kind, keys in problems.items() if keys)
+    if details:
+        raise InputError(f"{path} does not hold weights for this model. Check model.name and model.weights.{details}")
+
+
+def as_float32(key: str, tensor: np.ndarray) -> np.ndarray:
+    # Integers would be quantised weights, whose scales are kept elsewhere.
+    if not isinstance(tensor, np.ndarray) or "float" not in tensor.dtype.name:
+        raise ValueError(f"{key} is not an array of floating-point numbers")
+    return tensor.astype(np.float32, copy=False)
