@@ -48,7 +48,6 @@ setup(
         "scikit-learn>=1.6,<2",
         "scipy>=1.14,<2",
         "tensorboard>=2.19,<3",
-        "tensorboardx>=2.6.4,<3",
         "tensorflow-datasets>=4.9.10,<4.10",
     ],
     extras_require={

@@ -20,7 +20,6 @@ import numpy as np
 import torch
 import transformers
 
-from vitspur.models import zoo
 from vitspur.training import devices, metrics, optimizer, sharding, steps
 from vitspur.weights import loading
 
@@ -64,8 +63,8 @@ def vitspur_side(weights: str, batch: dict[str, np.ndarray]) -> Side:
     layout = sharding.BatchLayout(mesh, len(batch["label"]), micro_batch)
     whole = sharding.BatchLayout(mesh, len(batch["label"]), len(batch["label"]))
     sgd = optimizer.sgd(lambda _: LEARNING_RATE, CLIP_NORM)
-    train_step = steps.make_train_step(model.network, zoo.CENTRED, sgd, mesh)
-    eval_step = metrics.make_eval_step(model.network, zoo.CENTRED, 1, mesh)
+    train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh)
+    eval_step = metrics.make_eval_step(model.network, model.normalisation, 1, mesh)
     state = jax.device_put(steps.initial_state(model.params, sgd), sharding.replicated(mesh))
 
     def inference() -> np.ndarray:
@@ -111,7 +110,7 @@ def main() -> None:
         "attribute": np.zeros(count, np.int32),
     }
     torch.manual_seed(0)
-    model = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=size, num_labels=2))
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=size))
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         sides = {"vitspur": vitspur_side(folder, batch), "pytorch": pytorch_side(model, batch)}

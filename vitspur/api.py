@@ -1,6 +1,5 @@
 """`vitspur.load` and the model that it returns."""
 
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable
@@ -18,9 +17,7 @@ from vitspur.config import CHOICES
 from vitspur.data import images
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
-from vitspur.models.layers import Params
-from vitspur.models.vit import VisionTransformer
-from vitspur.training import devices
+from vitspur.training import compiling, devices
 from vitspur.weights import adapt, loading
 from vitspur.weights.pretrained import Pretrained
 
@@ -38,12 +35,16 @@ class Prediction(NamedTuple):
 class Model:
     """A network with its weights. `pixels` are always normalised float32, NHWC, as `preprocess` makes them."""
 
-    def __init__(self, pretrained: Pretrained, normalisation: zoo.Normalisation) -> None:
+    def __init__(self, pretrained: Pretrained) -> None:
         self.network = pretrained.network
         self.params = jax.device_put(pretrained.params)
         self.image_size = pretrained.image_size
         self.class_names = pretrained.class_names or tuple(map(str, range(self.network.num_classes)))
-        self.normalisation = normalisation
+        self.normalisation = pretrained.normalisation
+        # The heads of Google's ImageNet-21k files are zeros.
+        self._has_head = bool(self.network.num_classes) and np.any(pretrained.params["head"]["kernel"])
+        self._network = compiling.jit(self.network.run, static_argnames="features_only")
+        self._rollout = compiling.jit(lambda params, pixels: rollout(self.network.attention(params, pixels)))
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:
         """Files or Pillow images, squashed to the model's size and normalised."""
@@ -61,29 +62,29 @@ class Model:
 
     def logits(self, pixels: ArrayLike, attention_distance: int | None = None) -> np.ndarray:
         """With a distance, a patch attends only to patches at most that many rows and columns away."""
-        if not self.network.num_classes or not np.any(self.params["head"]["kernel"]):
+        if not self._has_head:
             raise InputError("These weights were published without a head, so they give features but no classes.")
         if attention_distance is not None and attention_distance < 0:
             raise InputError(f"attention_distance is {attention_distance}, but must be 0 or more. None is no mask.")
-        return self._run(functools.partial(_logits, attention_distance=attention_distance), pixels)
+        return self._run(self._network, pixels, attention_distance=attention_distance)
 
     def features(self, pixels: ArrayLike) -> np.ndarray:
         """The head's input."""
-        return self._run(_features, pixels)
+        return self._run(self._network, pixels, features_only=True)
 
     def rollout(self, pixels: ArrayLike) -> np.ndarray:
         """Attention rollout, (batch, tokens, tokens), with the class token first."""
-        return self._run(_rollout, pixels)
+        return self._run(self._rollout, pixels)
 
-    def _run(self, function: Callable[..., jax.Array], pixels: ArrayLike) -> np.ndarray:
+    def _run(self, function: Callable[..., jax.Array], pixels: ArrayLike, **options: object) -> np.ndarray:
         pixels, size = np.asarray(pixels), self.image_size
         if pixels.shape[1:] != (size, size, 3) or not len(pixels) or pixels.dtype.kind in "iub":
             raise InputError(
-                f"Pixels must be normalised floats of shape (batch, {size}, {size}, 3), not {pixels.dtype} {pixels.shape}. "
-                "Model.preprocess makes them; vitspur.load(..., image_size=) sets the size."
+                f"Pixels must be normalised floats of shape (batch, {size}, {size}, 3), "
+                f"not {pixels.dtype} {pixels.shape}. Model.preprocess makes them; `image_size=` sets the size."
             )
         batches = np.split(pixels.astype(np.float32, copy=False), range(BATCH_SIZE, len(pixels), BATCH_SIZE))
-        return np.concatenate([function(self.network, self.params, batch) for batch in batches])
+        return np.concatenate([function(self.params, batch, **options) for batch in batches])
 
 
 def load(
@@ -104,7 +105,7 @@ def load(
     pretrained, _ = loading.load(name, os.fspath(weights or ""))
     pretrained = adapt.with_image_size(pretrained, image_size or pretrained.image_size)
     pretrained = adapt.with_settings(pretrained, dtype=np.dtype(devices.compute_dtype(precision)))
-    return Model(pretrained, zoo.lookup(name).normalisation)
+    return Model(pretrained)
 
 
 def _open(picture: ImageLike) -> Image.Image:
@@ -112,20 +113,3 @@ def _open(picture: ImageLike) -> Image.Image:
         return images.to_rgb(picture) if isinstance(picture, Image.Image) else images.decode(Path(picture))
     except images.UNREADABLE as error:
         raise InputError(f"Cannot read the image {picture}: {error}") from None
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _logits(network: VisionTransformer, params: Params, pixels: jax.Array, attention_distance: int | None) -> jax.Array:
-    return network.apply({"params": params}, pixels, attention_distance=attention_distance)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _features(network: VisionTransformer, params: Params, pixels: jax.Array) -> jax.Array:
-    return network.apply({"params": params}, pixels, features_only=True)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _rollout(network: VisionTransformer, params: Params, pixels: jax.Array) -> jax.Array:
-    _, kept = network.apply({"params": params}, pixels, features_only=True, mutable="intermediates")
-    blocks = [kept["intermediates"]["Transformer"][f"encoderblock_{layer}"] for layer in range(network.num_layers)]
-    return rollout([block["MultiHeadDotProductAttention_0"]["attention"][0] for block in blocks])

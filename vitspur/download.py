@@ -32,7 +32,7 @@ def download(url: str, advice: str, sha256: str | None = None) -> Path:
         log.info("Downloading %s", url)
         pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20, timeout=30)(url, draft, None)
         # Raised here, a quota or login page never enters the cache.
-        with open(draft, "rb") as file:
+        with Path(draft).open("rb") as file:
             if file.read(512).lstrip().lower().startswith((b"<!doctype", b"<html")):
                 raise ValueError("the server sent a web page instead of the file")
 

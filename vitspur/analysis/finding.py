@@ -36,8 +36,9 @@ def finding(result: SplitResult, split: str, groups: Groups, attribute_name: str
     apart, _, name, with_usual, without = max(gaps)
     if apart:
         return (
-            f"The model leans on the {attribute_name} as a shortcut: it gets {with_usual:.1%} of {split} images of class "
-            f"{name} right when the {attribute_name} is the class's usual one in training, and {without:.1%} when it is not."
+            f"The model leans on the {attribute_name} as a shortcut: it gets {with_usual:.1%} of the {split} "
+            f"images of class {name} right when the {attribute_name} is the one that the class usually had in "
+            f"training, and {without:.1%} when it is not."
         )
     return (
         f"There is no clear sign that the model leans on the {attribute_name}: no class does better with its usual "

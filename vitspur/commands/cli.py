@@ -5,9 +5,13 @@ import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import vitspur
 from vitspur.errors import StoppedError, VitspurError
+
+if TYPE_CHECKING:
+    from vitspur.commands.terminal import Terminal
 
 log = logging.getLogger(__name__)
 
@@ -25,28 +29,32 @@ def main(argv: Sequence[str] | None = None) -> int:
     from vitspur.commands.terminal import Terminal
 
     terminal = Terminal()
-    terminal.take_over_logging()
-    try:
-        from vitspur.commands import config_flags
-
-        config = config_flags.load(args.config, overrides)
-        if args.command == "prepare":
-            from vitspur.commands import prepare
-
-            prepare.run(config, terminal)
-        else:
-            from vitspur.commands import train
-
-            train.run(config, args.workdir or Path("runs", Path(args.config).stem), terminal)
-    except VitspurError as error:
-        log.log(logging.INFO if isinstance(error, StoppedError) else logging.ERROR, "%s", error)
-        return error.exit_status
-    except OSError as error:
-        log.error("%s", error)
-        return 2 if isinstance(error, PermissionError | NotADirectoryError) else 1
-    except KeyboardInterrupt:
-        return 130
+    with terminal.showing_the_log():
+        try:
+            _dispatch(args, overrides, terminal)
+        except VitspurError as error:
+            log.log(logging.INFO if isinstance(error, StoppedError) else logging.ERROR, "%s", error)
+            return error.exit_status
+        except OSError as error:
+            log.error("%s", error)
+            return 2 if isinstance(error, PermissionError | NotADirectoryError) else 1
+        except KeyboardInterrupt:
+            return 130
     return 0
+
+
+def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Terminal") -> None:
+    from vitspur.commands import config_flags
+
+    config = config_flags.load(args.config, overrides)
+    if args.command == "prepare":
+        from vitspur.commands import prepare
+
+        prepare.run(config, terminal)
+    else:
+        from vitspur.commands import train
+
+        train.run(config, args.workdir or Path("runs", Path(args.config).stem), terminal)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -41,16 +41,21 @@ class Terminal(logging.Handler):
             disable=not sys.stderr.isatty(),
         )
 
-    def take_over_logging(self) -> None:
-        """Shows vitspur's own log and quiets the libraries'. Call before they are imported."""
+    @contextlib.contextmanager
+    def showing_the_log(self) -> Iterator[None]:
+        """Shows vitspur's own log and quiets the libraries'. Enter before they are imported."""
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
         os.environ.setdefault("EPATH_USE_TF", "0")
-        for library in ("absl", "matplotlib", "tensorboardX"):
+        for library in ("absl", "matplotlib"):
             logging.getLogger(library).setLevel(logging.ERROR)
         logger = logging.getLogger("vitspur")
-        logger.handlers, logger.propagate = [self], False
         logger.setLevel(logging.INFO)
+        logger.handlers, logger.propagate = [self], False
+        try:
+            yield
+        finally:
+            logger.handlers, logger.propagate = [], True
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix, style = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}.get(

@@ -30,7 +30,8 @@ def read(source: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         images, labels = _read_idx(images_path, dimensions=3), _read_idx(labels_path, dimensions=1)
         if len(images) != len(labels):
             raise InputError(
-                f"{images_path} has {len(images):,} images but {labels_path} has {len(labels):,} labels. Fetch both again."
+                f"{images_path} has {len(images):,} images but {labels_path} has {len(labels):,} labels. "
+                "Fetch both again."
             )
         parts[part] = (images, labels)
     return parts

@@ -5,13 +5,14 @@ fastest on plain 2-D products.
 """
 
 import math
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from vitspur.models.layers import Dense, Dropout, gelu, matmul_precision, softmax
+from vitspur.models.layers import Dense, Dropout, Params, gelu, matmul_precision, softmax
 
 
 def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
@@ -46,12 +47,10 @@ class MultiHeadDotProductAttention(nn.Module):
             return rows.reshape(batch, -1, *heads).swapaxes(1, 2)
 
         query, key, value = project("query", queries), project("key", tokens), project("value", tokens)
-        scores = jnp.einsum(
-            "bhqd,bhkd->bhqk", query / math.sqrt(heads[1]), key, precision=precision, preferred_element_type=jnp.float32
-        )
+        scores = jnp.einsum("bhqd,bhkd->bhqk", query / math.sqrt(heads[1]), key, precision=precision)
         if mask is not None:
             scores = jnp.where(mask[: scores.shape[2]], scores, -jnp.inf)
-        weights = softmax(scores)
+        weights = softmax(scores.astype(jnp.float32))
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "attention", weights.mean(axis=1))
         mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(self.dtype), value, precision=precision)
@@ -166,3 +165,14 @@ class VisionTransformer(nn.Module):
         if features_only or not self.num_classes:
             return x
         return Dense((x.shape[-1],), (self.num_classes,), jnp.float32, name="head")(x)
+
+    @nn.nowrap
+    def run(self, params: Params, pixels: jax.Array, **options: Any) -> jax.Array:
+        return cast(jax.Array, self.apply({"params": params}, pixels, **options))
+
+    @nn.nowrap
+    def attention(self, params: Params, pixels: jax.Array) -> list[jax.Array]:
+        """Each layer's weights, averaged over heads: (batch, tokens, tokens)."""
+        _, kept = self.apply({"params": params}, pixels, features_only=True, mutable="intermediates")
+        blocks = [kept["intermediates"]["Transformer"][f"encoderblock_{layer}"] for layer in range(self.num_layers)]
+        return [block["MultiHeadDotProductAttention_0"]["attention"][0] for block in blocks]

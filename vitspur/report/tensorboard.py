@@ -1,25 +1,38 @@
-"""TensorBoard's event files. clu's own writer needs TensorFlow."""
+"""TensorBoard's event files.
 
+clu's writer needs TensorFlow. TensorBoard's EventFileWriter imports it, and tensorboardX
+PyTorch, wherever they are installed. TensorBoard's record format alone needs neither.
+"""
+
+import time
 from pathlib import Path
 
-from tensorboardX import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from vitspur.report.history import Entry, History
 
 
 class Board:
     def __init__(self, folder: Path, history: History) -> None:
-        # Written afresh from the checkpoint's history: a killed attempt leaves gaps, and steps that will be run again.
-        for stale in folder.glob("events.out.tfevents.*"):
+        folder.mkdir(exist_ok=True)
+        # Written afresh from the checkpoint's history: a killed attempt leaves steps that will be run again.
+        for stale in folder.glob("events.out.tfevents.*.vitspur"):
             stale.unlink()
-        # Absolute, as tensorboardX takes what comes before a colon for a storage service.
-        self._writer = SummaryWriter(str(folder.absolute()), flush_secs=5)
+        path = folder / f"events.out.tfevents.{time.time():.6f}.vitspur"
+        self._writer = RecordWriter(path.open("wb"))
+        self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
         for entry in history:
             self.write(entry)
 
     def write(self, entry: Entry) -> None:
-        for tag, value in entry["scalars"].items():
-            self._writer.add_scalar(tag, value, entry["step"], walltime=entry["time"])
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in entry["scalars"].items()]
+        self._append(Event(wall_time=entry["time"], step=entry["step"], summary=Summary(value=values)))
 
     def close(self) -> None:
         self._writer.close()
+
+    def _append(self, event: Event) -> None:
+        self._writer.write(event.SerializeToString())
+        self._writer.flush()

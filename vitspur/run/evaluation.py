@@ -12,13 +12,12 @@ from vitspur.analysis.groups import SplitResult, summarise
 from vitspur.data import pipeline
 from vitspur.data.store import Dataset
 from vitspur.errors import DivergedError
-from vitspur.models.vit import VisionTransformer
-from vitspur.models.zoo import Normalisation
 from vitspur.progress import Progress
 from vitspur.run.data import groups_of
 from vitspur.training.metrics import make_eval_step
 from vitspur.training.sharding import BatchLayout, prefetch
 from vitspur.training.steps import TrainState
+from vitspur.weights.pretrained import Pretrained
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +46,7 @@ class Evaluation:
 @dataclasses.dataclass
 class Evaluator:
     dataset: Dataset
-    network: VisionTransformer
-    normalisation: Normalisation
-    image_size: int
+    model: Pretrained
     layout: BatchLayout
     progress: Progress
     between_batches: Callable[[], None]
@@ -57,7 +54,7 @@ class Evaluator:
     def __post_init__(self) -> None:
         self._groups = groups_of(self.dataset.source)
         self._eval_step = make_eval_step(
-            self.network, self.normalisation, len(self._groups.attributes), self.layout.mesh
+            self.model.network, self.model.normalisation, len(self._groups.attributes), self.layout.mesh
         )
         self._latest: dict[str, Evaluation] = {}
 
@@ -70,7 +67,7 @@ class Evaluator:
         examples, size = self.dataset.examples(split), self.layout.pass_size
         total, parts = None, []
         with (
-            pipeline.eval_batches(examples, size=self.image_size, batch_size=size) as batches,
+            pipeline.eval_batches(examples, size=self.model.image_size, batch_size=size) as batches,
             contextlib.closing(prefetch(batches, self.layout.put_eval)) as on_devices,
             self.progress(f"Evaluating {split}", "images", 0, len(examples)) as advance,
         ):

@@ -14,7 +14,7 @@ from vitspur.models import zoo
 from vitspur.progress import Progress, silent
 from vitspur.run import data, loop, outputs, provenance
 from vitspur.run.folder import RunFolder
-from vitspur.training import devices
+from vitspur.training import compiling
 from vitspur.weights import adapt, loading
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Experiment:
         self.config, self.progress = config, progress
         self.folder = RunFolder(workdir)
         self.folder.check_settings(config)
-        devices.use_compile_cache()
+        compiling.use_persistent_cache()
         if jax.process_count() > 1:
             raise InputError(
                 f"This job spans {jax.process_count()} hosts, and vitspur runs on one. Use a single-host machine."
@@ -61,7 +61,7 @@ class Experiment:
                 if "RESOURCE_EXHAUSTED" not in str(error):
                     raise
                 raise VitspurError(
-                    "The device ran out of memory. Run the same command with a smaller --config.train.micro_batch_size; "
-                    "the result does not depend on it."
+                    "The device ran out of memory. Run the same command with a smaller "
+                    "--config.train.micro_batch_size; the result does not depend on it."
                 ) from None
             return outputs.write(self.config, self.folder, self.dataset, began, outcome)

@@ -14,7 +14,6 @@ from ml_collections import ConfigDict
 from vitspur.data import pipeline
 from vitspur.data.store import Dataset
 from vitspur.errors import DivergedError, StoppedError
-from vitspur.models import zoo
 from vitspur.progress import Progress
 from vitspur.report.history import Entry, History, curve
 from vitspur.report.tensorboard import Board
@@ -46,14 +45,22 @@ def train_and_evaluate(
             return loop.evaluate()
         except DivergedError as error:
             saved = loop.checkpoints.latest_step()
-            kept = (
-                "No checkpoint had been saved."
-                if saved is None
-                else f"The last good checkpoint, of step {saved:,}, is kept."
-            )
+            kept = f"The last good checkpoint, of step {saved:,}, is kept." if saved else "Nothing had been saved yet."
             raise DivergedError(
                 f"{error} {kept} Lower train.learning_rate or set train.clip_norm, in a new --workdir."
             ) from None
+
+
+def _batch_layout(config: ConfigDict, model: Pretrained, mesh: jax.sharding.Mesh) -> sharding.BatchLayout:
+    largest = config.train.micro_batch_size
+    largest = largest or devices.micro_batch_that_fits(model.network, model.image_size, devices.memory_limit())
+    layout = sharding.BatchLayout(mesh, config.train.batch_size, largest)
+    passes = "one pass" if layout.passes == 1 else f"{layout.passes} passes"
+    log.info(
+        f"Running on {devices.describe()} in {np.dtype(model.network.dtype)}. "
+        f"Each step takes {passes} of {layout.micro_batch} images per device."
+    )
+    return layout
 
 
 class _Loop:
@@ -61,29 +68,13 @@ class _Loop:
         self, config: ConfigDict, folder: RunFolder, dataset: Dataset, model: Pretrained, progress: Progress
     ) -> None:
         self.config, self.dataset, self.progress = config, dataset, progress
-        train, size = config.train, config.data.image_size
-        normalisation = zoo.lookup(config.model.name).normalisation
-
-        mesh = sharding.data_mesh()
-        micro_batch = train.micro_batch_size or devices.micro_batch_that_fits(
-            model.network, size, devices.memory_limit()
-        )
-        self.layout = sharding.BatchLayout(mesh, train.batch_size, micro_batch)
+        train, mesh = config.train, sharding.data_mesh()
+        self.layout = _batch_layout(config, model, mesh)
         self.schedule = optimizer.warmup_cosine(train.learning_rate, train.warmup_steps, train.steps)
         sgd = optimizer.sgd(self.schedule, train.clip_norm)
-        self.train_step = steps.make_train_step(model.network, normalisation, sgd, mesh)
+        self.train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh)
         self.stop = StopRequest()
-        self.evaluator = Evaluator(dataset, model.network, normalisation, size, self.layout, progress, self._check_stop)
-        log.info(
-            "Running on %s in %s: each batch of %d takes %d x %d per device.",
-            *(
-                devices.describe(),
-                np.dtype(model.network.dtype),
-                train.batch_size,
-                self.layout.passes,
-                self.layout.micro_batch,
-            ),
-        )
+        self.evaluator = Evaluator(dataset, model, self.layout, progress, self._check_stop)
 
         self.checkpoints = Checkpoints(folder.checkpoints)
         self.resumed_from = self.checkpoints.latest_step()
@@ -159,10 +150,8 @@ class _Loop:
             evaluation = self.evaluator(self.state, "val")
             self._log(self.step, evaluation.scalars())
             result, best = evaluation.result, self.step == self._best_step()
-            log.info(
-                "Step %d, val: average %.1f%%, worst group %.1f%% (%s).",
-                *(self.step, 100 * result["average"], 100 * result["worst_group"], result["worst_group_name"]),
-            )
+            worst = f"{result['worst_group']:.1%} ({result['worst_group_name']})"
+            log.info(f"Step {self.step:,}, val: average {result['average']:.1%}, worst group {worst}.")
         if last or best or (train.checkpoint_every and self.step % train.checkpoint_every == 0):
             self._save()
 

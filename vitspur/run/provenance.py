@@ -10,7 +10,6 @@ from ml_collections import ConfigDict
 import vitspur
 from vitspur.config import flatten, vit_recipe
 from vitspur.data.store import Dataset
-from vitspur.models import zoo
 from vitspur.training import devices
 from vitspur.weights.loading import Origin
 from vitspur.weights.pretrained import Pretrained
@@ -47,7 +46,7 @@ def describe(config: ConfigDict, dataset: Dataset, model: Pretrained, origin: Or
         },
         "weights": dataclasses.asdict(origin),
         "network": {name: getattr(model.network, name) for name in fields},
-        "normalisation": dataclasses.asdict(zoo.lookup(config.model.name).normalisation),
+        "normalisation": dataclasses.asdict(model.normalisation),
     }
 
 

@@ -1,9 +1,8 @@
-"""What this machine's devices call for: the precision, the micro-batch, the compile cache."""
+"""What this machine's devices call for: the precision and the micro-batch."""
 
 import jax
 import jax.numpy as jnp
 
-from vitspur import files
 from vitspur.models import zoo
 from vitspur.models.layers import Params
 from vitspur.models.vit import VisionTransformer
@@ -25,11 +24,6 @@ def compute_dtype(precision: str) -> str:
 
 def describe() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-
-
-def use_compile_cache() -> None:
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
 
 
 def memory_limit() -> int | None:

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from vitspur.models.layers import Params
 from vitspur.models.vit import VisionTransformer
 from vitspur.models.zoo import Normalisation
+from vitspur.training import compiling
 from vitspur.training.sharding import Batch, replicated
 
 
@@ -44,9 +45,9 @@ def make_eval_step(network: VisionTransformer, normalise: Normalisation, num_att
     """The metrics and logits of a batch as `BatchLayout.put_eval` lays it out."""
 
     def eval_step(params: Params, batch: Batch) -> tuple[metrics.Collection, jax.Array]:
-        logits = network.apply({"params": params}, normalise(batch["image"]))
+        logits = network.run(params, normalise(batch["image"]))
         loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
         outputs = {"logits": logits, "loss": loss, "batch": batch, "num_attributes": num_attributes}
         return EvalMetrics.single_from_model_output(mask=batch["mask"], **outputs), logits
 
-    return jax.jit(eval_step, out_shardings=replicated(mesh))
+    return compiling.jit(eval_step, out_shardings=replicated(mesh))

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from vitspur.models.layers import Params
 from vitspur.models.vit import VisionTransformer
 from vitspur.models.zoo import Normalisation
+from vitspur.training import compiling
 from vitspur.training.sharding import Batch, replicated
 
 
@@ -28,7 +29,7 @@ def initial_state(params: Params, optimizer: optax.GradientTransformation) -> Tr
 
 
 def summed_loss(params: Params, network: VisionTransformer, pixels: jax.Array, batch: Batch) -> jax.Array:
-    logits = network.apply({"params": params}, pixels, dropout_keys=batch["dropout_key"])
+    logits = network.run(params, pixels, dropout_keys=batch["dropout_key"])
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
     return jnp.where(batch["mask"], losses, 0).sum()
 
@@ -61,7 +62,7 @@ def make_train_step(
         state = TrainState(state.step + 1, optax.apply_updates(state.params, updates), opt_state)
         return state, {"loss": loss, "gradient_norm": optax.tree.norm(grads)}
 
-    return jax.jit(train_step, donate_argnums=0, out_shardings=replicated(mesh))
+    return compiling.jit(train_step, donate_argnums=0, out_shardings=replicated(mesh))
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import numpy as np
 from flax import traverse_util
 
 from vitspur.errors import InputError
-from vitspur.models.vit import VisionTransformer
+from vitspur.models.zoo import ModelSpec
 from vitspur.weights import pretrained
 
 # The files predate Linen, when one counter ran across all the layers of a block.
@@ -19,9 +19,9 @@ PRE_LINEN_NAMES = {
 }
 
 
-def read(path: Path, network: VisionTransformer) -> pretrained.Pretrained:
+def read(path: Path, spec: ModelSpec) -> pretrained.Pretrained:
     tensors = _read_tensors(path)
-    network = network.clone(
+    network = spec.network.clone(
         gelu="tanh",
         norm_epsilon=1e-6,
         num_classes=pretrained.length(tensors, "head/bias"),
@@ -31,7 +31,7 @@ def read(path: Path, network: VisionTransformer) -> pretrained.Pretrained:
     shapes = pretrained.flat_shapes(network, size)
     pretrained.check_tensors(path, tensors, {_file_key(key): shape for key, shape in shapes.items()})
     params = {key: tensors[_file_key(key)] for key in shapes}
-    return pretrained.Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size)
+    return pretrained.Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, spec.normalisation)
 
 
 def _file_key(key: str) -> str:

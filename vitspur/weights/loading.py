@@ -27,7 +27,8 @@ def load(name: str, weights: str, seed: int = 0) -> tuple[Pretrained, Origin]:
     spec = zoo.lookup(name)
     if weights == RANDOM or not (weights or spec.url):
         params = jax.jit(zoo.random_params, static_argnums=(0, 1))(spec.network, spec.image_size, jax.random.key(seed))
-        return Pretrained(spec.network, jax.device_get(params), spec.image_size), Origin(RANDOM, None, paper=False)
+        model = Pretrained(spec.network, jax.device_get(params), spec.image_size, spec.normalisation)
+        return model, Origin(RANDOM, None, paper=False)
 
     source, path = weights or spec.url, locate(weights, spec)
     stored = _read(path, spec)
@@ -43,4 +44,4 @@ def _read(path: Path, spec: zoo.ModelSpec) -> Pretrained:
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` where it came from.")
     reader = google if start.startswith(b"PK\x03\x04") else pytorch
-    return reader.read(path, spec.network)
+    return reader.read(path, spec)

@@ -1,12 +1,15 @@
 """From a path, URL or hub name to a file on this machine."""
 
+import contextlib
+import functools
 import logging
 import re
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub.errors import RemoteEntryNotFoundError
 
-from vitspur import download
+from vitspur import download, files
 from vitspur.errors import InputError
 from vitspur.models.zoo import ModelSpec
 
@@ -56,8 +59,12 @@ def _from_url(url: str, spec: ModelSpec) -> Path:
 def _from_hub(name: str) -> Path:
     try:
         config = Path(huggingface_hub.hf_hub_download(name, "config.json"))
-        # The same commit, which names the config's folder, so that the two files lie side by side.
-        return Path(huggingface_hub.hf_hub_download(name, SAFETENSORS, revision=config.parent.name))
+        # The same commit, which names the config's folder, so that the files lie side by side.
+        fetch = functools.partial(huggingface_hub.hf_hub_download, name, revision=config.parent.name)
+        if "model_type" in files.read_json(config):  # transformers keeps the normalisation in a file of its own
+            with contextlib.suppress(RemoteEntryNotFoundError):
+                fetch("preprocessor_config.json")
+        return Path(fetch(SAFETENSORS))
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         cause = next(filter(None, str(error).splitlines()), type(error).__name__)
         raise InputError(

@@ -24,6 +24,7 @@ class Pretrained:
     network: VisionTransformer  # set up to compute what the file's own implementation does
     params: Params
     image_size: int
+    normalisation: zoo.Normalisation
     class_names: tuple[str, ...] = ()
 
 

@@ -14,6 +14,7 @@ from flax import traverse_util
 from vitspur import files
 from vitspur.errors import InputError
 from vitspur.models.vit import VisionTransformer
+from vitspur.models.zoo import ModelSpec, Normalisation
 from vitspur.weights import pretrained
 
 log = logging.getLogger(__name__)
@@ -41,28 +42,40 @@ LEAVES = {"": "", "/kernel": ".weight", "/scale": ".weight", "/bias": ".bias"}
 GELU_FORMS = {"gelu": "erf", "gelu_python": "erf", "gelu_new": "tanh", "gelu_fast": "tanh", "gelu_pytorch_tanh": "tanh"}
 
 
-def read(path: Path, network: VisionTransformer) -> pretrained.Pretrained:
+def read(path: Path, spec: ModelSpec) -> pretrained.Pretrained:
     tensors = _read_tensors(path)
     config_path = path.with_name("config.json")
-    config = files.read_json(config_path) if config_path.exists() else {}
+    config = _optional_json(config_path)
 
     if any("embeddings." in key for key in tensors):
         # The pooler is Google's `pre_logits`, which transformers' classifier does not use either.
         tensors = {key: tensor for key, tensor in tensors.items() if not re.match(r"(vit\.)?pooler\.", key)}
         prefix = "vit." if any(key.startswith("vit.") for key in tensors) else ""
         names = {ours: name if ours == "head" else prefix + name for ours, (_, name) in LAYERS.items()}
-        network = _as_transformers_computes(network, config, config_path)
+        network = _as_transformers_computes(spec.network, config, config_path)
+        preprocessor = _optional_json(path.with_name("preprocessor_config.json"))
+        mean, std = preprocessor.get("image_mean"), preprocessor.get("image_std")
         labels = config.get("id2label") or {}
     else:
         names = {ours: name for ours, (name, _) in LAYERS.items()}
-        network = network.clone(gelu="erf", norm_epsilon=1e-6)
+        network = spec.network.clone(gelu="erf", norm_epsilon=1e-6)
+        mean, std = (config.get("pretrained_cfg", {}).get(key) for key in ("mean", "std"))
         labels = {str(index): name for index, name in enumerate(config.get("label_names") or ())}
 
     network = network.clone(num_classes=pretrained.length(tensors, names["head"] + ".bias"))
     size = pretrained.stored_image_size(network, tensors, names["Transformer/posembed_input/pos_embedding"])
     params = _convert(path, tensors, names, pretrained.flat_shapes(network, size), network.num_layers)
     class_names = tuple(str(labels.get(str(index), index)) for index in range(network.num_classes))
-    return pretrained.Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, class_names)
+    normalisation = Normalisation(tuple(mean), tuple(std)) if mean and std else spec.normalisation
+    if normalisation != spec.normalisation:
+        log.info("Normalising with mean %s and deviation %s, as these weights' own config says.", mean, std)
+    return pretrained.Pretrained(
+        network, traverse_util.unflatten_dict(params, sep="/"), size, normalisation, class_names
+    )
+
+
+def _optional_json(path: Path) -> dict[str, Any]:
+    return files.read_json(path) if path.exists() else {}
 
 
 def _read_tensors(path: Path) -> pretrained.Tensors:
@@ -85,7 +98,7 @@ def _as_transformers_computes(network: VisionTransformer, config: dict[str, Any]
     heads = config.get("num_attention_heads", network.num_heads)
     if heads != network.num_heads:
         raise InputError(
-            f"{path} has {heads} attention heads and this model {network.num_heads}. Check model.name and model.weights."
+            f"{path} has {heads} attention heads, not {network.num_heads}. Check model.name and model.weights."
         )
     return network.clone(gelu=GELU_FORMS[activation], norm_epsilon=float(config.get("layer_norm_eps", 1e-12)))
 

@@ -1,0 +1,83 @@
+import functools
+import http.server
+import os
+import threading
+from pathlib import Path
+
+import pytest
+from helpers import Result, make_waterbirds, run, train_flags
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VITSPUR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("VITSPUR_TEST_DATA"):
+        pytest.skip("VITSPUR_TEST_DATA is not set")
+    return Path(os.environ["VITSPUR_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def birds(tmp_path_factory):
+    """Read only."""
+    return make_waterbirds(tmp_path_factory.mktemp("birds"))
+
+
+@pytest.fixture(scope="session")
+def finished(birds, tmp_path_factory):
+    """An uninterrupted run, and what it printed. Read only."""
+    workdir = tmp_path_factory.mktemp("finished") / "run"
+    result = run(*train_flags(birds, workdir))
+    assert result.status == 0, result.stderr
+    return workdir, result
+
+
+@pytest.fixture
+def command(capsys):
+    """The command, in this process: seconds quicker than `helpers.run`, where signals and devices do not matter."""
+    from vitspur.commands.cli import main
+
+    def call(*flags):
+        capsys.readouterr()
+        status = main([str(flag) for flag in flags])
+        return Result(status, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves `server.folder` at `server.url`, on loopback. As a proxy it refuses everything."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            httpd.requests.append(self.path)
+
+        def log_message(self, *_):
+            pass
+
+        def copyfile(self, source, target):
+            target.write(source.read(httpd.cut_after))
+
+    folder = tmp_path / "served"
+    folder.mkdir()
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as httpd:
+        httpd.folder, httpd.url = folder, f"http://127.0.0.1:{httpd.server_port}"
+        httpd.requests, httpd.cut_after = [], None
+        threading.Thread(target=httpd.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+@pytest.fixture
+def no_internet(server, monkeypatch):
+    """Sends every https request to the loopback server, which turns it down."""
+    monkeypatch.setenv("https_proxy", server.url)
+    return server

@@ -1,0 +1,119 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+# By group: landbird/land, landbird/water, waterbird/land, waterbird/water. No total divides by 2, 3 or 4.
+COUNTS = {0: (19, 3, 2, 13), 1: (4, 3, 3, 3), 2: (7, 6, 5, 5)}
+STEPS = 12
+
+
+class Result(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+
+
+def make_waterbirds(folder, counts=COUNTS):
+    """A small set in Waterbirds' layout: a light or dark square on green or blue."""
+    rng = np.random.default_rng(0)
+    (folder / "001.Bird").mkdir(parents=True)
+    lines = ["img_id,img_filename,y,split,place,place_filename"]
+    cases = [(split, group) for split, groups in counts.items() for group in np.repeat(range(4), groups)]
+    for number, (split, group) in enumerate(rng.permutation(cases), start=1):
+        label, place = divmod(group, 2)
+        pixels = rng.integers(0, 60, (rng.integers(36, 48), rng.integers(36, 48), 3), np.uint8)
+        pixels[..., 1 + place] += 150
+        pixels[12:24, 12:24] = 200 * label
+        Image.fromarray(pixels).save(folder / f"001.Bird/{number}.jpg")
+        lines.append(f"{number},001.Bird/{number}.jpg,{label},{split},{place},/o/ocean/{number}.jpg")
+    (folder / "metadata.csv").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+def train_flags(source, workdir, **overrides):
+    """The paper's recipe, with its crops and dropout, made tiny. In a key, `__` stands for a dot."""
+    settings = {
+        "model__name": "vit_test",
+        "data__source": source,
+        "data__image_size": 32,
+        "train__steps": STEPS,
+        "train__batch_size": 10,
+        "train__eval_every": 4,
+        "train__checkpoint_every": 4,
+    } | overrides
+    flags = [f"--config.{key.replace('__', '.')}={value}" for key, value in settings.items()]
+    return ["train", "--config=vit_b16_waterbirds", f"--workdir={workdir}", *flags]
+
+
+def start(*flags, env=None, prelude="", **options):
+    """The real command, in its own process. `prelude` is code to run there first."""
+    program = ["-c", f"{prelude}\nimport runpy; runpy.run_module('vitspur', run_name='__main__')"]
+    return subprocess.Popen(
+        [sys.executable, *(program if prelude else ["-m", "vitspur"]), *map(str, flags)],
+        env=os.environ | (env or {}),
+        **{"text": True, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
+    )
+
+
+def run(*flags, **options):
+    with start(*flags, **options) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=900)
+        finally:
+            process.kill()
+    return Result(process.returncode, stdout, stderr)
+
+
+def refused(result, *phrases):
+    assert result.status == 2, result
+    assert "Traceback" not in result.stderr
+    for phrase in phrases:
+        assert phrase in result.stderr
+
+
+def results(workdir):
+    return json.loads((workdir / "results.json").read_text())
+
+
+def predictions(workdir, split="test"):
+    with (workdir / "predictions" / f"{split}.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def logits(workdir, split="test"):
+    return np.array([[row["logit_0"], row["logit_1"]] for row in predictions(workdir, split)], np.float32)
+
+
+def curves(workdir):
+    """As TensorBoard's own reader sees them."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(workdir / "tensorboard")).Reload()
+    return {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def saved_steps(workdir):
+    return sorted(int(path.name) for path in (workdir / "checkpoints").glob("*") if path.name.isdigit())
+
+
+def saved_state(workdir, step):
+    """The leaves of a checkpoint, read with Orbax alone."""
+    import jax
+    import orbax.checkpoint as ocp
+
+    with ocp.PyTreeCheckpointer() as reader:
+        folder = workdir / "checkpoints" / str(step) / "state"
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), reader.metadata(folder).item_metadata.tree)
+        return jax.tree.leaves(reader.restore(folder, restore_args=as_numpy))
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

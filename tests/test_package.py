@@ -1,0 +1,52 @@
+"""The package as it installs, and the shape of its imports."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+from helpers import ROOT, results, train_flags
+
+# A module may import its own layer and those after it.
+LAYERS = ["main", "__main__", "commands", "api", "run", "training", "analysis", "report", "data", "weights", "models"]
+LAYERS += ["config", "download", "files", "progress", "errors"]
+
+
+def test_the_wheel_trains_from_another_folder(birds, tmp_path):
+    for name in ("vitspur", "configs"):
+        shutil.copytree(ROOT / name, tmp_path / "clone" / name)
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path / "clone")
+    subprocess.run([sys.executable, "-m", "build", "--wheel", tmp_path / "clone"], check=True, capture_output=True)
+    with zipfile.ZipFile(next((tmp_path / "clone/dist").iterdir())) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"vitspur"}
+
+    def python(*arguments):
+        env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+        return subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    found = python("-c", "from vitspur.commands.config_flags import *; print(shipped_configs()['quickstart'])")
+    assert found.stdout.strip() == str(tmp_path / "site/vitspur/configs/quickstart.py")
+    done = python("-m", "vitspur", *train_flags(birds, "run"))
+    assert done.returncode == 0, done.stderr
+    assert results(tmp_path / "run")["splits"]["test"]["count"] == 23
+
+
+def test_imports_point_one_way():
+    package = ROOT / "vitspur"
+    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        layer = LAYERS.index(path.relative_to(package).parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("vitspur"):
+                for alias in node.names:
+                    assert LAYERS.index(f"{node.module}.{alias.name}".split(".")[1]) >= layer, f"{path}: {node.module}"
+
+
+def test_the_jitted_steps_import_nothing_of_the_data_stack():
+    code = "import sys, vitspur.training.steps, vitspur.training.metrics; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "jax" in imported
+    assert not {"grain", "tensorflow_datasets", "PIL", "vitspur.data"} & set(imported)

@@ -1,0 +1,205 @@
+"""The jitted steps, against plain references."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+from vitspur.models import layers, zoo
+from vitspur.training import devices, metrics, optimizer, sharding, steps
+from vitspur.weights import adapt, loading
+
+SIZE = 32
+
+
+@pytest.fixture(scope="module")
+def model():
+    random, _ = loading.load("vit_test", "random")
+    return adapt.with_settings(adapt.with_image_size(random, SIZE), gelu="erf")
+
+
+def make_batch(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        "image": rng.integers(0, 256, (count, SIZE, SIZE, 3), np.uint8),
+        "label": rng.integers(0, 2, count, np.int32),
+        "attribute": rng.integers(0, 3, count, np.int32),
+    }
+
+
+def train(model, batches, *, micro_batch, clip_norm=0.0, dropout=0.0, rate=0.1, seed=0):
+    mesh = sharding.data_mesh()
+    sgd = optimizer.sgd(lambda _: rate, clip_norm)
+    step = steps.make_train_step(model.network.clone(dropout_rate=dropout), zoo.CENTRED, sgd, mesh)
+    state, log = jax.device_put(steps.initial_state(model.params, sgd), sharding.replicated(mesh)), []
+    for batch in batches:
+        state, measured = step(
+            state, sharding.BatchLayout(mesh, len(batch["label"]), micro_batch).put_train(batch), seed
+        )
+        log.append({name: float(value) for name, value in measured.items()})
+    return state.params, log
+
+
+def assert_same_updates(model, actual, expected):
+    """To rounding, which scales with how far the weights moved."""
+    start, actual, expected = (ravel_pytree(params)[0] for params in (model.params, actual, expected))
+    assert jnp.linalg.norm(actual - expected) < 1e-3 * jnp.linalg.norm(expected - start)
+
+
+def textbook_logits(params, images):
+    """A ViT from Flax's stock layers, with none of the shortcuts taken for speed."""
+
+    def layer(module, weights, x):
+        return module.apply({"params": weights}, x)
+
+    x = layer(nn.Conv(12, (16, 16), strides=16), params["embedding"], images / 127.5 - 1).reshape(len(images), -1, 12)
+    encoder = params["Transformer"]
+    x = jnp.concatenate([jnp.tile(params["cls"], (len(x), 1, 1)), x], 1) + encoder["posembed_input"]["pos_embedding"]
+    for block in (encoder["encoderblock_0"], encoder["encoderblock_1"]):
+        y = layer(nn.LayerNorm(), block["LayerNorm_0"], x)
+        x += layer(nn.MultiHeadDotProductAttention(2), block["MultiHeadDotProductAttention_0"], y)
+        y = layer(nn.Dense(48), block["MlpBlock_0"]["Dense_0"], layer(nn.LayerNorm(), block["LayerNorm_1"], x))
+        x += layer(nn.Dense(12), block["MlpBlock_0"]["Dense_1"], nn.gelu(y, approximate=False))
+    return layer(nn.Dense(2), params["head"], layer(nn.LayerNorm(), encoder["encoder_norm"], x)[:, 0])
+
+
+@pytest.mark.parametrize(("micro_batch", "clip_norm"), [(10, 0.0), (10, 0.05), (3, 0.05)])
+def test_updates_are_momentum_sgd_on_the_clipped_whole_batch_gradient(model, micro_batch, clip_norm):
+    @jax.jit
+    @jax.value_and_grad
+    def loss_and_gradient(params, batch):
+        return -nn.log_softmax(textbook_logits(params, batch["image"]))[jnp.arange(10), batch["label"]].mean()
+
+    batches = [make_batch(10, seed) for seed in range(3)]
+    actual, log = train(model, batches, micro_batch=micro_batch, clip_norm=clip_norm, rate=0.02)
+
+    params, structure = jax.tree.flatten(model.params)
+    velocity = [0.0] * len(params)
+    for batch, measured in zip(batches, log, strict=True):
+        loss, gradient = jax.device_get(loss_and_gradient(structure.unflatten(params), batch))
+        gradient = jax.tree.leaves(gradient)
+        norm = math.sqrt(sum((leaf**2).sum() for leaf in gradient))
+        assert norm > clip_norm, "the clip must bite"
+        assert measured == pytest.approx({"loss": float(loss), "gradient_norm": norm}, rel=1e-4)
+        scale = clip_norm / norm if clip_norm else 1
+        velocity = [0.9 * old + scale * new for old, new in zip(velocity, gradient, strict=True)]
+        params = [value - 0.02 * change for value, change in zip(params, velocity, strict=True)]
+    assert_same_updates(model, actual, structure.unflatten(params))
+
+
+def test_micro_batches_equal_a_whole_batch_with_dropout_and_clipping(model):
+    batches = [make_batch(10, seed) for seed in range(3)]
+    whole, log = train(model, batches, micro_batch=10, clip_norm=0.05, dropout=0.3)
+    assert all(measured["gradient_norm"] > 0.05 for measured in log)
+    for micro_batch in (1, 4):
+        assert_same_updates(
+            model, train(model, batches, micro_batch=micro_batch, clip_norm=0.05, dropout=0.3)[0], whole
+        )
+
+
+def test_dropout_differs_by_step_and_by_seed(model):
+    def losses(seed):
+        _, log = train(model, [make_batch(4)] * 3, micro_batch=4, dropout=0.3, rate=0.0, seed=seed)
+        return [measured["loss"] for measured in log]
+
+    assert len({*losses(0), *losses(1)}) == 6
+
+
+def test_dropout_keeps_the_mean_and_is_independent_across_examples_and_sites():
+    dropout = layers.Dropout(jax.random.split(jax.random.key(0), 2), rate=0.25)
+    masks = np.concatenate([dropout.at(site)(jnp.ones((200, 100))).reshape(2, -1) for site in (0, 1)])
+    np.testing.assert_allclose(np.unique(masks), [0, 4 / 3])
+    np.testing.assert_allclose(masks.mean(axis=1), 1, atol=0.02)
+    np.testing.assert_allclose(np.corrcoef(masks), np.eye(4), atol=0.04)
+
+
+def test_the_state_is_donated_and_bfloat16_keeps_float32_weights(model):
+    mesh, sgd = sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
+    step = steps.make_train_step(model.network.clone(dtype=jnp.bfloat16), zoo.CENTRED, sgd, mesh)
+    before = jax.jit(lambda: steps.initial_state(model.params, sgd), out_shardings=sharding.replicated(mesh))()
+    after, measured = step(before, sharding.BatchLayout(mesh, 8, 4).put_train(make_batch(8)), 0)
+    assert before.params["cls"].is_deleted()
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(after.params)} == {"float32"}
+    exact = train(model, [make_batch(8)], micro_batch=8)[1][0]["loss"]
+    assert 0 < abs(measured["loss"] - exact) < 0.03
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_the_step_lowers_for_accelerators_at_the_precision_asked(model, platform, dtype):
+    mesh, sgd = sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
+    step = steps.make_train_step(model.network.clone(dtype=np.dtype(dtype), dropout_rate=0.1), zoo.CENTRED, sgd, mesh)
+    batch = sharding.BatchLayout(mesh, 8, 4).put_train(make_batch(8))
+    assert batch["image"].dtype == np.uint8
+    program = jax.export.export(step, platforms=[platform])(steps.initial_state(model.params, sgd), batch, 0)
+    products = [line for line in program.mlir_module().splitlines() if "dot_general" in line and "tensor<" in line]
+    assert all("HIGHEST" in line or "bf16" in line for line in products)
+    assert (sum("bf16" in line for line in products) > len(products) / 2) == (dtype == "bfloat16")
+
+
+def test_schedule():
+    rate = optimizer.warmup_cosine(0.03, warmup_steps=500, steps=2000)
+    expected = {0: 0, 250: 0.015, 500: 0.03, 1000: 0.0225, 1250: 0.015, 2000: 0}
+    assert {step: float(rate(step)) for step in expected} == pytest.approx(expected, abs=1e-8)
+    assert float(optimizer.warmup_cosine(0.03, warmup_steps=0, steps=1)(0)) == pytest.approx(0.03)
+    assert float(optimizer.warmup_cosine(0.03, warmup_steps=4, steps=4)(2)) == pytest.approx(0.015)
+
+
+def test_any_batch_fits_any_devices_with_little_padding():
+    rng = np.random.default_rng(0)
+    for batch_size, count, largest in rng.integers(1, (600, 17, 80), (500, 3)).tolist():
+        layout = sharding.BatchLayout(jax.sharding.AbstractMesh((count,), ("data",)), batch_size, largest)
+        assert layout.micro_batch <= largest
+        assert 0 <= layout.passes * layout.pass_size - batch_size < layout.passes * count
+        assert (layout.passes - 1) * layout.pass_size < batch_size, "no pass is all padding"
+
+
+@pytest.mark.parametrize("size", [1, 4, 7, 23, 64])
+def test_evaluation_counts_every_example_once(model, size):
+    examples = make_batch(23)
+    layout = sharding.BatchLayout(sharding.data_mesh(), size, size)
+    step = metrics.make_eval_step(model.network, zoo.CENTRED, 3, layout.mesh)
+    total = None
+    for first in range(0, 23, size):
+        part, _ = step(
+            model.params, layout.put_eval({key: rows[first : first + size] for key, rows in examples.items()})
+        )
+        total = total.merge(part) if total else part
+
+    logits = np.asarray(jax.jit(textbook_logits)(model.params, examples["image"]))
+    expected = np.zeros((2, 3, 2), int)
+    np.add.at(expected, (examples["label"], examples["attribute"], logits.argmax(1)), 1)
+    np.testing.assert_array_equal(total.compute()["confusion"], expected)
+    losses = -nn.log_softmax(logits)[np.arange(23), examples["label"]]
+    np.testing.assert_allclose(total.compute()["loss"], losses.mean(), rtol=1e-5)
+
+
+def test_prefetch_keeps_the_order_and_passes_errors_on():
+    def batches():
+        yield from ({"number": number} for number in range(5))
+        raise OSError("the disk went away")
+
+    seen = []
+    with pytest.raises(OSError, match="went away"):
+        for batch in sharding.prefetch(batches(), put=lambda batch: batch["number"]):
+            seen.append(batch)
+    assert seen == [0, 1, 2, 3, 4]
+
+
+def test_the_automatic_micro_batch_fits_the_papers_recipe_on_a_small_device():
+    network = zoo.lookup("vit_b16").network.clone(num_classes=2, gelu="erf", dropout_rate=0.1)
+    limit, mesh, sgd = 8 << 30, sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
+    layout = sharding.BatchLayout(mesh, 512, devices.micro_batch_that_fits(network, 384, limit))
+    rows = (layout.passes, layout.pass_size)
+    batch = {
+        "image": jax.ShapeDtypeStruct((*rows, 384, 384, 3), np.uint8),
+        "label": jax.ShapeDtypeStruct(rows, np.int32),
+        "mask": jax.ShapeDtypeStruct(rows, bool),
+    }
+    state = jax.eval_shape(lambda params: steps.initial_state(params, sgd), zoo.param_shapes(network, 384))
+    memory = steps.make_train_step(network, zoo.CENTRED, sgd, mesh).lower(state, batch, 0).compile().memory_analysis()
+    assert limit / 3 < memory.argument_size_in_bytes + memory.temp_size_in_bytes < limit
