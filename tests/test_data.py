@@ -135,7 +135,7 @@ def test_metadata_as_people_save_it(birds, tmp_path, seed):
 
     header, *rows = (line.split(",") for line in (birds / "metadata.csv").read_text().splitlines())
     separator, order, cell = pick(",", ";", "\t"), rng.permutation(6), pick("{}", " {} ", '"{}"')
-    number, slash, splits = pick("{}", "{}.0"), pick("/", "\\"), pick("012", ("Train", "valid", "TEST"))
+    number, slash, splits = pick("{}", "{}.0", "{}.000e+00"), pick("/", "\\"), pick("012", ("Train", "valid", "TEST"))
     rows = [
         [i, f.replace("/", slash), number.format(y), splits[int(s)], number.format(p), b] for i, f, y, s, p, b in rows
     ]

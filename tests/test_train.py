@@ -150,6 +150,15 @@ def test_four_devices_equal_one(finished, birds, tmp_path, micro_batch):
         assert results(tmp_path / "run")["splits"][split] == expected | {"loss": pytest.approx(expected["loss"], 1e-4)}
 
 
+def test_a_downloaded_source_gives_the_same_run(finished, birds, server, tmp_path):
+    shutil.make_archive(server.folder / "birds", "gztar", birds)
+    url = f"{server.url}/birds.tar.gz"
+    result = run(*train_flags(url, tmp_path / "run"))
+    assert results(tmp_path / "run") == results(finished[0])
+    downloading, unpacking, *_ = result.stderr.splitlines()
+    assert (downloading, unpacking.split()[0]) == (f"Downloading {url}", "Unpacking")
+
+
 def test_another_seed_is_another_run(finished, birds, tmp_path, command):
     command(*train_flags(birds, tmp_path / "run", seed=1))
     assert np.abs(logits(tmp_path / "run") - logits(finished[0])).max() > 0.01

@@ -11,6 +11,7 @@ from vitspur import files
 from vitspur.errors import InputError
 
 log = logging.getLogger(__name__)
+pooch.get_logger().setLevel(logging.WARNING)
 
 
 def is_url(location: str) -> bool:

@@ -69,6 +69,7 @@ def _unpacked(archive: Path) -> Path:
         if draft:
             log.info("Unpacking %s", archive)
             try:
+                _check_members(archive)
                 _extract(archive, draft)
             except DAMAGED as error:
                 raise InputError(
@@ -78,19 +79,22 @@ def _unpacked(archive: Path) -> Path:
     return folder
 
 
-def _extract(archive: Path, folder: Path) -> None:
-    """Writes regular files only, so no link can lead a later member out of the folder."""
+def _check_members(archive: Path) -> None:
     total = 0
-    for name, size, open_member in _members(archive):
-        target = (folder / name).resolve()
-        if not target.is_relative_to(folder.resolve()):
+    for name, size, _ in _members(archive):
+        if Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"data.source: {archive} has a member that would land outside its folder: {name}")
         total += size
         if total > MAX_UNPACKED_BYTES:
             raise InputError(f"data.source: {archive} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
+
+
+def _extract(archive: Path, folder: Path) -> None:
+    """Writes regular files only, so no link can lead a later member out of the folder."""
+    for name, _, open_member in _members(archive):
         if member := open_member():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with member, target.open("wb") as file:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with member, (folder / name).open("wb") as file:
                 shutil.copyfileobj(member, file)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vitspur.errors import InputError
 
-MAX_BYTES = 256 << 20
+MAX_BYTES = 64 << 20
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 
@@ -27,9 +27,12 @@ class Row:
     def code(self, column: str, names: Sequence[Sequence[str]]) -> int:
         """The cell as a small number. `names[n]` are the words that may stand for n."""
         text = self.cells[column]
-        value = re.sub(r"(?<=\d)[.,]0*$", "", text).lower()
+        try:
+            value: float | str = float(text.replace(",", "."))
+        except ValueError:
+            value = text.lower()
         for number, words in enumerate(names):
-            if value == str(number) or value in words:
+            if value == number or value in words:
                 return number
         allowed = ", ".join(f"{number} ({words[0]})" for number, words in enumerate(names))
         raise self.error(f"{column} is {repr(text) if text else 'empty'}, but must be one of {allowed}.")

@@ -38,7 +38,7 @@ class RunFolder:
     def stored_config(self) -> dict[str, Any] | None:
         """None for a folder in which a run can start."""
         if self.config.exists():
-            return _read_versioned(self.config)
+            return _read_versioned(self.config, "provenance")
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
         for output in (self.results, self.report, self.predictions, self.figures, self.tensorboard, self.checkpoints):
@@ -49,7 +49,7 @@ class RunFolder:
         return None
 
     def stored_results(self) -> dict[str, Any] | None:
-        return _read_versioned(self.results) if self.results.exists() else None
+        return _read_versioned(self.results, "splits") if self.results.exists() else None
 
     def check_settings(self, config: ConfigDict) -> None:
         stored = self.stored_config()
@@ -93,7 +93,7 @@ class RunFolder:
                 files.write_json(
                     self.config, {"format_version": FORMAT_VERSION, **config.to_dict(), "provenance": provenance}
                 )
-            began: dict[str, Any] = _read_versioned(self.config)["provenance"]
+            began: dict[str, Any] = files.read_json(self.config)["provenance"]
             if began["versions"] != provenance["versions"]:
                 log.warning(
                     "This run began with other library versions (see %s), so it may not resume exactly.", self.config
@@ -107,10 +107,11 @@ class RunFolder:
         )
 
 
-def _read_versioned(path: Path) -> dict[str, Any]:
+def _read_versioned(path: Path, telltale: str) -> dict[str, Any]:
     content = files.read_json(path)
-    if not isinstance(content.get("format_version"), int):
-        raise InputError(f"{path} was not written by vitspur. Use another --workdir.")
-    if content["format_version"] > FORMAT_VERSION:
+    version = content.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer vitspur. Upgrade to open it.")
+    if version is None or telltale not in content:
+        raise InputError(f"{path} was not written by vitspur. Use another --workdir.")
     return content

@@ -58,7 +58,7 @@ def _batch_layout(config: ConfigDict, model: Pretrained, mesh: jax.sharding.Mesh
     passes = "one pass" if layout.passes == 1 else f"{layout.passes} passes"
     log.info(
         f"Running on {devices.describe()} in {np.dtype(model.network.dtype)}. "
-        f"Each step takes {passes} of {layout.micro_batch} images per device."
+        f"Each step takes {passes} of {layout.micro_batch} images per device; the first also compiles."
     )
     return layout
 
