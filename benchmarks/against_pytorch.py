@@ -4,7 +4,7 @@
     python benchmarks/against_pytorch.py
 
 Both sides start from the same random weights, so nothing is downloaded, and both start from uint8
-images. They must agree on the logits, and on the loss after every update, or no timing is printed.
+images. They must agree on the logits, and on the loss as training goes on, or no timing is printed.
 """
 
 import argparse
@@ -20,11 +20,12 @@ import numpy as np
 import torch
 import transformers
 
-from vitspur.training import devices, metrics, optimizer, sharding, steps
+from vitspur.training import compiling, devices, metrics, optimizer, sharding, steps
 from vitspur.weights import loading
 
 LEARNING_RATE = 0.001
 CLIP_NORM = 1.0
+TIMED_CALLS = 2
 
 
 class Side(NamedTuple):
@@ -80,14 +81,16 @@ def vitspur_side(weights: str, batch: dict[str, np.ndarray]) -> Side:
 
 def compare(job: str, sides: dict[str, Side], rounds: int, images: int) -> str:
     rates: dict[str, list[float]] = {name: [] for name in sides}
-    for index in range(rounds + 1):
+    for index in range(rounds):
         outputs = []
         # Who goes first alternates too, as a shared machine's speed drifts.
         for name in sorted(sides, reverse=index % 2 == 1):
+            call = getattr(sides[name], job)
+            # Real steps run back to back. The first call after the other side's turn pays for cold memory.
+            call()
             started = time.perf_counter()
-            outputs.append(getattr(sides[name], job)())
-            if index:  # The first round compiles and warms up.
-                rates[name].append(images / (time.perf_counter() - started))
+            outputs.append([call() for _ in range(TIMED_CALLS)])
+            rates[name].append(TIMED_CALLS * images / (time.perf_counter() - started))
         np.testing.assert_allclose(outputs[0], outputs[1], atol=1e-3, err_msg=f"the two sides differ in {job}")
     ratios = [ours / theirs for ours, theirs in zip(rates["vitspur"], rates["pytorch"], strict=True)]
     medians = (statistics.median(values) for values in (rates["vitspur"], rates["pytorch"], ratios))
@@ -98,9 +101,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--image-size", type=int, default=224)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
+    compiling.run_cpu_steps_inline()
+    compiling.keep_cpu_scratch_memory()  # For the whole process, so PyTorch gains from it too.
     transformers.logging.disable_progress_bar()
 
     count, size = args.batch_size, args.image_size

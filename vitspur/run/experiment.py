@@ -30,6 +30,7 @@ class Experiment:
         self.folder = RunFolder(workdir)
         self.folder.check_settings(config)
         compiling.use_persistent_cache()
+        compiling.run_cpu_steps_inline()
         if jax.process_count() > 1:
             raise InputError(
                 f"This job spans {jax.process_count()} hosts, and vitspur runs on one. Use a single-host machine."

@@ -20,7 +20,7 @@ from vitspur.report.tensorboard import Board
 from vitspur.run.evaluation import Evaluation, Evaluator
 from vitspur.run.folder import RunFolder
 from vitspur.run.stopping import StopRequest
-from vitspur.training import devices, optimizer, sharding, steps
+from vitspur.training import compiling, devices, optimizer, sharding, steps
 from vitspur.training.checkpoints import Checkpoints
 from vitspur.weights.pretrained import Pretrained
 
@@ -88,6 +88,8 @@ class _Loop:
             self.state, self.history = self.checkpoints.restore(self.resumed_from, self.state_shapes)
         self.step = self.resumed_from or 0
         self.board = Board(folder.tensorboard, self.history)
+        if self.layout.passes == 1:  # Several passes already share their scratch memory.
+            compiling.keep_cpu_scratch_memory()
 
     def train(self) -> None:
         train = self.config.train

@@ -28,4 +28,3 @@ class StopRequest:
 
     def _note(self, number: int, _: object) -> None:
         self._signal = signal.Signals(number)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.

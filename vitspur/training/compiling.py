@@ -1,5 +1,7 @@
-"""How the steps are compiled."""
+"""How the steps are compiled and run."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +9,9 @@ import jax
 
 from vitspur import files
 
-# About a tenth off a ViT-B step. XLA maps a step's scratch memory afresh on each call, so less of it is faster.
+# Less scratch memory and wider vectors: some percent off a ViT-B step.
 CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def jit(function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
@@ -18,3 +21,20 @@ def jit(function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
 def use_persistent_cache() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
+
+
+def run_cpu_steps_inline() -> None:
+    """On the caller's thread, which waits for them anyway. Has effect only before JAX first touches a device."""
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def keep_cpu_scratch_memory() -> None:
+    """Stops glibc from handing a step's scratch memory back to the kernel after every step.
+
+    Faulting it in again takes 7 to 20% of a one-pass step. Only the main thread's heap can
+    keep a block that large, hence `run_cpu_steps_inline`. Peak memory can grow by the block's size.
+    """
+    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)
