@@ -28,6 +28,7 @@ setup(
         "array-record>=0.10,<0.11",
         "clu>=0.0.12,<0.1",
         "filelock>=3.16,<5",
+        "flatbuffers>=24",  # jax.export imports it without declaring it.
         "flax>=0.12.8,<0.13",
         "grain>=0.2.19,<0.3",
         "huggingface-hub>=1,<3",

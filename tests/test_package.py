@@ -11,7 +11,7 @@ from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
 LAYERS = ["main", "__main__", "commands", "api", "run", "training", "analysis", "report", "data", "weights", "models"]
-LAYERS += ["config", "download", "files", "progress", "errors"]
+LAYERS += ["config", "download", "files", "threads", "progress", "errors"]
 
 
 def test_the_wheel_trains_from_another_folder(birds, tmp_path):

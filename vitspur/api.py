@@ -17,8 +17,9 @@ from vitspur.config import CHOICES
 from vitspur.data import images
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
+from vitspur.models.vit import VisionTransformer
 from vitspur.training import compiling, devices
-from vitspur.weights import adapt, loading
+from vitspur.weights import adapt, exported, loading
 from vitspur.weights.pretrained import Pretrained
 
 ImageLike = str | os.PathLike[str] | Image.Image
@@ -43,8 +44,8 @@ class Model:
         self.normalisation = pretrained.normalisation
         # The heads of Google's ImageNet-21k files are zeros.
         self._has_head = bool(self.network.num_classes) and np.any(pretrained.params["head"]["kernel"])
-        self._network = compiling.jit(self.network.run, static_argnames="features_only")
-        self._rollout = compiling.jit(lambda params, pixels: rollout(self.network.attention(params, pixels)))
+        self._forward = compiling.jit(self.network.run, static_argnames="features_only")
+        self._rollout = compiling.jit(lambda params, pixels: rollout(self._transformer().attention(params, pixels)))
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:
         """Files or Pillow images, squashed to the model's size and normalised."""
@@ -64,21 +65,30 @@ class Model:
         """With a distance, a patch attends only to patches at most that many rows and columns away."""
         if not self._has_head:
             raise InputError("These weights were published without a head, so they give features but no classes.")
-        if attention_distance is not None and attention_distance < 0:
+        if attention_distance is None:
+            return self._run(self._forward, pixels)
+        self._transformer()
+        if attention_distance < 0:
             raise InputError(f"attention_distance is {attention_distance}, but must be 0 or more. None is no mask.")
-        return self._run(self._network, pixels, attention_distance=attention_distance)
+        return self._run(self._forward, pixels, attention_distance=attention_distance)
 
     def features(self, pixels: ArrayLike) -> np.ndarray:
         """The head's input."""
-        return self._run(self._network, pixels, features_only=True)
+        return self._run(self._forward, pixels, features_only=True)
 
     def rollout(self, pixels: ArrayLike) -> np.ndarray:
         """Attention rollout, (batch, tokens, tokens), with the class token first."""
         return self._run(self._rollout, pixels)
 
+    def _transformer(self) -> VisionTransformer:
+        if not isinstance(self.network, VisionTransformer):
+            raise InputError("This is a convolutional network: it has no attention to mask or roll out.")
+        return self.network
+
     def _run(self, function: Callable[..., jax.Array], pixels: ArrayLike, **options: object) -> np.ndarray:
         pixels, size = np.asarray(pixels), self.image_size
-        if pixels.shape[1:] != (size, size, 3) or not len(pixels) or pixels.dtype.kind in "iub":
+        sides = (size, size) if isinstance(self.network, VisionTransformer) else pixels.shape[1:3]
+        if pixels.ndim != 4 or pixels.shape[1:] != (*sides, 3) or not pixels.size or pixels.dtype.kind in "iub":
             raise InputError(
                 f"Pixels must be normalised floats of shape (batch, {size}, {size}, 3), "
                 f"not {pixels.dtype} {pixels.shape}. Model.preprocess makes them; `image_size=` sets the size."
@@ -88,24 +98,43 @@ class Model:
 
 
 def load(
-    name: str, weights: str | os.PathLike[str] = "", image_size: int | None = None, precision: str = "float32"
+    name: str | os.PathLike[str],
+    weights: str | os.PathLike[str] = "",
+    image_size: int | None = None,
+    precision: str = "float32",
 ) -> Model:
     """A model with the head that its weights file has.
 
     Args:
-        name: as `model.name`, such as "vit_b16".
-        weights: a path, URL or hub name, or "random". By default the model's published weights.
+        name: as `model.name`, such as "vit_b16"; or a folder that `vitspur export` wrote.
+        weights: a path, URL, hub name or export, or "random". By default the model's published weights.
         image_size: in pixels. By default the size that the weights were made for.
         precision: "float32" (in full, on every device), "bfloat16" or "auto".
     """
     if precision not in CHOICES["precision"]:
         raise InputError(f"precision cannot be {precision!r}. {suggest(precision, CHOICES['precision'])}")
+    name, weights = os.fspath(name), os.fspath(weights or "")
+    if name not in zoo.MODELS and not weights:
+        name, weights = _exported_model(name), name
     if image_size is not None:
         zoo.check_image_size(name, image_size)
-    pretrained, _ = loading.load(name, os.fspath(weights or ""))
-    pretrained = adapt.with_image_size(pretrained, image_size or pretrained.image_size)
+    pretrained, _ = loading.load(name, weights)
+    image_size = image_size or pretrained.usual_size or pretrained.image_size
+    zoo.check_image_size(name, image_size)
+    pretrained = adapt.with_image_size(pretrained, image_size)
     pretrained = adapt.with_settings(pretrained, dtype=np.dtype(devices.compute_dtype(precision)))
     return Model(pretrained)
+
+
+def _exported_model(name: str) -> str:
+    folder = Path(name).expanduser()
+    if described := exported.stored_description(folder):
+        return str(described.get("model"))
+    if (folder / "checkpoints").is_dir() and (folder / "config.json").is_file():
+        raise InputError(f"{name} is a run's folder. Make a model of it with `vitspur export`.")
+    if folder.exists():
+        raise InputError(f"{name} is not a folder that `vitspur export` wrote. Other weights need their model's name.")
+    raise InputError(f"{name} is neither an export's folder nor a model's name. {suggest(name, zoo.MODELS)}")
 
 
 def _open(picture: ImageLike) -> Image.Image:

@@ -1,4 +1,4 @@
-"""The config's defaults, the paper's recipe, and the checks on both."""
+"""The config's defaults, the paper's recipes, and the checks on both."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,9 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "precision": ("auto", "bfloat16", "float32"),
     "model.gelu": ("auto", "erf", "tanh"),
     "model.head_init": ("zeros", "uniform"),
-    "data.augmentation": ("random_resized_crop", "none"),
+    "data.augmentation": ("random_resized_crop", "random_crop", "none"),
+    "data.split": ("auto", "official", "seeded"),
+    "train.schedule": ("cosine", "staircase"),
     "train.select": ("last", "best_average", "best_worst_group"),
     "eval.splits": ("train", "val", "test"),
 }
@@ -21,7 +23,12 @@ CHOICES: dict[str, tuple[str, ...]] = {
 RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**31 - 1),
     "model.dropout": (0, 0.99),
+    "model.weight_epsilon": (0, 1),
     "data.image_size": (1, 2048),
+    "data.precrop_ratio": (1, 4),
+    "data.split_seed": (0, 2**31 - 1),
+    "data.val_share": (0, 0.9),
+    "data.test_share": (0, 0.9),
     "train.steps": (1, 10_000_000),
     "train.warmup_steps": (0, 10_000_000),
     "train.batch_size": (1, 65_536),
@@ -33,9 +40,32 @@ RANGES: dict[str, tuple[float, float]] = {
 }
 
 
+# The keys under `data.` that say how to read a dataset. Each reader takes those that apply to it.
+READER_OPTIONS: dict[str, Any] = {
+    "path_column": "",
+    "label_column": "",
+    "attribute_column": "",
+    "split_column": "",
+    "image_folder": "",
+    "split": "auto",
+    "split_seed": 0,
+    "val_share": 0.2,
+    "test_share": 0.2,
+    "correct_labels": False,
+}
+
+# A config that is not built on `defaults` may leave these out.
+OPTIONAL: dict[str, Any] = {
+    "model.weight_epsilon": 0.0,
+    "data.precrop_ratio": 512 / 480,
+    **{f"data.{name}": value for name, value in READER_OPTIONS.items()},
+    "train.schedule": "cosine",
+}
+
+
 def defaults() -> ConfigDict:
     """Every key. docs/configuration.md explains them."""
-    return ConfigDict(
+    config = ConfigDict(
         {
             "seed": 0,
             "precision": "auto",
@@ -54,7 +84,18 @@ def defaults() -> ConfigDict:
             },
             "eval": {"splits": ("val", "test")},
         }
-    ).lock()
+    )
+    fill_in(config)
+    return config.lock()
+
+
+def fill_in(config: ConfigDict) -> None:
+    """Gives the optional keys that a config lacks their defaults."""
+    with config.unlocked():
+        for key, value in OPTIONAL.items():
+            section, name = key.split(".")
+            if isinstance(config.get(section), ConfigDict) and name not in config[section]:
+                config[section][name] = value
 
 
 def set_schedule(config: ConfigDict, steps: int, warmup_steps: int) -> None:
@@ -74,6 +115,27 @@ def vit_recipe(model: str, dataset: str) -> ConfigDict:
     config.data.image_size = 224 if dataset == "cmnist" else 384
     set_schedule(config, steps=2000 if model.endswith("_b16") else 1000, warmup_steps=500)
     return config
+
+
+def bit_recipe(model: str, dataset: str) -> ConfigDict:
+    """How they fine-tuned a BiT."""
+    config = defaults()
+    config.model.name = model
+    config.model.weight_epsilon = 1e-10  # That of Google's code; timm's copies of the weights would bring another.
+    config.data.name = dataset
+    precrop, config.data.image_size = (160, 128) if dataset == "cmnist" else (512, 480)
+    config.data.augmentation = "random_crop"
+    config.data.precrop_ratio = precrop / config.data.image_size
+    config.train.learning_rate = 0.003
+    config.train.schedule = "staircase"
+    config.train.clip_norm = 0.0
+    config.train.select = "best_average"
+    set_schedule(config, steps=500, warmup_steps=100)
+    return config
+
+
+def paper_recipe(model: str, dataset: str) -> ConfigDict:
+    return (bit_recipe if model.startswith("bit_") else vit_recipe)(model, dataset)
 
 
 def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -98,7 +160,8 @@ def check_key(key: str) -> None:
 
 
 def validate(config: ConfigDict) -> None:
-    """Refuses settings that cannot work with any model or data."""
+    """Fills in the optional keys, and refuses settings that cannot work with any model or data."""
+    fill_in(config)
     values, expected = flatten(config), flatten(defaults())
     for key in values:
         check_key(key)
@@ -116,6 +179,8 @@ def validate(config: ConfigDict) -> None:
             allowed = f"finite and at least {low}" if high == math.inf else f"from {low} to {high:,}"
             raise InputError(f"{key} is {values[key]}, but must be {allowed}.")
 
+    if config.data.val_share + config.data.test_share >= 1:
+        raise InputError("data.val_share and data.test_share leave nothing to train on. Lower them.")
     train = config.train
     if train.warmup_steps > train.steps:
         raise InputError(f"train.warmup_steps ({train.warmup_steps}) exceeds train.steps ({train.steps}). Lower it.")

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 import pooch
+import pooch.utils
 
 from vitspur import files
 from vitspur.errors import InputError
@@ -20,6 +21,11 @@ def is_url(location: str) -> bool:
 
 def file_name(url: str) -> str:
     return PurePosixPath(unquote(urlsplit(url).path)).name
+
+
+def cached(url: str) -> Path:
+    """Where `download` keeps it."""
+    return files.cache_folder("downloads") / pooch.utils.unique_file_name(url)
 
 
 def download(url: str, advice: str, sha256: str | None = None) -> Path:

@@ -57,6 +57,47 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
+def check_empty(folder: Path) -> None:
+    """Hidden files do not count, nor therefore does what an interrupted `filling` left."""
+    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+        raise InputError(f"--output: {folder} already holds something else. Name a new or empty folder.")
+
+
+@contextlib.contextmanager
+def filling(folder: Path, last: str, may_hold_files: bool = False) -> Iterator[Path]:
+    """Yields a draft whose content moves into `folder` on success. `last` moves last, and so vouches for the rest.
+
+    The draft lies within, since a folder that the user names may be a mount point, which cannot be replaced.
+    """
+    draft, lock, is_new = folder / ".vitspur-draft", folder / ".vitspur-lock", not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    with exclusive(lock, "--output"):
+        try:
+            if not may_hold_files:
+                check_empty(folder)
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            yield draft
+            for path in sorted(draft.iterdir(), key=lambda path: path.name == last):
+                if (folder / path.name).is_dir():
+                    shutil.copytree(path, folder / path.name, copy_function=os.replace, dirs_exist_ok=True)
+                else:
+                    path.replace(folder / path.name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+            lock.unlink()
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+
+
+def exclusive(lock: Path, flag: str) -> contextlib.AbstractContextManager[object]:
+    """Holds the folder of `lock` for this process, or refuses at once."""
+    try:
+        return filelock.FileLock(lock).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"Another vitspur is running in {lock.parent}. Wait for it, or use another {flag}.") from None
+
+
 @contextlib.contextmanager
 def building(folder: Path) -> Iterator[Path | None]:
     """Yields a draft that becomes `folder` on success, or None if `folder` exists. Other processes wait their turn."""

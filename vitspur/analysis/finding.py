@@ -9,6 +9,10 @@ def finding(result: SplitResult, split: str, groups: Groups, attribute_name: str
     if only := only_prediction(result):
         return f"The model predicts {only} for every {split} image, so the table says nothing about a shortcut."
 
+    worst = f"{result['worst_group_name']}, at {result['worst_group']:.1%}"
+    if not any(groups.attributes):
+        return f"The data has no attribute, so the table cannot show a shortcut; the worst class is {worst}."
+
     shape = groups.train_counts.shape
     correct = np.reshape([group["correct"] for group in result["groups"].values()], shape)
     counts = np.reshape([group["count"] for group in result["groups"].values()], shape)
@@ -27,10 +31,9 @@ def finding(result: SplitResult, split: str, groups: Groups, attribute_name: str
             with_usual, without = (right / count for right, count in sides)
             gaps.append((apart, with_usual - without, name, with_usual, without))
 
-    worst = f"{result['worst_group_name']}, at {result['worst_group']:.1%}"
     if not gaps:
         return (
-            f"No class has {split} images both with and without a {attribute_name} that it favoured in training, "
+            f"No class has {split} images both with and without the {attribute_name} that it favoured in training, "
             f"so the table cannot show a shortcut; the worst group is {worst}."
         )
     apart, _, name, with_usual, without = max(gaps)

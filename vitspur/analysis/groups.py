@@ -28,12 +28,12 @@ class SplitResult(TypedDict):
 @dataclasses.dataclass(frozen=True)
 class Groups:
     classes: tuple[str, ...]
-    attributes: tuple[str, ...]
+    attributes: tuple[str, ...]  # a single empty name if there is no attribute: groups are then classes
     train_counts: np.ndarray  # by class and attribute
 
     @property
     def names(self) -> list[str]:
-        return [f"{label}/{attribute}" for label in self.classes for attribute in self.attributes]
+        return [f"{label}/{value}" if value else label for label in self.classes for value in self.attributes]
 
 
 def wilson_interval(correct: int, count: int) -> list[float]:

@@ -2,12 +2,14 @@
 
 import argparse
 import logging
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import vitspur
+from vitspur.commands import flags
 from vitspur.errors import StoppedError, VitspurError
 
 if TYPE_CHECKING:
@@ -15,16 +17,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-OVERRIDE = "--config."
-OVERRIDE_HELP = (
-    "Any config key can be overridden: --config.train.steps=100 --config.data.source=DIR --config.eval.splits=val,test"
-)
-
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    flags, overrides = _split_overrides(parser, sys.argv[1:] if argv is None else argv)
-    args = parser.parse_args(flags)
+    args, overrides = flags.parse(sys.argv[1:] if argv is None else argv)
 
     from vitspur.commands.terminal import Terminal
 
@@ -35,57 +30,41 @@ def main(argv: Sequence[str] | None = None) -> int:
         except VitspurError as error:
             log.log(logging.INFO if isinstance(error, StoppedError) else logging.ERROR, "%s", error)
             return error.exit_status
+        except BrokenPipeError:  # As in `vitspur predict ... | head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 128 + signal.SIGPIPE
         except OSError as error:
             log.error("%s", error)
-            return 2 if isinstance(error, PermissionError | NotADirectoryError) else 1
+            return 2 if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else 1
         except KeyboardInterrupt:
             return 130
     return 0
 
 
 def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Terminal") -> None:
-    from vitspur.commands import config_flags
+    if args.command == "train":
+        from vitspur.commands import config_flags, train
 
-    config = config_flags.load(args.config, overrides)
-    if args.command == "prepare":
-        from vitspur.commands import prepare
+        workdir = args.workdir or Path("runs", Path(args.config).stem)
+        train.run(config_flags.load(args.config, overrides), workdir, terminal)
+    elif args.command == "prepare":
+        from vitspur.commands import config_flags, prepare
 
-        prepare.run(config, terminal)
+        prepare.run(config_flags.load(args.config, overrides), terminal)
+    elif args.command == "export":
+        from vitspur.commands import export
+
+        export.run(args.workdir, args.output, args.format, terminal)
+    elif args.command == "predict":
+        from vitspur.commands import predict
+
+        predict.run(args.model, args.inputs, args.precision)
+    elif args.command == "compose":
+        from vitspur.commands import compose
+
+        options = {name: getattr(args, name) for name in ("correlation", "seed", "ood_share", "correct_labels")}
+        compose.run(args.cub, args.masks, args.places, args.output, terminal, **options)
     else:
-        from vitspur.commands import train
+        from vitspur.commands import models
 
-        train.run(config, args.workdir or Path("runs", Path(args.config).stem), terminal)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="vitspur", description=vitspur.__doc__)
-    parser.add_argument("--version", action="version", version=f"vitspur {vitspur.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-
-    def add(name: str, summary: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary, epilog=OVERRIDE_HELP, allow_abbrev=False)
-        command.add_argument(
-            "--config",
-            default="quickstart",
-            help="a config file, or the name of a shipped one such as vit_b16_waterbirds (default: quickstart)",
-        )
-        return command
-
-    train = add("train", "Fine-tune a model and report its accuracy by group. Run again, it resumes.")
-    train.add_argument("--workdir", help="the run's folder (default: runs/<config name>)")
-    add("prepare", "Build and check the dataset, and print its groups.")
-    return parser
-
-
-def _split_overrides(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    flags, overrides = [], {}
-    remaining = iter(argv)
-    for word in remaining:
-        if not word.startswith(OVERRIDE):
-            flags.append(word)
-            continue
-        key, equals, value = word.removeprefix(OVERRIDE).partition("=")
-        if not equals and (value := next(remaining, "--")).startswith("--"):
-            parser.error(f"{word} needs a value, as in {word}=VALUE")
-        overrides[key] = value
-    return flags, overrides
+        models.run(terminal)

@@ -14,10 +14,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import vitspur
-from vitspur.config import check_key, defaults, flatten, validate
+from vitspur.config import check_key, defaults, fill_in, flatten, validate
 from vitspur.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
+
+BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -29,6 +31,7 @@ def shipped_configs() -> dict[str, Path]:
 
 def load(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     config = _run(_find(name))
+    fill_in(config)
     for key, text in overrides.items():
         check_key(key)
         value = _parse(key, text, flatten(defaults())[key])
@@ -67,6 +70,10 @@ def _parse(key: str, text: str, default: Any) -> Any:
     if isinstance(default, tuple):
         items = (item.strip(" '\"") for item in text.strip().strip("()[]").split(","))
         return tuple(item for item in items if item)
+    if isinstance(default, bool):
+        if text.lower() not in BOOLEANS:
+            raise InputError(f"--config.{key} must be True or False, not {text!r}.")
+        return BOOLEANS[text.lower()]
     try:
         return type(default)(text)
     except ValueError:

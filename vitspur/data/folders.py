@@ -3,6 +3,7 @@
 import gzip
 import logging
 import lzma
+import os
 import shutil
 import tarfile
 import zipfile
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 200 << 30
 SEARCH_DEPTH = 3
+LITTER = ("__macosx", "lost+found", "thumbs.db", "desktop.ini")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 # RuntimeError is zipfile's word for an encrypted member, KeyError tarfile's for a broken link.
 DAMAGED = (
     tarfile.TarError,
@@ -42,25 +45,62 @@ def as_folder(source: str) -> Path:
     return path if path.is_dir() else _unpacked(path)
 
 
-def find(folder: Path, names: Sequence[str]) -> Path:
+def find(folder: Path, names: Sequence[str], wanted: Callable[[Path], bool] = Path.is_file) -> Path:
+    """As `search`, for a file that must be there."""
+    if found := search(folder, names, wanted):
+        return found
+    raise InputError(f"data.source: there is no {names[0]} in or just below {folder}. Name the folder that holds it.")
+
+
+def search(folder: Path, names: Sequence[str], wanted: Callable[[Path], bool] = Path.is_file) -> Path | None:
     """The file nearest below `folder` with one of `names`, in any letter case. Earlier names win within a folder."""
     level = [folder]
     for _ in range(SEARCH_DEPTH + 1):
-        children = [child for parent in level for child in sorted(parent.iterdir()) if not _is_litter(child.name)]
-        found = [child for name in names for child in children if child.name.lower() == name and child.is_file()]
-        if len({file.parent for file in found}) > 1:
+        entries = [entry for parent in level for entry in _entries(parent)]
+        named = (Path(entry) for name in names for entry in entries if entry.name.lower() == name)
+        found = [path for path in named if wanted(path)]
+        if len({path.parent for path in found}) > 1:
             raise InputError(
-                f"data.source: {folder} holds several datasets ({first_few([str(file) for file in found])}). "
+                f"{folder} holds several datasets ({first_few([str(path) for path in found])}). "
                 "Name the folder of the one you mean."
             )
         if found:
             return found[0]
-        level = [child for child in children if child.is_dir()]
-    raise InputError(f"data.source: there is no {names[0]} in or just below {folder}. Name the folder that holds it.")
+        level = [Path(entry) for entry in entries if entry.is_dir()]
+    return None
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "lost+found")
+def children(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in _entries(folder)]
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def images_below(folder: Path) -> Iterator[Path]:
+    """By name, a folder at a time, through links. At the end, it warns of the files that it left out."""
+    count, first = 0, list[str]()
+    for path in _files_below(folder, ()):
+        if is_image(path):
+            yield path
+        else:
+            count, first = count + 1, [*first, str(path)][:3]
+    if count:
+        log.warning("Leaving out what is not named as an image, %s in all: %s", f"{count:,}", ", ".join(first))
+
+
+def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    if folder.resolve() in above:
+        raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
+    for entry in _entries(folder):
+        yield from _files_below(Path(entry), (*above, folder.resolve())) if entry.is_dir() else [Path(entry)]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in LITTER]
+    return sorted(kept, key=lambda entry: entry.name)
 
 
 def _unpacked(archive: Path) -> Path:

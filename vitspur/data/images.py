@@ -1,7 +1,9 @@
 """From image files to uint8 squares. Training, evaluation and prediction all decode here."""
 
+import contextlib
 import io
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +18,16 @@ CROP_RATIO = (3 / 4, 4 / 3)
 
 
 def decode(file: bytes | Path) -> Image.Image:
+    with open_within_limit(file) as image:
+        return to_rgb(image)
+
+
+@contextlib.contextmanager
+def open_within_limit(file: bytes | Path) -> Iterator[Image.Image]:
     with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
-        return to_rgb(image)
+        yield image
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

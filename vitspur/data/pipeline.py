@@ -1,13 +1,13 @@
 """Batches of uint8 images, read through Grain."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import grain
 import numpy as np
 
+from vitspur import threads
 from vitspur.data import images
 
 Example = dict[str, Any]
@@ -15,12 +15,28 @@ Batch = dict[str, np.ndarray]
 
 
 def train_batches(
-    examples: Sequence[Example], *, size: int, batch_size: int, crop: bool, seed: int, first_step: int
+    examples: Sequence[Example],
+    *,
+    size: int,
+    batch_size: int,
+    crop: bool,
+    seed: int,
+    first_step: int,
+    precrop_size: int = 0,
 ) -> contextlib.closing[Any]:
-    """Endless, reshuffled each epoch. A step's batch depends on the seed and the step alone."""
+    """Endless, reshuffled each epoch. A step's batch depends on the seed and the step alone.
+
+    A crop is BiT's if there is a `precrop_size`, else the Inception crop.
+    """
 
     def augment(example: Example, rng: np.random.Generator) -> Example:
-        return _decode(example, size, rng if crop else None)
+        image = images.decode(example["image"])
+        if crop and precrop_size:
+            top, left = rng.integers(precrop_size - size + 1, size=2)
+            return _labelled(images.squash(image, precrop_size)[top : top + size, left : left + size], example)
+        if crop:
+            image = image.crop(images.random_crop_box(*image.size, rng))
+        return _labelled(images.squash(image, size), example)
 
     stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
     return _batches(stream[first_step * batch_size :], batch_size)
@@ -28,19 +44,17 @@ def train_batches(
 
 def eval_batches(examples: Sequence[Example], *, size: int, batch_size: int) -> contextlib.closing[Any]:
     """Every example once, in order. The last batch may be short."""
-    return _batches(grain.MapDataset.source(examples).map(lambda example: _decode(example, size, None)), batch_size)
+
+    def squash(example: Example) -> Example:
+        return _labelled(images.squash(images.decode(example["image"]), size), example)
+
+    return _batches(grain.MapDataset.source(examples).map(squash), batch_size)
 
 
-def _decode(example: Example, size: int, crop_rng: np.random.Generator | None) -> Example:
-    image = images.decode(example["image"])
-    if crop_rng:
-        image = image.crop(images.random_crop_box(*image.size, crop_rng))
-    label, attribute = np.int32(example["label"]), np.int32(example["attribute"])
-    return {"image": images.squash(image, size), "label": label, "attribute": attribute}
+def _labelled(pixels: np.ndarray, example: Example) -> Example:
+    return {"image": pixels, "label": np.int32(example["label"]), "attribute": np.int32(example["attribute"])}
 
 
 def _batches(stream: grain.MapDataset, batch_size: int) -> contextlib.closing[Any]:
-    # Threads suffice: Pillow releases the GIL while it decodes and resizes.
-    threads = min(os.cpu_count() or 1, 32)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=max(batch_size, threads))
+    options = grain.ReadOptions(num_threads=threads.COUNT, prefetch_buffer_size=max(batch_size, threads.COUNT))
     return contextlib.closing(iter(stream.to_iter_dataset(options).batch(batch_size)))

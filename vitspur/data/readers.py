@@ -1,20 +1,30 @@
 """The datasets that `data.name` can name."""
 
+import inspect
 from collections.abc import Callable
+from typing import Any
 
-from vitspur.data import cmnist, digits, waterbirds
+from vitspur.config import READER_OPTIONS
+from vitspur.data import celeba, cmnist, digits, own, waterbirds
 from vitspur.data.records import Source
 from vitspur.errors import InputError, suggest
 
-# Each takes `data.source`.
-READERS: dict[str, Callable[[str], Source]] = {
+# Each takes `data.source`, and by name those of READER_OPTIONS that apply to it.
+READERS: dict[str, Callable[..., Source]] = {
     "waterbirds": waterbirds.read,
+    "celeba": celeba.read,
     "cmnist": cmnist.read,
     "digits": digits.read,
+    "table": own.read,
 }
 
 
-def read(name: str, source: str) -> Source:
+def read(name: str, source: str, **options: Any) -> Source:
     if name not in READERS:
         raise InputError(f"data.name cannot be {name!r}. {suggest(name, READERS)}")
-    return READERS[name](source)
+    accepted = inspect.signature(READERS[name]).parameters
+    for option, value in options.items():
+        if option not in accepted and value != READER_OPTIONS[option]:
+            raise InputError(f"data.{option} is set, but means nothing to data.name={name}. Change one of them.")
+    settings = {option: value for option, value in (READER_OPTIONS | options).items() if option in accepted}
+    return READERS[name](source, **settings)

@@ -7,7 +7,7 @@ writer does not, holds one image at a time, and keeps the order of the records.
 import dataclasses
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
-from vitspur import files
+from vitspur import files, threads
 from vitspur.data import images
-from vitspur.data.records import SPLITS, Record, Source
+from vitspur.data.records import OOD, SPLITS, Record, Source
 from vitspur.errors import InputError
-from vitspur.progress import Progress
+from vitspur.progress import Advance, Progress
 
 gcs_utils._is_gcs_disabled = True  # Else TFDS may look for a dataset of the same name in Google's bucket.
 
@@ -31,12 +31,14 @@ MAX_IMAGE_BYTES = 1 << 30
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     source: Source
-    fingerprint: str
+    fingerprint: str  # of what a run trains and is scored on, so not of the OOD images
     folder: Path  # opens with `tfds.builder_from_directory`
+    # Pairs of records in different splits whose images are the same, byte for byte.
+    leaks: Sequence[tuple[Record, Record]] = ()
 
     def records(self, split: str) -> list[Record]:
         """In the order of `examples`."""
-        return [record for record in self.source.records if record.split == split]
+        return self.source.in_split(split)
 
     def examples(self, split: str) -> Sequence[dict[str, Any]]:
         # TFDS's own decoder misreads palette and CMYK images.
@@ -45,27 +47,42 @@ class Dataset:
 
 
 def store(name: str, source: Source, progress: Progress) -> Dataset:
-    fingerprint = _fingerprint(source)
-    folder = files.cache_folder(f"datasets/{name}") / f"{FORMAT_VERSION}-{fingerprint[:32]}"
+    records, count = [*source.records, *source.ood], len(source.records)
+    contents = _digests(records, progress)
+    # Covers every label, split and image, and not where the files lie.
+    digest = hashlib.sha256(json.dumps([source.classes, source.attributes]).encode())
+
+    def take_in(part: slice) -> str:
+        for record, content in zip(records[part], contents[part], strict=True):
+            digest.update(json.dumps([record.id, record.label, record.attribute, record.split, content]).encode())
+        return digest.hexdigest()
+
+    fingerprint, with_ood = take_in(slice(count)), take_in(slice(count, None))
+    folder = files.cache_folder(f"datasets/{name}") / f"{FORMAT_VERSION}-{with_ood[:32]}"
     with files.building(folder) as draft:
         if draft:
             _write(name, source, draft, progress)
-    return Dataset(source, fingerprint, folder)
+    return Dataset(source, fingerprint, folder, _leaks(source.records, contents[:count]))
 
 
-def _fingerprint(source: Source) -> str:
-    """Covers every label, split and image, and not where the files lie."""
-    digest = hashlib.sha256(json.dumps([source.classes, source.attributes]).encode())
-    problems = []
-    for record in source.records:
-        try:
-            content = hashlib.sha256(_content(record.image)).hexdigest()
-        except (OSError, ValueError) as error:
-            problems.append(_problem(record, error))
-            continue
-        digest.update(json.dumps([record.id, record.label, record.attribute, record.split, content]).encode())
-    _refuse(problems, source)
-    return digest.hexdigest()
+def _digests(records: Sequence[Record], progress: Progress) -> list[str]:
+    digests, problems = [], []
+    with progress("Reading", "images", 0, len(records)) as advance:
+        for record in records:
+            try:
+                digests.append(hashlib.sha256(_content(record.image)).hexdigest())
+            except (OSError, ValueError) as error:
+                problems.append(_problem(record, error))
+            advance(1)
+    _refuse(problems, len(records))
+    return digests
+
+
+def _leaks(records: Sequence[Record], contents: Sequence[str]) -> list[tuple[Record, Record]]:
+    first: dict[str, Record] = {}
+    in_split_order = sorted(zip(records, contents, strict=True), key=lambda pair: SPLITS.index(pair[0].split))
+    pairs = ((first.setdefault(content, record), record) for record, content in in_split_order)
+    return [(original, copy) for original, copy in pairs if original.split != copy.split]
 
 
 def _write(name: str, source: Source, folder: Path, progress: Progress) -> None:
@@ -74,27 +91,31 @@ def _write(name: str, source: Source, folder: Path, progress: Progress) -> None:
             "id": tfds.features.Text(),
             "image": tfds.features.Image(),
             "label": tfds.features.ClassLabel(names=source.classes),
-            "attribute": tfds.features.ClassLabel(names=source.attributes),
+            "attribute": tfds.features.ClassLabel(names=source.attributes if source.has_attribute else ["none"]),
         }
     )
     identity = tfds.core.DatasetIdentity(name, tfds.core.Version(FORMAT_VERSION), str(folder), module_name=__name__)
     info = tfds.core.DatasetInfo(builder=identity, features=features, description=source.description)
     writer = tfds.core.SequentialWriter(info, EXAMPLES_PER_SHARD, file_format="array_record")
-    writer.initialize_splits([split for split in SPLITS if source.group_counts(split).any()])
+    splits = {split: records for split in (*SPLITS, OOD) if (records := source.in_split(split))}
+    writer.initialize_splits(list(splits))
 
-    problems = []
-    with progress("Preparing", "images", 0, len(source.records)) as advance:
-        for record in source.records:
-            try:
-                image = _checked_file(record.image)
-            except images.UNREADABLE as error:
-                problems.append(_problem(record, error))
-            else:
-                example = {"id": record.id, "image": image, "label": record.label, "attribute": record.attribute}
-                writer.add_examples({record.split: [example]})
-            advance(1)
+    problems: list[str] = []
+    total = sum(map(len, splits.values()))
+    with progress("Preparing", "images", 0, total) as advance:
+        # In one call, since each call rewrites the dataset's metadata.
+        writer.add_examples({split: _examples(records, problems, advance) for split, records in splits.items()})
     writer.close_all()
-    _refuse(problems, source)
+    _refuse(problems, total)
+
+
+def _examples(records: Sequence[Record], problems: list[str], advance: Advance) -> Iterator[dict[str, Any]]:
+    for record, file in zip(records, threads.in_order(_checked_file, records), strict=True):
+        if isinstance(file, Exception):
+            problems.append(_problem(record, file))
+        else:
+            yield {"id": record.id, "image": file, "label": record.label, "attribute": record.attribute}
+        advance(1)
 
 
 def _content(image: Path | np.ndarray) -> bytes:
@@ -105,20 +126,24 @@ def _content(image: Path | np.ndarray) -> bytes:
     return image.read_bytes()
 
 
-def _checked_file(image: Path | np.ndarray) -> bytes:
-    if isinstance(image, np.ndarray):
-        return images.encode_png(image)
-    images.decode(image)  # Now, rather than hours into training.
-    return image.read_bytes()
+def _checked_file(record: Record) -> bytes | Exception:
+    if isinstance(record.image, np.ndarray):
+        return images.encode_png(record.image)
+    try:
+        images.decode(record.image)  # Now, rather than hours into training.
+        return record.image.read_bytes()
+    except images.UNREADABLE as error:
+        return error
 
 
 def _problem(record: Record, error: Exception) -> str:
     return f"\n  {record.image}: {getattr(error, 'strerror', None) or error}"
 
 
-def _refuse(problems: list[str], source: Source) -> None:
+def _refuse(problems: list[str], total: int) -> None:
     if problems:
+        hint = "If they are all in another folder, check the paths. " if len(problems) == total else ""
         raise InputError(
-            f"data.source: {len(problems):,} of {len(source.records):,} images cannot be read. "
+            f"data.source: {len(problems):,} of {total:,} images cannot be read. {hint}"
             f"Restore them, or remove their rows. The first:{''.join(problems[:5])}"
         )

@@ -1,16 +1,18 @@
-"""CSV files as spreadsheets save them."""
+"""CSV files as spreadsheets save them, and lists separated by spaces."""
 
+import contextlib
 import csv
 import dataclasses
-import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from vitspur.errors import InputError
 
-MAX_BYTES = 64 << 20
+MAX_BYTES = 256 << 20
+SUFFIXES = (".csv", ".tsv", ".txt")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 
@@ -24,8 +26,13 @@ class Row:
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {problem}")
 
-    def code(self, column: str, names: Sequence[Sequence[str]]) -> int:
-        """The cell as a small number. `names[n]` are the words that may stand for n."""
+    def filled(self, column: str) -> str:
+        if not self.cells[column]:
+            raise self.error(f"{column} is empty. Fill it in or remove the row.")
+        return self.cells[column]
+
+    def code(self, column: str, names: Sequence[Sequence[str | int]]) -> int:
+        """The cell as a small number. `names[n]` are what else may stand for n."""
         text = self.cells[column]
         try:
             value: float | str = float(text.replace(",", "."))
@@ -38,46 +45,113 @@ class Row:
         raise self.error(f"{column} is {repr(text) if text else 'empty'}, but must be one of {allowed}.")
 
 
+class MissingColumnError(InputError):
+    pass
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and path.is_file()
+
+
+def heading(cell: str) -> str:
+    """The form in which column names are compared."""
+    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace") as text:
+        try:
+            _find_header(path, text, columns)
+        except (MissingColumnError, csv.Error):
+            return False
+    return True
+
+
 def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
     """The rows under the header that has `columns`, less the empty ones. Other columns are ignored."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a table.")
-    try:
-        text = io.StringIO(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8.") from None
+    return read_table(path, columns)[1]
 
+
+def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> tuple[list[str], list[Row]]:
+    """The header too. The cells of an `optional` column that the table lacks are empty."""
+    wanted = {column: heading(column) for column in (*columns, *optional)}
     try:
-        header_line, separator, header = _find_header(path, text, columns)
-        reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-        rows = []
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if not any(cells):
-                continue
-            named = dict(zip(header, cells, strict=False))
-            row = Row(path, header_line + reader.line_num, {column: named.get(column, "") for column in columns})
-            if any(cells[len(header) :]):
-                raise row.error(
-                    f"{len(cells)} cells under {len(header)} headings. Quote cells that hold {separator!r}."
+        with _opened(path) as text:
+            header_line, separator, header = _find_header(path, text, columns)
+            if doubled := [name for name in wanted.values() if header.count(name) > 1]:
+                raise InputError(f"{path}, line {header_line}: two columns are called {doubled[0]}. Remove one.")
+            reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+            rows = []
+            for cells in reader:
+                cells = [cell.strip() for cell in cells]
+                if not any(cells):
+                    continue
+                named = dict(zip(header, cells, strict=False))
+                row = Row(
+                    path, header_line + reader.line_num, {key: named.get(name, "") for key, name in wanted.items()}
                 )
-            rows.append(row)
+                if any(cells[len(header) :]):
+                    raise row.error(
+                        f"{len(cells)} cells under {len(header)} headings. Quote cells that hold {separator!r}."
+                    )
+                rows.append(row)
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV ({error}). Look for a stray quotation mark.") from None
+    return header, rows
+
+
+def spaced_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number and the words of each line that has any, as in CUB's and CelebA's own lists."""
+    with _opened(path) as text:
+        yield from ((number, words) for number, line in enumerate(text, start=1) if (words := line.split()))
+
+
+def spaced_rows(
+    path: Path, lines: Iterable[tuple[int, list[str]]], header: Sequence[str], columns: Sequence[str]
+) -> list[Row]:
+    places, rows = {column: header.index(column) for column in columns}, []
+    for number, words in lines:
+        if len(words) != len(header):
+            raise InputError(
+                f"{path}, line {number}: {len(words)} values where {len(header)} belong. "
+                "If the file was cut short, fetch it again."
+            )
+        rows.append(Row(path, number, {column: words[place] for column, place in places.items()}))
     return rows
 
 
-def _find_header(path: Path, text: io.StringIO, columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def by_key(rows: Iterable[Row], column: str) -> dict[str, Row]:
+    found: dict[str, Row] = {}
+    for row in rows:
+        key = row.filled(column)
+        if found.setdefault(key, row) is not row:
+            raise row.error(f"{key} is on line {found[key].line} too. List each image once.")
+    return found
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a table.")
+    try:
+        with path.open(encoding="utf-8-sig") as text:
+            yield text
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+
+
+def _find_header(path: Path, text: TextIO, columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """Leaves `text` just past the header."""
     fewest_missing = list(columns)
     for number, line in enumerate(itertools.islice(text, HEADER_WITHIN), start=1):
         for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
-            missing = [column for column in columns if column not in header]
+            header = [
+                heading(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            ]
+            missing = [column for column in columns if heading(column) not in header]
             if not missing:
-                if doubled := [column for column in columns if header.count(column) > 1]:
-                    raise InputError(f"{path}, line {number}: two columns are called {doubled[0]}. Remove one.")
                 return number, separator, header
             fewest_missing = min(fewest_missing, missing, key=len)
-    raise InputError(f"{path} has no column {', '.join(fewest_missing)}. Its header needs: {', '.join(columns)}.")
+    raise MissingColumnError(
+        f"{path} has no column {', '.join(fewest_missing)}. Its header needs: {', '.join(columns)}."
+    )

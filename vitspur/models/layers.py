@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import flax.linen as nn
 import jax
@@ -11,6 +11,14 @@ from flax import struct
 from jax.typing import DTypeLike
 
 Params = dict[str, Any]
+
+
+class Runnable(nn.Module):
+    """A whole network: normalised NHWC pixels in, logits or features out."""
+
+    @nn.nowrap
+    def run(self, params: Params, pixels: jax.Array, **options: Any) -> jax.Array:
+        return cast(jax.Array, self.apply({"params": params}, pixels, **options))
 
 
 def matmul_precision(dtype: DTypeLike) -> jax.lax.Precision | None:
@@ -56,6 +64,30 @@ class Dense(nn.Module):
         matrix = kernel.reshape(math.prod(self.inputs), -1).astype(self.dtype)
         product = jnp.dot(rows.astype(self.dtype), matrix, precision=matmul_precision(self.dtype))
         return product + bias.reshape(-1).astype(self.dtype)
+
+
+class Conv(nn.Module):
+    """Without a bias, and padded evenly as in PyTorch: `SAME` pads one side more at stride 2."""
+
+    features: int
+    size: int
+    stride: int
+    dtype: DTypeLike
+    weight_epsilon: float | None = None  # With one, each filter is standardised on every pass.
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape, jnp.float32)
+        if self.weight_epsilon is not None:
+            kernel = (kernel - kernel.mean((0, 1, 2))) * jax.lax.rsqrt(kernel.var((0, 1, 2)) + self.weight_epsilon)
+        x, kernel, precision = x.astype(self.dtype), kernel.astype(self.dtype), matmul_precision(self.dtype)
+        if self.size == 1:
+            return jnp.dot(x[:, :: self.stride, :: self.stride], kernel[0, 0], precision=precision)
+        strides, padding = (self.stride,) * 2, [(self.size // 2,) * 2] * 2
+        return jax.lax.conv_general_dilated(
+            x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), precision=precision
+        )
 
 
 class Dropout(struct.PyTreeNode):

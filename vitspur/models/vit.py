@@ -5,14 +5,13 @@ fastest on plain 2-D products.
 """
 
 import math
-from typing import Any, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from vitspur.models.layers import Dense, Dropout, Params, gelu, matmul_precision, softmax
+from vitspur.models.layers import Dense, Dropout, Params, Runnable, gelu, matmul_precision, softmax
 
 
 def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
@@ -78,16 +77,20 @@ class Encoder1DBlock(nn.Module):
     norm_epsilon: float
     dtype: DTypeLike
     class_token_only: bool
+    layer_scale: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, batch: int, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
+        def scaled(name: str, y: jax.Array) -> jax.Array:
+            return y * self.param(name, nn.initializers.ones, y.shape[-1:], jnp.float32) if self.layer_scale else y
+
         queries = tokens = nn.LayerNorm(self.norm_epsilon)(x)
         if self.class_token_only:
             x, queries = class_tokens(x, batch), class_tokens(tokens, batch)
         y = MultiHeadDotProductAttention(self.num_heads, self.dtype)(queries, tokens, batch, mask)
-        x = x + dropout.at(0)(y)
+        x = x + scaled("attention_scale", dropout.at(0)(y))
         y = nn.LayerNorm(self.norm_epsilon)(x)
-        return x + MlpBlock(self.mlp_dim, self.gelu, self.dtype)(y, dropout.at(1))
+        return x + scaled("mlp_scale", MlpBlock(self.mlp_dim, self.gelu, self.dtype)(y, dropout.at(1)))
 
 
 class Encoder(nn.Module):
@@ -99,6 +102,7 @@ class Encoder(nn.Module):
     gelu: str
     norm_epsilon: float
     dtype: DTypeLike
+    layer_scale: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
@@ -115,13 +119,14 @@ class Encoder(nn.Module):
                 self.norm_epsilon,
                 self.dtype,
                 class_token_only=layer == self.num_layers - 1 and not wants_attention,
+                layer_scale=self.layer_scale,
                 name=f"encoderblock_{layer}",
             )
             x = block(x, batch, mask, dropout.at(layer + 1))
         return nn.LayerNorm(self.norm_epsilon, name="encoder_norm")(class_tokens(x, batch))
 
 
-class VisionTransformer(nn.Module):
+class VisionTransformer(Runnable):
     """`dtype` is that of the matmuls. Weights, norms, softmax, the residual stream and the head stay float32."""
 
     hidden_size: int
@@ -135,6 +140,7 @@ class VisionTransformer(nn.Module):
     norm_epsilon: float = 1e-6
     dropout_rate: float = 0.0
     dtype: DTypeLike = jnp.float32
+    layer_scale: bool = False  # DINOv2 learns a factor for each channel of each residual branch.
 
     @nn.compact
     def __call__(
@@ -156,7 +162,14 @@ class VisionTransformer(nn.Module):
 
         mask = None if attention_distance is None else distance_mask(grid, attention_distance)
         encoder = Encoder(
-            self.num_layers, self.mlp_dim, self.num_heads, self.gelu, self.norm_epsilon, self.dtype, name="Transformer"
+            self.num_layers,
+            self.mlp_dim,
+            self.num_heads,
+            self.gelu,
+            self.norm_epsilon,
+            self.dtype,
+            self.layer_scale,
+            name="Transformer",
         )
         x = encoder(x, mask, Dropout(dropout_keys, self.dropout_rate))
 
@@ -165,10 +178,6 @@ class VisionTransformer(nn.Module):
         if features_only or not self.num_classes:
             return x
         return Dense((x.shape[-1],), (self.num_classes,), jnp.float32, name="head")(x)
-
-    @nn.nowrap
-    def run(self, params: Params, pixels: jax.Array, **options: Any) -> jax.Array:
-        return cast(jax.Array, self.apply({"params": params}, pixels, **options))
 
     @nn.nowrap
     def attention(self, params: Params, pixels: jax.Array) -> list[jax.Array]:

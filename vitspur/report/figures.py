@@ -1,7 +1,7 @@
 """A run's figures."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -10,12 +10,16 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from vitspur.report.history import History, curve
 
 BLUE, ORANGE = "#0072b2", "#d55e00"
+# With more groups than these, a figure shows the worst.
+MAX_ROWS, MAX_CURVES = 30, 8
 
 
 def group_accuracy(result: Mapping[str, Any], split: str) -> Figure:
     groups = {name: group for name, group in result["groups"].items() if group["count"]}
+    title, groups = _worst(groups, MAX_ROWS, lambda group: group["accuracy"])
     figure = Figure(figsize=(7, 1 + 0.4 * len(groups)), layout="constrained")
     axes = figure.subplots()
+    axes.set_title(title)
     for row, (name, group) in enumerate(groups.items()):
         colour = ORANGE if name == result["worst_group_name"] else BLUE
         axes.plot(group["interval"], [row, row], color=colour, clip_on=False)
@@ -31,20 +35,20 @@ def group_accuracy(result: Mapping[str, Any], split: str) -> Figure:
 
 def curves(history: History, group_names: Sequence[str]) -> Figure:
     by_group = {name: points for name in group_names if (points := curve(history, f"val/group/{name}"))}
+    title, by_group = _worst(by_group, MAX_CURVES, lambda points: points[max(points)])
     figure = Figure(figsize=(9 if by_group else 5, 3.2), layout="constrained")
     panels = figure.subplots(1, 2 if by_group else 1, squeeze=False, sharex=True)[0]
     loss = curve(history, "train/loss")
     panels[0].plot(list(loss), list(loss.values()), color=BLUE, linewidth=1, marker="." if len(loss) < 20 else "")
     panels[0].set(ylabel="training loss", ylim=(0, None), xlim=(0, None))
     if by_group:
-        for index, (name, points) in enumerate(by_group.items()):
+        for marker, points in zip("os^Dv<>p", by_group.values(), strict=False):
             # Open markers of different shapes, since groups often coincide at 0 or 100%.
-            panels[1].plot(
-                list(points), list(points.values()), marker="os^Dv<>p"[index % 8], fillstyle="none", label=name
-            )
+            panels[1].plot(list(points), list(points.values()), marker=marker, fillstyle="none")
         panels[1].set(ylabel="validation accuracy", ylim=(-0.04, 1.04))
         panels[1].yaxis.set_major_formatter(PercentFormatter(1))
-        for text in figure.legend(loc="outside right upper", frameon=False).get_texts():
+        legend = figure.legend(panels[1].lines, list(by_group), title=title, loc="outside right upper", frameon=False)
+        for text in legend.get_texts():
             text.set_parse_math(False)
     for axes in panels:
         axes.set_xlabel("step")
@@ -52,6 +56,14 @@ def curves(history: History, group_names: Sequence[str]) -> Figure:
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def _worst(groups: dict[str, Any], limit: int, accuracy: Callable[[Any], float]) -> tuple[str, dict[str, Any]]:
+    """A title that says what was left out, and the groups to draw."""
+    if len(groups) <= limit:
+        return "", groups
+    worst = sorted(groups.items(), key=lambda item: accuracy(item[1]))[:limit]
+    return f"worst {limit} of {len(groups):,} groups", dict(worst)
 
 
 def render(figure: Figure, file_format: str) -> bytes:

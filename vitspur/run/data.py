@@ -6,21 +6,27 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vitspur.analysis.groups import Groups
+from vitspur.config import READER_OPTIONS, fill_in
 from vitspur.data import readers, store
 from vitspur.data.records import SPLITS, Source
-from vitspur.errors import InputError
+from vitspur.errors import InputError, first_few
 from vitspur.progress import Progress
 from vitspur.report.tables import Table, counts_table
 
 log = logging.getLogger(__name__)
 
+# With 20 images, a 95% interval can still be 40 points wide.
+TINY = {"train": 10, "val": 20, "test": 20}
+
 
 def prepare(config: ConfigDict, progress: Progress) -> store.Dataset:
-    source = readers.read(config.data.name, config.data.source)
+    fill_in(config)
+    source = readers.read(config.data.name, config.data.source, **{key: config.data[key] for key in READER_OPTIONS})
     _check_splits(config, source)
-    for warning in empty_groups(source):
+    dataset = store.store(config.data.name, source, progress)
+    for warning in warnings(dataset):
         log.warning(warning)
-    return store.store(config.data.name, source, progress)
+    return dataset
 
 
 def groups_of(source: Source) -> Groups:
@@ -29,19 +35,63 @@ def groups_of(source: Source) -> Groups:
 
 def group_table(source: Source) -> Table:
     counts = {split: source.group_counts(split).ravel().tolist() for split in SPLITS}
-    return counts_table(f"Images by class/{source.attribute_name}", groups_of(source).names, counts)
+    title = f"Images by class/{source.attribute_name}" if source.has_attribute else "Images by class"
+    return counts_table(title, groups_of(source).names, counts)
+
+
+def warnings(dataset: store.Dataset) -> list[str]:
+    """What could make a result on this data worthless."""
+    source = dataset.source
+    return [*_missing_classes(source), *empty_groups(source), *_tiny_groups(source), *_leaks(dataset)]
 
 
 def empty_groups(source: Source) -> list[str]:
+    if not source.has_attribute:  # They are missing classes.
+        return []
     names = np.array(groups_of(source).names)
-    warnings = []
-    for split in SPLITS:
-        counts = source.group_counts(split).ravel()
-        if counts.any() and not counts.all():
-            warnings.append(
-                f"The {split} split has no {', '.join(names[counts == 0])} images; its worst group leaves them out."
+    return [
+        f"The {split} split has no {first_few(names[empty].tolist(), 8)} images; its worst group leaves them out."
+        for split, counts in _counts(source).items()
+        if (empty := counts.ravel() == 0).any()
+    ]
+
+
+def _missing_classes(source: Source) -> list[str]:
+    return [
+        f"The {split} split has no images of class {first_few(np.array(source.classes)[missing].tolist())}; "
+        "none of its figures says anything about that class."
+        for split, counts in _counts(source).items()
+        if (missing := counts.sum(axis=1) == 0).any()
+    ]
+
+
+def _tiny_groups(source: Source) -> list[str]:
+    names, found = groups_of(source).names, []
+    for split, counts in _counts(source).items():
+        tiny = [f"{name} ({count})" for name, count in zip(names, counts.flat, strict=True) if 0 < count < TINY[split]]
+        if tiny:
+            effect = (
+                "the result will vary much with which images they are"
+                if split == "train"
+                else "such accuracies are mostly noise"
             )
-    return warnings
+            found.append(f"The {split} split has tiny groups, under {TINY[split]} images: {first_few(tiny)}; {effect}.")
+    return found
+
+
+def _leaks(dataset: store.Dataset) -> list[str]:
+    if not dataset.leaks:
+        return []
+    pairs = [f"{copy.id} ({copy.split}) is {first.id} ({first.split})" for first, copy in dataset.leaks]
+    return [
+        f"The same image is in two splits, {len(pairs):,} times: {first_few(pairs, 3)}. "
+        "Such duplicates are not held out, so accuracy on them is too high."
+    ]
+
+
+def _counts(source: Source) -> dict[str, np.ndarray]:
+    """Of the splits that the source has."""
+    return {split: counts for split in SPLITS if (counts := source.group_counts(split)).any()}
 
 
 def _check_splits(config: ConfigDict, source: Source) -> None:

@@ -40,8 +40,11 @@ class Experiment:
         model, origin = loading.load(config.model.name, config.model.weights, config.seed)
         model = adapt.with_image_size(model, config.data.image_size)
         model = adapt.with_new_head(model, self.dataset.source.classes, config.model.head_init, config.seed)
-        gelu = model.network.gelu if config.model.gelu == "auto" else config.model.gelu
-        self.model = adapt.with_settings(model, gelu=gelu, dropout_rate=config.model.dropout)
+        if config.model.gelu != "auto":
+            model = adapt.with_settings(model, gelu=config.model.gelu)
+        if config.model.weight_epsilon:
+            model = adapt.with_settings(model, weight_epsilon=config.model.weight_epsilon)
+        self.model = adapt.with_settings(model, dropout_rate=config.model.dropout)
 
         self.provenance = provenance.describe(config, self.dataset, self.model, origin)
         self.folder.check_content(self.provenance)

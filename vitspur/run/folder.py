@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 from ml_collections import ConfigDict
 
 from vitspur import files
 from vitspur.config import defaults, flatten
 from vitspur.errors import InputError
+from vitspur.weights.description import ARITHMETIC
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 # These change how the work is done, not its result.
 MAY_CHANGE = ("train.micro_batch_size", "train.checkpoint_every")
 # These are compared by what they point at, so files may move.
-BY_CONTENT = ("data.source", "model.weights")
+BY_CONTENT = ("data.source", "data.image_folder", "model.weights")
 
 
 class RunFolder:
@@ -51,6 +51,15 @@ class RunFolder:
     def stored_results(self) -> dict[str, Any] | None:
         return _read_versioned(self.results, "splits") if self.results.exists() else None
 
+    def finished(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The stored config and results."""
+        if not self.config.is_file():
+            raise InputError(f"--workdir: {self.path} holds no run: it has no {self.config.name}.")
+        config, results = _read_versioned(self.config, "provenance"), self.stored_results()
+        if results is None:
+            raise InputError(f"The run in {self.path} is not finished. Run its `vitspur train` command again first.")
+        return config, results
+
     def check_settings(self, config: ConfigDict) -> None:
         stored = self.stored_config()
         if stored is None:
@@ -72,6 +81,13 @@ class RunFolder:
             )
         if before["weights"]["sha256"] != provenance["weights"]["sha256"]:
             changes.append(f"model.weights: the weights are not those it had from {before['weights']['source']!r}")
+        else:  # The files beside the weights have a say in what they compute.
+            was, now = (flatten(run["network"] | run["normalisation"]) for run in (before, provenance))
+            changes += [
+                f"model.weights: its config had {key} {was[key]!r}, and has {now[key]!r} now"
+                for key in (*ARITHMETIC, "mean", "std")
+                if was.get(key) != now.get(key)
+            ]
         if changes:
             self._refuse(changes)
 
@@ -79,13 +95,7 @@ class RunFolder:
     def claim(self, config: ConfigDict, provenance: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Holds the folder for this process. Yields the provenance with which the run began."""
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(
-                f"Another vitspur is running in {self.path}. Wait for it, or use another --workdir."
-            ) from None
-        with lock:
+        with files.exclusive(self.path / ".lock", "--workdir"):
             # Again, as another run may have started here since they were first checked.
             self.check_settings(config)
             self.check_content(provenance)

@@ -70,7 +70,7 @@ class _Loop:
         self.config, self.dataset, self.progress = config, dataset, progress
         train, mesh = config.train, sharding.data_mesh()
         self.layout = _batch_layout(config, model, mesh)
-        self.schedule = optimizer.warmup_cosine(train.learning_rate, train.warmup_steps, train.steps)
+        self.schedule = optimizer.SCHEDULES[train.schedule](train.learning_rate, train.warmup_steps, train.steps)
         sgd = optimizer.sgd(self.schedule, train.clip_norm)
         self.train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh)
         self.stop = StopRequest()
@@ -119,13 +119,14 @@ class _Loop:
 
     @contextlib.contextmanager
     def _batches(self) -> Iterator[Iterator[sharding.Batch]]:
-        config = self.config
+        config, data = self.config, self.config.data
         with (
             pipeline.train_batches(
                 self.dataset.examples("train"),
-                size=config.data.image_size,
+                size=data.image_size,
                 batch_size=config.train.batch_size,
-                crop=config.data.augmentation == "random_resized_crop",
+                crop=data.augmentation != "none",
+                precrop_size=round(data.image_size * data.precrop_ratio) if data.augmentation == "random_crop" else 0,
                 seed=config.seed,
                 first_step=self.step,
             ) as batches,

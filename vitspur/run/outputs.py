@@ -35,7 +35,7 @@ def write(
         "finding": headline and finding(headline.result, headline.split, groups, source.attribute_name),
         "paper": provenance.matches_paper(config, origins),
         "notes": provenance.notes(config, origins),
-        "warnings": one_class + data.empty_groups(source),
+        "warnings": one_class + data.warnings(dataset),
         "splits": {evaluation.split: {**evaluation.result, "loss": evaluation.loss} for evaluation in evaluations},
     }
 

@@ -8,8 +8,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import vitspur
-from vitspur.config import flatten, vit_recipe
+from vitspur.config import READER_OPTIONS, flatten, paper_recipe
 from vitspur.data.store import Dataset
+from vitspur.models import zoo
 from vitspur.training import devices
 from vitspur.weights.loading import Origin
 from vitspur.weights.pretrained import Pretrained
@@ -20,6 +21,7 @@ LIBRARIES = (
 NOT_RECIPE = (
     "seed", "precision", "model.weights", "data.source", "eval.splits",
     "train.micro_batch_size", "train.eval_every", "train.checkpoint_every",
+    *(f"data.{name}" for name in READER_OPTIONS),  # They decide whether the data is the paper's.
 )  # fmt: skip
 
 
@@ -51,8 +53,12 @@ def describe(config: ConfigDict, dataset: Dataset, model: Pretrained, origin: Or
 
 
 def recipe_differences(config: ConfigDict) -> list[str]:
-    paper = flatten(vit_recipe(config.model.name, config.data.name))
-    return [key for key, value in flatten(config).items() if value != paper[key] and key not in NOT_RECIPE]
+    paper = flatten(paper_recipe(config.model.name, config.data.name))
+    spec = zoo.lookup(config.model.name)
+    if not spec.in_paper:
+        return ["model.name"]
+    ignored = {*NOT_RECIPE, "model.weight_epsilon" if hasattr(spec.network, "gelu") else "model.gelu"}
+    return [key for key, value in flatten(config).items() if value != paper[key] and key not in ignored]
 
 
 def matches_paper(config: ConfigDict, provenance: dict[str, Any]) -> dict[str, bool]:

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
 from vitspur.errors import InputError
+from vitspur.models.layers import Params
 from vitspur.training.steps import TrainState
 
 FORMAT_VERSION = 1
@@ -52,10 +55,8 @@ class Checkpoints:
         try:
             restored = self._manager.restore(step, args=wanted)
         except Exception as error:  # Orbax and TensorStore have no common class for a damaged file.
-            raise InputError(
-                f"Cannot restore {self._folder / str(step)} ({str(error).splitlines()[0][:200]}). "
-                "If it is damaged, move it away: the run then goes on from the checkpoint before."
-            ) from None
+            advice = "If it is damaged, move it away: the run then goes on from the checkpoint before."
+            raise _unreadable(self._folder / str(step), error, advice) from None
         if restored["progress"]["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self._folder / str(step)} was written by a newer vitspur. Upgrade to open it.")
         return restored["state"], restored["progress"]["history"]
@@ -63,3 +64,24 @@ class Checkpoints:
     def close(self) -> None:
         """Waits for the last save."""
         self._manager.close()
+
+
+def read_params(folder: Path, step: int, shapes: Params) -> Params:
+    """The weights alone, on the host, whatever devices saved them. Unlike `Checkpoints`, it writes nothing."""
+    wanted = {"params": shapes}
+    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), wanted)
+    try:
+        with ocp.PyTreeCheckpointer() as reader:
+            args = ocp.args.PyTreeRestore(wanted, restore_args=as_numpy, partial_restore=True)
+            params = reader.restore(folder.absolute() / str(step) / "state", args=args)["params"]
+        # A partial restore passes over a tensor that is missing.
+        if not all(isinstance(tensor, np.ndarray) for tensor in jax.tree.leaves(params)):
+            raise ValueError("it lacks some of this model's tensors")
+        return params
+    except Exception as error:
+        raise _unreadable(folder / str(step), error, "The run's results are of that checkpoint: put it back.") from None
+
+
+def _unreadable(path: Path, error: Exception, advice: str) -> InputError:
+    cause = str(error).partition("\n")[0][:200]
+    return InputError(f"Cannot restore {path} ({cause}). {advice}")

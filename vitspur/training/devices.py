@@ -5,7 +5,6 @@ import jax.numpy as jnp
 
 from vitspur.models import zoo
 from vitspur.models.layers import Params
-from vitspur.models.vit import VisionTransformer
 from vitspur.training.steps import summed_loss
 
 # On a CPU, larger passes are no faster.
@@ -31,7 +30,7 @@ def memory_limit() -> int | None:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
-def micro_batch_that_fits(network: VisionTransformer, image_size: int, device_bytes: int | None) -> int:
+def micro_batch_that_fits(network: zoo.Network, image_size: int, device_bytes: int | None) -> int:
     """From what the backward pass keeps of each example. Nothing is compiled or allocated to find out."""
     params = zoo.param_shapes(network, image_size)
 

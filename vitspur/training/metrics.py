@@ -11,8 +11,7 @@ from flax import struct
 from jax.sharding import Mesh
 
 from vitspur.models.layers import Params
-from vitspur.models.vit import VisionTransformer
-from vitspur.models.zoo import Normalisation
+from vitspur.models.zoo import Network, Normalisation
 from vitspur.training import compiling
 from vitspur.training.sharding import Batch, replicated
 
@@ -41,7 +40,7 @@ EvalMetrics = metrics.Collection.create(confusion=Confusion, loss=metrics.Averag
 EvalStep = Callable[[Params, Batch], tuple[metrics.Collection, jax.Array]]
 
 
-def make_eval_step(network: VisionTransformer, normalise: Normalisation, num_attributes: int, mesh: Mesh) -> EvalStep:
+def make_eval_step(network: Network, normalise: Normalisation, num_attributes: int, mesh: Mesh) -> EvalStep:
     """The metrics and logits of a batch as `BatchLayout.put_eval` lays it out."""
 
     def eval_step(params: Params, batch: Batch) -> tuple[metrics.Collection, jax.Array]:

@@ -1,5 +1,7 @@
-"""SGD with momentum, warmed up linearly and decayed on a cosine."""
+"""SGD with momentum, and its learning-rate schedules."""
 
+import jax.numpy as jnp
+import numpy as np
 import optax
 
 MOMENTUM = 0.9
@@ -9,6 +11,17 @@ def warmup_cosine(learning_rate: float, warmup_steps: int, steps: int) -> optax.
     warmup = optax.linear_schedule(0.0, learning_rate, warmup_steps)
     decay = optax.cosine_decay_schedule(learning_rate, max(steps - warmup_steps, 1))
     return optax.join_schedules([warmup, decay], [warmup_steps])
+
+
+def warmup_staircase(learning_rate: float, warmup_steps: int, steps: int) -> optax.Schedule:
+    """BiT's: a tenth of the rate after each of 40, 60 and 80% of the steps."""
+    warmup = optax.linear_schedule(0.0, 1.0, warmup_steps) if warmup_steps else optax.constant_schedule(1.0)
+    drops = np.array([steps * fifths // 5 for fifths in (2, 3, 4)])
+    return lambda step: learning_rate * warmup(step) / 10 ** jnp.sum(step > drops)
+
+
+# By `train.schedule`.
+SCHEDULES = {"cosine": warmup_cosine, "staircase": warmup_staircase}
 
 
 def sgd(schedule: optax.Schedule, clip_norm: float) -> optax.GradientTransformation:

@@ -9,8 +9,7 @@ from flax import struct
 from jax.sharding import Mesh
 
 from vitspur.models.layers import Params
-from vitspur.models.vit import VisionTransformer
-from vitspur.models.zoo import Normalisation
+from vitspur.models.zoo import Network, Normalisation
 from vitspur.training import compiling
 from vitspur.training.sharding import Batch, replicated
 
@@ -28,14 +27,14 @@ def initial_state(params: Params, optimizer: optax.GradientTransformation) -> Tr
     return TrainState(jnp.zeros((), jnp.int32), params, optimizer.init(params))
 
 
-def summed_loss(params: Params, network: VisionTransformer, pixels: jax.Array, batch: Batch) -> jax.Array:
+def summed_loss(params: Params, network: Network, pixels: jax.Array, batch: Batch) -> jax.Array:
     logits = network.run(params, pixels, dropout_keys=batch["dropout_key"])
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
     return jnp.where(batch["mask"], losses, 0).sum()
 
 
 def make_train_step(
-    network: VisionTransformer, normalise: Normalisation, optimizer: optax.GradientTransformation, mesh: Mesh
+    network: Network, normalise: Normalisation, optimizer: optax.GradientTransformation, mesh: Mesh
 ) -> TrainStep:
     """One update from a batch as `BatchLayout.put_train` lays it out. The state passed in is used up."""
 

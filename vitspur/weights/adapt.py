@@ -2,11 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import numpy as np
 
+from vitspur.models.bit import BigTransfer
+from vitspur.models.vit import VisionTransformer
+from vitspur.models.zoo import Network
 from vitspur.weights.pretrained import Pretrained
 
 
@@ -20,8 +23,8 @@ def resize_positions(positions: np.ndarray, grid: int) -> np.ndarray:
 
 
 def with_image_size(model: Pretrained, image_size: int) -> Pretrained:
-    if image_size == model.image_size:
-        return model
+    if image_size == model.image_size or not isinstance(model.network, VisionTransformer):
+        return dataclasses.replace(model, image_size=image_size)
     encoder = model.params["Transformer"]
     positions = resize_positions(encoder["posembed_input"]["pos_embedding"], image_size // model.network.patch_size)
     params = model.params | {"Transformer": encoder | {"posembed_input": {"pos_embedding": positions}}}
@@ -36,10 +39,21 @@ def with_new_head(model: Pretrained, class_names: tuple[str, ...], init: str, se
         head[:] = np.random.RandomState(seed).uniform(-1, 1, head.shape) / math.sqrt(width)
     params = {name: layer for name, layer in model.params.items() if name != "pre_logits"}
     params["head"] = {"kernel": head[:-1], "bias": head[-1]}
-    network = model.network.clone(num_classes=classes, representation_size=0)
-    return dataclasses.replace(model, network=network, params=params, class_names=class_names)
+    model = with_settings(model, num_classes=classes, representation_size=0)
+    return dataclasses.replace(model, params=params, class_names=class_names)
 
 
 def with_settings(model: Pretrained, **fields: Any) -> Pretrained:
-    """For the network's fields that no weight depends on, such as `dtype`."""
-    return dataclasses.replace(model, network=model.network.clone(**fields))
+    """Sets fields of the network, such as `dtype`, and leaves the weights. Fields of other networks are ignored."""
+    others = {name for network in get_args(Network) for name in network.__dataclass_fields__}
+    others -= set(model.network.__dataclass_fields__)
+    own = {name: value for name, value in fields.items() if name not in others}
+    return dataclasses.replace(model, network=model.network.clone(**own))
+
+
+def rescaled_for_epsilon(model: Pretrained, epsilon: float) -> Pretrained:
+    """The same BiT under another epsilon: standardising c * w with c * c * epsilon gives what w and epsilon do."""
+    assert isinstance(model.network, BigTransfer)
+    factor = np.float32(math.sqrt(epsilon / model.network.weight_epsilon))
+    params = jax.tree.map(lambda tensor: tensor * factor if tensor.ndim == 4 else tensor, model.params)
+    return dataclasses.replace(with_settings(model, weight_epsilon=epsilon), params=params)

@@ -1,15 +1,22 @@
-"""Google's original ViT checkpoints: the `.npz` files of vit_jax."""
+"""Google's original checkpoints: the `.npz` files of vit_jax and of Big Transfer."""
 
+import dataclasses
+import json
+import re
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flax import traverse_util
 
 from vitspur.errors import InputError
-from vitspur.models.zoo import ModelSpec
-from vitspur.weights import pretrained
+from vitspur.models.bit import BigTransfer
+from vitspur.models.vit import VisionTransformer
+from vitspur.models.zoo import CENTRED, ModelSpec, Network
+from vitspur.weights import adapt, description, pretrained
+from vitspur.weights.pretrained import Pretrained
 
 # The files predate Linen, when one counter ran across all the layers of a block.
 PRE_LINEN_NAMES = {
@@ -17,32 +24,94 @@ PRE_LINEN_NAMES = {
     "LayerNorm_1": "LayerNorm_2",
     "MlpBlock_0": "MlpBlock_3",
 }
+BIT_LAYERS = {
+    "root_conv": "root_block/standardized_conv2d",
+    "projection": "a/proj/standardized_conv2d",
+    **{f"conv{number}": f"{letter}/standardized_conv2d" for number, letter in enumerate("abc", start=1)},
+    **{f"norm{number}": f"{letter}/group_norm" for number, letter in enumerate("abc", start=1)},
+    "final_norm": "group_norm",
+    "head": "head/conv2d",
+}
+BIT_HEAD = "resnet/head/conv2d/kernel"
+VIT_ARITHMETIC: dict[str, Any] = {"gelu": "tanh", "norm_epsilon": 1e-6}
+WEIGHT_EPSILON = 1e-10
 
 
-def read(path: Path, spec: ModelSpec) -> pretrained.Pretrained:
-    tensors = _read_tensors(path)
-    network = spec.network.clone(
-        gelu="tanh",
-        norm_epsilon=1e-6,
-        num_classes=pretrained.length(tensors, "head/bias"),
-        representation_size=pretrained.length(tensors, "pre_logits/bias"),
-    )
-    size = pretrained.stored_image_size(network, tensors, "Transformer/posembed_input/pos_embedding")
+def supports(network: Network) -> bool:
+    return isinstance(network, BigTransfer) or (isinstance(network, VisionTransformer) and not network.layer_scale)
+
+
+def read(path: Path, spec: ModelSpec) -> Pretrained:
+    tensors, described = _read_archive(path)
+    if not supports(spec.network):
+        raise InputError(f"{path} is a .npz, which holds only ViT, DeiT or BiT. Check model.name and model.weights.")
+    arithmetic = VIT_ARITHMETIC if isinstance(spec.network, VisionTransformer) else {"weight_epsilon": WEIGHT_EPSILON}
+    spec = dataclasses.replace(spec, network=spec.network.clone(**arithmetic))
+    if described:
+        spec = description.as_described(path, described, spec)
+
+    network, size = spec.network, spec.image_size
+    network = network.clone(num_classes=pretrained.length(tensors, _file_key(network, "head/bias")))
+    if isinstance(network, VisionTransformer):
+        network = network.clone(representation_size=pretrained.length(tensors, "pre_logits/bias"))
+        size = pretrained.stored_image_size(network, tensors, pretrained.POSITIONS)
+    else:
+        tensors = {re.sub(r"standardized_conv2d_\d+", "standardized_conv2d", key): t for key, t in tensors.items()}
+
     shapes = pretrained.flat_shapes(network, size)
-    pretrained.check_tensors(path, tensors, {_file_key(key): shape for key, shape in shapes.items()})
-    params = {key: tensors[_file_key(key)] for key in shapes}
-    return pretrained.Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, spec.normalisation)
+    keys = {key: _file_key(network, key) for key in shapes}
+    pretrained.check_tensors(path, tensors, {keys[key]: _file_shape(keys[key], shape) for key, shape in shapes.items()})
+    params = {key: tensors[keys[key]].reshape(shape) for key, shape in shapes.items()}
+    return Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, spec.normalisation)
 
 
-def _file_key(key: str) -> str:
-    return "/".join(PRE_LINEN_NAMES.get(part, part) for part in key.split("/"))
+def write(model: Pretrained, path: Path) -> list[str]:
+    """Returns what someone who opens the file with Google's code must know."""
+    if isinstance(model.network, BigTransfer):
+        model = adapt.rescaled_for_epsilon(model, WEIGHT_EPSILON)
+    named = {_file_key(model.network, key): tensor for key, tensor in pretrained.flat_params(model).items()}
+    tensors: dict[str, Any] = {key: tensor.reshape(_file_shape(key, tensor.shape)) for key, tensor in named.items()}
+    np.savez(path, **tensors)
+    # The archive's comment is the one place where Google's loaders do not look.
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = json.dumps(description.describe(model)).encode()
+
+    differences = [
+        f"{name} {getattr(model.network, name)} where that has {value}"
+        for name, value in VIT_ARITHMETIC.items()
+        if getattr(model.network, name, value) != value
+    ]
+    notes = []
+    if differences:
+        notes.append(f"vit_jax will give slightly other logits: this model has {' and '.join(differences)}.")
+    if model.normalisation != CENTRED:
+        mean, std = dataclasses.astuple(model.normalisation)
+        notes.append(f"Normalise with mean {mean} and deviation {std}, not with the 0.5 of Google's code.")
+    return notes
 
 
-def _read_tensors(path: Path) -> pretrained.Tensors:
+def _file_key(network: Network, key: str) -> str:
+    if isinstance(network, VisionTransformer):
+        return "/".join(PRE_LINEN_NAMES.get(part, part) for part in key.split("/"))
+    *_, layer, leaf = key.split("/")
+    unit = re.match(r"stage(\d+)_unit(\d+)", key)
+    scope = f"block{int(unit[1]) + 1}/unit{int(unit[2]) + 1:02d}/" if unit else ""
+    leaf = {"scale": "gamma", "bias": "beta"}[leaf] if "norm" in layer else leaf
+    return f"resnet/{scope}{BIT_LAYERS[layer]}/{leaf}"
+
+
+def _file_shape(file_key: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (1, 1, *shape) if file_key == BIT_HEAD else shape
+
+
+def _read_archive(path: Path) -> tuple[pretrained.Tensors, dict[str, Any]]:
+    """The tensors, and the description if vitspur wrote the file."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             pretrained.check_size(path, sum(member.file_size for member in archive.zip.infolist()))
-            return {key: pretrained.as_float32(key, archive[key]) for key in archive.files}
+            ours = description.FORMAT.encode() in archive.zip.comment
+            tensors = {key: pretrained.as_float32(key, archive[key]) for key in archive.files}
+            return tensors, json.loads(archive.zip.comment) if ours else {}
     except InputError:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

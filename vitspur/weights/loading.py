@@ -5,10 +5,11 @@ from pathlib import Path
 
 import jax
 
-from vitspur import download, files
+from vitspur import files
+from vitspur.download import file_name
 from vitspur.errors import InputError
 from vitspur.models import zoo
-from vitspur.weights import google, pytorch
+from vitspur.weights import exported, google, pytorch
 from vitspur.weights.locate import locate
 from vitspur.weights.pretrained import Pretrained
 
@@ -25,16 +26,16 @@ class Origin:
 def load(name: str, weights: str, seed: int = 0) -> tuple[Pretrained, Origin]:
     """`weights` is as `model.weights`. `seed` matters to random weights only."""
     spec = zoo.lookup(name)
-    if weights == RANDOM or not (weights or spec.url):
+    if weights == RANDOM or not (weights or spec.published):
         params = jax.jit(zoo.random_params, static_argnums=(0, 1))(spec.network, spec.image_size, jax.random.key(seed))
         model = Pretrained(spec.network, jax.device_get(params), spec.image_size, spec.normalisation)
         return model, Origin(RANDOM, None, paper=False)
 
-    source, path = weights or spec.url, locate(weights, spec)
+    source, path = weights or spec.published, locate(weights, spec)
     stored = _read(path, spec)
     # Google publishes no checksums, so the paper's weights are known by their name and their head.
-    published_name = source == spec.hub_name or download.file_name(source) == download.file_name(spec.url)
-    paper = published_name and stored.network.num_classes == spec.network.num_classes
+    published_name = source == spec.hub_name or (spec.url != "" and file_name(source) == file_name(spec.url))
+    paper = spec.in_paper and published_name and stored.network.num_classes == spec.network.num_classes
     return stored, Origin(source, files.sha256(path), paper)
 
 
@@ -43,5 +44,8 @@ def _read(path: Path, spec: zoo.ModelSpec) -> Pretrained:
         start = file.read(32)
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` where it came from.")
-    reader = google if start.startswith(b"PK\x03\x04") else pytorch
-    return reader.read(path, spec)
+    if start.startswith(b"PK\x03\x04"):
+        return google.read(path, spec)
+    if described := exported.stored_description(path.parent):
+        return exported.read(path, described, spec)
+    return pytorch.read(path, spec)

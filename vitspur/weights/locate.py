@@ -22,7 +22,7 @@ PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 
 def locate(weights: str, spec: ModelSpec) -> Path:
     """The file for `model.weights`; empty means the model's published weights."""
-    source = weights or spec.url
+    source = weights or spec.published
     if Path(source).suffix.lower() in PICKLES:
         raise InputError(f"{source} is a pickle, which could run code when opened. Give a .npz or .safetensors file.")
     if download.is_url(source):
@@ -32,6 +32,8 @@ def locate(weights: str, spec: ModelSpec) -> Path:
             return path
         if (path / SAFETENSORS).is_file():
             return path / SAFETENSORS
+    if (Path(source) / "results.json").is_file():
+        raise InputError(f"model.weights: {source} is a run's folder. Make a model of it with `vitspur export`.")
     if Path(source).is_dir():
         raise InputError(f"model.weights: the folder {source} has no {SAFETENSORS}. Name the weights file itself.")
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not source.lower().endswith((".npz", ".safetensors")):
@@ -40,6 +42,16 @@ def locate(weights: str, spec: ModelSpec) -> Path:
         f"model.weights: there is no file {source}, here or in {BY_HAND}/. "
         "Give a path, a URL, a hub name such as google/vit-base-patch16-224, or `random`."
     )
+
+
+def at_hand(spec: ModelSpec) -> Path | None:
+    """The model's published weights, if `locate` would find them without a download."""
+    if spec.url:
+        places = [BY_HAND / download.file_name(spec.url), download.cached(spec.url)]
+    else:
+        in_hub_cache = huggingface_hub.try_to_load_from_cache(spec.hub_name, SAFETENSORS)
+        places = [BY_HAND / spec.hub_name / SAFETENSORS, Path(in_hub_cache if isinstance(in_hub_cache, str) else "")]
+    return next((path for path in places if path.is_file()), None)
 
 
 def _from_url(url: str, spec: ModelSpec) -> Path:
@@ -51,7 +63,7 @@ def _from_url(url: str, spec: ModelSpec) -> Path:
         log.info("Using %s in place of a download.", by_hand)
         return by_hand
     advice = f"Fetch it another way and put it at {by_hand.absolute()}"
-    if url == spec.url:
+    if url == spec.url and spec.hub_name:
         advice += f"\nOr take the same weights from the Hugging Face hub: --config.model.weights={spec.hub_name}"
     return download.download(url, advice)
 

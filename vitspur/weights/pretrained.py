@@ -2,10 +2,13 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import safetensors
 from flax import traverse_util
 
 from vitspur.errors import InputError, first_few
@@ -17,18 +20,24 @@ Tensors = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 
 MAX_BYTES = 16 << 30
+POSITIONS = "Transformer/posembed_input/pos_embedding"
 
 
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
-    network: VisionTransformer  # set up to compute what the file's own implementation does
+    network: zoo.Network  # set up to compute what the file's own implementation does
     params: Params
     image_size: int
     normalisation: zoo.Normalisation
     class_names: tuple[str, ...] = ()
+    usual_size: int = 0  # at which the weights' own config runs them, if it says
 
 
-def flat_shapes(network: VisionTransformer, image_size: int) -> Shapes:
+def flat_params(model: Pretrained) -> Tensors:
+    return traverse_util.flatten_dict(model.params, sep="/")
+
+
+def flat_shapes(network: zoo.Network, image_size: int) -> Shapes:
     flat = traverse_util.flatten_dict(zoo.param_shapes(network, image_size), sep="/")
     return {key: leaf.shape for key, leaf in flat.items()}
 
@@ -65,6 +74,29 @@ def check_tensors(path: Path, tensors: Tensors, expected: Mapping[str, tuple[int
     details = "".join(f"\n  {kind}: {first_few(keys, 3)}" for kind, keys in problems.items() if keys)
     if details:
         raise InputError(f"{path} does not hold weights for this model. Check model.name and model.weights.{details}")
+
+
+def normalisation(path: Path, mean: Any, std: Any) -> zoo.Normalisation:
+    """From what a config file says: one number, or one for each channel."""
+    try:
+        mean, std = (np.broadcast_to(np.array(values, float), 3) for values in (mean, std))
+        if not (np.isfinite([mean, std]).all() and std.min() > 0):
+            raise ValueError
+    except (TypeError, ValueError):
+        raise InputError(f"{path}: cannot normalise RGB with mean {mean} and deviation {std}.") from None
+    return zoo.Normalisation(tuple(mean.tolist()), tuple(std.tolist()))
+
+
+def read_safetensors(path: Path, skip: re.Pattern[str] | None = None) -> Tensors:
+    check_size(path, path.stat().st_size)
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            keys = file.keys()
+            return {key: as_float32(key, file.get_tensor(key)) for key in keys if not (skip and skip.fullmatch(key))}
+    except (safetensors.SafetensorError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot read {path} as .npz or safetensors weights ({error}). If it was cut short, fetch it again."
+        ) from None
 
 
 def as_float32(key: str, tensor: np.ndarray) -> np.ndarray:

@@ -1,0 +1,9 @@
+"""The paper's BiT-M-R50x3 on CelebA."""
+
+from ml_collections import ConfigDict
+
+from vitspur.config import bit_recipe
+
+
+def get_config() -> ConfigDict:
+    return bit_recipe("bit_m_r50x3", "celeba")

@@ -1,0 +1,9 @@
+"""The paper's DeiT-B/16 on ColorMNIST."""
+
+from ml_collections import ConfigDict
+
+from vitspur.config import vit_recipe
+
+
+def get_config() -> ConfigDict:
+    return vit_recipe("deit_b16", "cmnist")

@@ -1,0 +1,9 @@
+"""The paper's DeiT-S/16 on ColorMNIST."""
+
+from ml_collections import ConfigDict
+
+from vitspur.config import vit_recipe
+
+
+def get_config() -> ConfigDict:
+    return vit_recipe("deit_s16", "cmnist")

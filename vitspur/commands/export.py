@@ -1,0 +1,28 @@
+"""`vitspur export`."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from vitspur.commands.terminal import Terminal
+from vitspur.errors import first_few
+from vitspur.run.export import export
+
+
+def run(workdir: str, output: Path, formats: Sequence[str], terminal: Terminal) -> None:
+    names = (name.strip().lower() for listed in formats for name in listed.split(","))
+    # The safetensors are always written.
+    done = export(workdir, output, [name for name in dict.fromkeys(names) if name != "safetensors"])
+    model, origin = done.description, done.description["run"]
+    terminal.say(
+        f"Exported {model['model']} at step {origin['step']:,} ({origin['selection']}) to {output}: "
+        f"{model['image_size']} px, classes {first_few(model['class_names'])}."
+    )
+    if origin["precision"] != "float32":
+        terminal.say(
+            f"The run computed in {origin['precision']} and an export computes in float32, so a prediction "
+            "that was nearly a tie can differ."
+        )
+    for path, notes in done.notes.items():
+        terminal.say(" ".join([f"Also {path}.", *notes]))
+    terminal.say(f"To use it: vitspur predict --model={shlex.quote(str(output))} IMAGE_OR_FOLDER")

@@ -1,0 +1,94 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import vitspur
+
+OVERRIDE = "--config."
+OVERRIDE_HELP = (
+    "Any config key can be overridden: --config.train.steps=100 --config.data.source=DIR --config.eval.splits=val,test"
+)
+
+
+def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
+    """The flags, and the text of each `--config.a.b=V` by its key."""
+    parser = _parser()
+    flags, overrides = _split_overrides(parser, argv)
+    args = parser.parse_args(flags)
+    if overrides and "config" not in args:
+        parser.error(f"{args.command} takes no {OVERRIDE}{next(iter(overrides))}")
+    return args, overrides
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="vitspur", description=vitspur.__doc__)
+    parser.add_argument("--version", action="version", version=f"vitspur {vitspur.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    train = _with_config(add("train", "Fine-tune a model and report its accuracy by group. Run again, it resumes."))
+    train.add_argument("--workdir", help="the run's folder (default: runs/<config name>)")
+    _with_config(add("prepare", "Build and check the dataset, and print its groups."))
+    _export_flags(add("export", "Write a finished run's model to a folder of its own."))
+    _predict_flags(add("predict", "Classify images with an exported model. Prints path,prediction,probability."))
+    _compose_flags(add("compose", "Make a Waterbirds set, its pairs and its OOD scenes from CUB and Places."))
+    add("models", "List the models, and whether their weights are at hand.")
+    return parser
+
+
+def _with_config(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    command.epilog = OVERRIDE_HELP
+    command.add_argument(
+        "--config",
+        default="quickstart",
+        help="a config file, or the name of a shipped one such as vit_b16_waterbirds (default: quickstart)",
+    )
+    return command
+
+
+def _export_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--workdir", required=True, help="the run's folder")
+    command.add_argument("--output", required=True, type=_path, help="a new or empty folder")
+    command.add_argument(
+        "--format", action="append", default=[], help="what to write beside the safetensors: npz,transformers,jax"
+    )
+
+
+def _predict_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--model", required=True, help="an export's folder, or a model's name for its own head")
+    command.add_argument("--precision", default="float32", help="float32 (default), bfloat16 or auto")
+    command.add_argument("inputs", nargs="+", type=_path, metavar="IMAGE_OR_FOLDER", help="folders with all below them")
+
+
+def _compose_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--cub", required=True, type=_path, help="the folder CUB_200_2011")
+    add("--masks", required=True, type=_path, help="the folder of its segmentations")
+    add("--places", required=True, type=_path, help="the folder of Places365, or just of its four categories")
+    add("--output", required=True, type=_path, help="a new or empty folder")
+    add("--correlation", type=float, default=0.95, help="share of training birds on their usual place (default: 0.95)")
+    add("--seed", type=int, default=0, help="(default: 0)")
+    add("--ood-share", type=float, default=0.2, help="share of the scenes to set aside as OOD (default: 0.2)")
+    add("--correct-labels", action="store_true", help="do not repeat Waterbirds' three mislabelled species")
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # A shell leaves the tilde of --flag=~/folder as it is.
+
+
+def _split_overrides(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    flags, overrides = [], {}
+    remaining = iter(argv)
+    for word in remaining:
+        if not word.startswith(OVERRIDE):
+            flags.append(word)
+            continue
+        key, equals, value = word.removeprefix(OVERRIDE).partition("=")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            parser.error(f"{word} needs a value, as in {word}=VALUE")
+        overrides[key] = value
+    return flags, overrides

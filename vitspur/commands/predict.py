@@ -1,0 +1,52 @@
+"""`vitspur predict`."""
+
+import csv
+import itertools
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from vitspur import api, threads
+from vitspur.data import folders, images
+from vitspur.errors import InputError, first_few
+from vitspur.report.predictions import as_text
+
+log = logging.getLogger(__name__)
+
+
+def run(name: str, inputs: Sequence[Path], precision: str) -> None:
+    """Prints each batch as it is done. An unreadable image does not stop the rest, but fails the command."""
+    if missing := [str(path) for path in inputs if not path.exists()]:
+        raise InputError(f"There is no such image or folder: {first_few(missing)}")
+    model = api.load(name, precision=precision)
+
+    def shrink(path: Path) -> tuple[Path, Image.Image | None]:
+        try:
+            return path, Image.fromarray(images.squash(images.decode(path), model.image_size))
+        except images.UNREADABLE as error:
+            log.warning("Cannot read the image %s: %s", path, error)
+            return path, None
+
+    writer, count, failed = csv.writer(sys.stdout, lineterminator="\n"), 0, 0
+    pictures = threads.in_order(shrink, _image_files(inputs))
+    while batch := list(itertools.islice(pictures, api.BATCH_SIZE)):
+        readable = [(path, picture) for path, picture in batch if picture]
+        predictions = model.predict([picture for _, picture in readable])
+        if not count:
+            writer.writerow(["path", "prediction", "probability"])
+        for (path, _), (label, probability) in zip(readable, predictions, strict=True):
+            writer.writerow([as_text(str(path)), as_text(label), f"{probability:.9g}"])
+        sys.stdout.flush()
+        count, failed = count + len(batch), failed + len(batch) - len(readable)
+    if not count:
+        raise InputError(f"There are no images in {first_few([str(path) for path in inputs])}.")
+    if failed:
+        raise InputError(f"{failed:,} of {count:,} images cannot be read and have no row. Restore or remove them.")
+
+
+def _image_files(inputs: Sequence[Path]) -> Iterator[Path]:
+    for path in inputs:
+        yield from folders.images_below(path) if path.is_dir() else [path]

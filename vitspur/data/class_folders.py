@@ -1,0 +1,53 @@
+"""Images sorted into a folder for each class, and perhaps first into a folder for each split."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from vitspur.data import folders
+from vitspur.data.records import SPLIT_NAMES, SPLITS, Entry
+from vitspur.errors import InputError, first_few
+
+SPLIT_FOLDERS = {name: split for split, names in zip(SPLITS, SPLIT_NAMES, strict=True) for name in names}
+
+
+def read(folder: Path, subfolder_is_attribute: bool) -> list[Entry]:
+    paths = list(folders.images_below(folder))
+    if not paths:
+        raise InputError(f"data.source: there are no images in {folder}. Give a CSV, or a folder for each class.")
+    root = _root(folder, paths)
+    tops = sorted({path.relative_to(root).parts[0] for path in paths})
+    by_split = any(SPLIT_FOLDERS.get(top.lower()) == "train" for top in tops)
+    if by_split and (others := [top for top in tops if top.lower() not in SPLIT_FOLDERS]):
+        raise InputError(
+            f"data.source: beside its training folder, {root} has {first_few(others)}. "
+            "Its folders must be all classes, or all splits: train, val, test."
+        )
+    levels = ["split"] * by_split + ["class"] + ["attribute"] * subfolder_is_attribute
+    return list(_entries(root, paths, levels))
+
+
+def _root(folder: Path, paths: list[Path]) -> Path:
+    """Past the single folders in which archives wrap their content."""
+    while len(tops := {path.relative_to(folder).parts[0] for path in paths}) == 1 and folder != paths[0].parent:
+        folder /= tops.pop()
+    return folder
+
+
+def _entries(root: Path, paths: list[Path], levels: list[str]) -> Iterator[Entry]:
+    for path in paths:
+        relative = path.relative_to(root)
+        names = dict(zip(levels, relative.parts[:-1], strict=False))
+        if len(names) < len(levels):
+            layout = "/".join(f"<{level}>" for level in levels)
+            raise InputError(
+                f"data.source: {path} is in no {levels[len(names)]} folder. The layout is {layout}/image.jpg, "
+                "with two classes or more. Move the image, or name the folder above the classes, or a CSV."
+            )
+        if not _is_utf8(relative):
+            raise InputError(f"data.source: the name {relative.as_posix()!r} is not UTF-8. Rename it.")
+        split = SPLIT_FOLDERS[names["split"].lower()] if "split" in names else "train"
+        yield Entry(relative.as_posix(), path, names["class"], names.get("attribute", ""), split)
+
+
+def _is_utf8(path: Path) -> bool:
+    return str(path).encode(errors="replace").decode() == str(path)

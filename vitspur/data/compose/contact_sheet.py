@@ -1,0 +1,24 @@
+"""One picture with samples of everything that was composed."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from vitspur.data import images
+
+COLUMNS = 10
+CELL, GAP, LABEL_WIDTH = 128, 4, 170
+
+
+def draw(rows: Mapping[str, Sequence[Path]]) -> Image.Image:
+    pitch = CELL + GAP
+    sheet = Image.new("RGB", (LABEL_WIDTH + COLUMNS * pitch, GAP + len(rows) * pitch), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
+    for row, (label, paths) in enumerate(rows.items()):
+        top = GAP + row * pitch
+        pen.text((2 * GAP, top + CELL // 2), label, "black", font, anchor="lm")
+        for column, path in enumerate(paths):
+            cell = ImageOps.pad(images.decode(path), (CELL, CELL), color="white")
+            sheet.paste(cell, (LABEL_WIDTH + column * pitch, top))
+    return sheet

@@ -1,0 +1,119 @@
+"""Finding CUB's birds (Wah et al. 2011), their masks, and the scenes of Places365 (Zhou et al. 2017)."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from vitspur import files, threads
+from vitspur.data import folders, tables
+from vitspur.data.waterbirds import PLACES
+from vitspur.errors import InputError, first_few
+
+CATEGORIES = {"land": ("b/bamboo_forest", "f/forest/broadleaf"), "water": ("o/ocean", "l/lake/natural")}
+
+
+@dataclasses.dataclass(frozen=True)
+class Bird:
+    id: str
+    name: str  # species/photo.jpg
+    photo: Path
+    mask: Path
+    in_training: bool  # in CUB's own split
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    category: str
+    path: Path
+
+    @property
+    def name(self) -> str:
+        """As Waterbirds' `place_filename` has it."""
+        return f"/{self.category}/{self.path.name}"
+
+
+def birds(cub: Path, masks: Path) -> list[Bird]:
+    listing = _find("--cub", cub, "images.txt")
+    splits_file = _find("--cub", listing.parent, "train_test_split.txt")
+    rows, splits = (tables.by_key(_two_columns(path), "id") for path in (listing, splits_file))
+    if not rows:
+        raise InputError(f"--cub: {listing} lists no images.")
+    masks = folders.search(_folder("--masks", masks), ["segmentations"], Path.is_dir) or masks
+
+    found = []
+    for name, row in tables.by_key(rows.values(), "value").items():
+        # The name becomes a path in the output and a cell of its tables.
+        if not re.fullmatch(r"\w[^/\\]*/\w[^/\\]*\.jpe?g", name, re.IGNORECASE):
+            raise row.error(f"{name} is not of the form species/photo.jpg.")
+        if (number := row.cells["id"]) not in splits or not number.isdecimal():
+            raise row.error(f"{splits_file.name} has no image number {number}.")
+        in_training = splits[number].code("value", (("test",), ("train",))) == 1
+        photo, mask = listing.parent / "images" / name, (masks / name).with_suffix(".png")
+        found.append(Bird(number, name, photo, mask, in_training))
+    for flag, paths in (("--cub", [bird.photo for bird in found]), ("--masks", [bird.mask for bird in found])):
+        if missing := [str(path) for path in paths if not path.is_file()]:
+            raise InputError(
+                f"{flag}: {len(missing):,} of {len(paths):,} files are missing: {first_few(missing, 3)}. "
+                "Check the folder, or unpack it again."
+            )
+    return found
+
+
+def scenes(places: Path) -> tuple[list[list[Scene]], list[str]]:
+    """The distinct scenes of each place, and notes on what was not there."""
+    root, notes, seen = _places_root(_folder("--places", places)), [], set[str]()
+    by_place: list[list[Scene]] = []
+    for place in PLACES:
+        found = []
+        for category in CATEGORIES[place]:
+            folder = _category_folder(root, category)
+            paths = [path for path in folders.children(folder) if folders.is_image(path)] if folder else []
+            found += [Scene(category, path) for path in paths]
+            if not paths:
+                notes.append(f"Places has no {category} scenes here, so {place} is less varied than in Waterbirds.")
+        # A copy under another name could otherwise reach two splits.
+        by_digest = dict(zip(threads.in_order(files.sha256, (scene.path for scene in found)), found, strict=True))
+        by_place.append([scene for digest, scene in by_digest.items() if digest not in seen])
+        seen |= by_digest.keys()
+        if not found:
+            raise InputError(
+                f"--places: {root} has no {place} scenes. They belong in {' or '.join(CATEGORIES[place])}."
+            )
+        if copies := len(found) - len(by_place[-1]):
+            notes.append(f"{copies:,} {place} scenes are copies of others, and were left out.")
+    return by_place, notes
+
+
+def _two_columns(path: Path) -> list[tables.Row]:
+    return tables.spaced_rows(path, tables.spaced_lines(path), ["id", "value"], ["id", "value"])
+
+
+def _folder(flag: str, folder: Path) -> Path:
+    if not folder.is_dir():
+        raise InputError(f"{flag}: {folder} is not a folder. If it is an archive, unpack it.")
+    return folder
+
+
+def _find(flag: str, folder: Path, name: str) -> Path:
+    if found := folders.search(_folder(flag, folder), [name]):
+        return found
+    raise InputError(f"{flag}: there is no {name} in or just below {folder}. Name the folder CUB_200_2011.")
+
+
+def _category_folder(root: Path, category: str) -> Path | None:
+    # Places' "easy directory structure" has lake-natural for l/lake/natural.
+    options = (root / category, root / category[2:].replace("/", "-"))
+    return next((folder for folder in options if folder.is_dir()), None)
+
+
+def _places_root(places: Path) -> Path:
+    categories, level = [name for names in CATEGORIES.values() for name in names], [places]
+    for _ in range(folders.SEARCH_DEPTH + 1):
+        roots = [root for root in level if any(_category_folder(root, category) for category in categories)]
+        roots = [root for root in roots if root.name == "train"] or roots
+        if len(roots) > 1:
+            raise InputError(f"--places holds several sets ({first_few([str(root) for root in roots])}). Name one.")
+        if roots:
+            return roots[0]
+        level = [child for parent in level for child in folders.children(parent) if child.is_dir()]
+    raise InputError(f"--places: none of {', '.join(categories)} is in or just below {places}.")

@@ -1,0 +1,61 @@
+"""A CSV that lists images with their classes, and perhaps their attributes and splits."""
+
+import logging
+import re
+from pathlib import Path
+
+from vitspur.data import tables
+from vitspur.data.records import SPLIT_NAMES, SPLITS, Entry
+from vitspur.errors import InputError, first_few
+
+log = logging.getLogger(__name__)
+
+REQUIRED = ("path", "label")
+# As a column's setting: do not read it, even if the table has it.
+NO_COLUMN = "none"
+
+
+def required_columns(named: dict[str, str]) -> list[str]:
+    """`named` has the user's name for each of path, label, attribute and split, or nothing."""
+    return [name or role for role, name in named.items() if (name and name != NO_COLUMN) or role in REQUIRED]
+
+
+def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
+    columns = {role: name or role for role, name in named.items() if name != NO_COLUMN or role in REQUIRED}
+    if len({tables.heading(column) for column in columns.values()}) < len(columns):
+        listed = ", ".join(f"{role} from {column}" for role, column in columns.items())
+        raise InputError(f"One column cannot serve twice, but the config reads {listed}. Check data.*_column.")
+    try:
+        header, rows = tables.read_table(path, required_columns(named), optional=list(columns.values()))
+    except tables.MissingColumnError as error:
+        raise InputError(f"{error} Other names go in data.path_column, data.label_column and the like.") from None
+    if not rows:
+        raise InputError(f"{path} has a header but no rows.")
+
+    unused = [name for name in header if name and name not in map(tables.heading, columns.values())]
+    for role in ("attribute", "split"):
+        if named[role] == "" and not any(row.cells[role] for row in rows):
+            del columns[role]
+            if unused:
+                log.info(f"{path} gives no {role}. If it is one of {first_few(unused)}, set data.{role}_column.")
+    if "split" in columns and {_name(row.cells[columns["split"]]) for row in rows} == {"0", "1"}:
+        raise InputError(
+            f"{path}: {columns['split']} holds only 0 and 1, and datasets differ on which is training. "
+            "Write train, val or test."
+        )
+
+    entries, lines = [], dict[tuple[Path, str], int]()
+    for row in rows:
+        cells = {role: row.filled(column) for role, column in columns.items()}
+        split = SPLITS[row.code(columns["split"], SPLIT_NAMES)] if "split" in columns else "train"
+        image = image_folder / cells["path"].replace("\\", "/")
+        if lines.setdefault((image, split), row.line) != row.line:
+            raise row.error(f"{cells['path']} is on line {lines[image, split]} too. List each image once.")
+        entries.append(Entry(cells["path"], image, _name(cells["label"]), _name(cells.get("attribute", "")), split))
+    return entries
+
+
+def _name(cell: str) -> str:
+    """Without the decimals that pandas and spreadsheets give whole numbers."""
+    whole = re.fullmatch(r"(-?\d+)[.,]00?", cell)
+    return whole[1] if whole else cell

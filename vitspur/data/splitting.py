@@ -1,0 +1,38 @@
+"""Drawing the splits that a source lacks."""
+
+import collections
+import dataclasses
+import hashlib
+from collections.abc import Mapping, Sequence
+
+from vitspur.data.records import Record
+
+
+def shuffled(records: Sequence[Record], seed: int) -> list[Record]:
+    """By each id's hash, so that neither the order of the rows nor a library's version has a say."""
+
+    def rank(record: Record) -> bytes:
+        return hashlib.sha256(f"{seed} {record.id}".replace("\\", "/").encode()).digest()
+
+    return sorted(records, key=rank)
+
+
+def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed: int) -> list[Record]:
+    """Moves these shares of each training group to other splits.
+
+    Each split gets at least one image of a group, in the order of `shares`, as long as one stays in training.
+    """
+    groups = collections.defaultdict(list)
+    for record in records:
+        if record.split == "train":
+            groups[record.label, record.attribute].append(record)
+    moved = {}
+    for members in groups.values():
+        remaining = shuffled(members, seed)
+        for split, share in shares.items():
+            for _ in range(min(max(round(share * len(members)), 1), len(remaining) - 1)):
+                moved[remaining.pop().id] = split
+    return [
+        dataclasses.replace(record, split=moved.get(record.id, "train")) if record.split == "train" else record
+        for record in records
+    ]

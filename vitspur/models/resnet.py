@@ -1,0 +1,83 @@
+"""ResNet (He et al. 2016) as torchvision has it: bottleneck units, with the stride on the 3 x 3 convolution."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from vitspur.models.layers import Conv, Dense, Dropout, Runnable
+
+# These sit in the parameter tree, but are not trained.
+STATISTICS = ("mean", "var")
+
+
+class FrozenBatchNorm(nn.Module):
+    """Batch norm that keeps its pretrained statistics while its scale and bias train.
+
+    No example then depends on another, so devices, micro-batches and padding cannot change a result.
+    """
+
+    scale_init: nn.initializers.Initializer = nn.initializers.ones
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        def param(name: str, init: nn.initializers.Initializer) -> jax.Array:
+            value = self.param(name, init, x.shape[-1:], jnp.float32)
+            return jax.lax.stop_gradient(value) if name in STATISTICS else value
+
+        scale = param("scale", self.scale_init) * jax.lax.rsqrt(param("var", nn.initializers.ones) + 1e-5)
+        centred = x - param("mean", nn.initializers.zeros)
+        return (centred * scale + param("bias", nn.initializers.zeros)).astype(x.dtype)
+
+
+class Unit(nn.Module):
+    width: int
+    stride: int
+    project: bool
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = Conv(self.width, 1, 1, self.dtype, name="conv1")(x)
+        y = nn.relu(FrozenBatchNorm(name="norm1")(y))
+        y = Conv(self.width, 3, self.stride, self.dtype, name="conv2")(y)
+        y = nn.relu(FrozenBatchNorm(name="norm2")(y))
+        y = Conv(4 * self.width, 1, 1, self.dtype, name="conv3")(y)
+        # Random weights have no statistics to keep their activations from doubling in every unit.
+        y = FrozenBatchNorm(nn.initializers.zeros, name="norm3")(y)
+        if self.project:
+            x = Conv(4 * self.width, 1, self.stride, self.dtype, name="projection")(x)
+            x = FrozenBatchNorm(name="projection_norm")(x)
+        return nn.relu(x + y)
+
+
+class ResNet(Runnable):
+    """`dtype` is that of the convolutions and activations. Weights and the head stay float32."""
+
+    units: tuple[int, ...]  # in each stage
+    width: int = 64
+    num_classes: int = 0  # 0: no head
+    dropout_rate: float = 0.0
+    dtype: DTypeLike = jnp.float32
+
+    @property
+    def hidden_size(self) -> int:
+        return self.width * 2 ** (len(self.units) + 1)
+
+    @nn.compact
+    def __call__(
+        self, pixels: jax.Array, *, dropout_keys: jax.Array | None = None, features_only: bool = False
+    ) -> jax.Array:
+        x = Conv(self.width, 7, 2, self.dtype, name="root_conv")(pixels)
+        x = nn.relu(FrozenBatchNorm(name="root_norm")(x))
+        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for stage, count in enumerate(self.units):
+            for index in range(count):
+                stride = 2 if stage and not index else 1
+                x = Unit(self.width * 2**stage, stride, not index, self.dtype, name=f"stage{stage}_unit{index}")(x)
+        x = x.mean(axis=(1, 2), dtype=jnp.float32)
+
+        if features_only or not self.num_classes:
+            return x
+        x = Dropout(dropout_keys, self.dropout_rate)(x)
+        return Dense((self.hidden_size,), (self.num_classes,), jnp.float32, name="head")(x)

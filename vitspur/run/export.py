@@ -1,0 +1,73 @@
+"""A finished run as a model to take away."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from vitspur import files
+from vitspur.config import flatten
+from vitspur.errors import InputError, suggest
+from vitspur.models import zoo
+from vitspur.run.folder import RunFolder
+from vitspur.training import checkpoints
+from vitspur.weights import exported, for_jax, for_transformers, google
+from vitspur.weights.pretrained import Pretrained
+
+# The formats on request: where each goes in the export's folder, and what writes it.
+FORMATS: dict[str, tuple[str, Callable[[Pretrained, Path], list[str]]]] = {
+    "npz": ("model.npz", google.write),
+    "transformers": ("transformers", for_transformers.write),
+    "jax": ("model.jax", for_jax.write),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    description: dict[str, Any]
+    notes: dict[Path, list[str]]  # for each format on request
+
+
+def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = ()) -> Export:
+    """Only reads the run. `output` is new or empty, or holds this very model, to which formats are then added."""
+    folder, output = RunFolder(workdir), Path(output).expanduser()
+    for name in formats:
+        if name not in FORMATS:
+            raise InputError(f"--format cannot be {name!r}. {suggest(name, FORMATS)}")
+    config, results = folder.finished()
+    name, provenance = config["model"]["name"], config["provenance"]
+    if "npz" in formats and not google.supports(zoo.lookup(name).network):
+        raise InputError(f"Google's .npz holds only ViT, DeiT or BiT, not {name}. Take npz out of --format.")
+
+    model = scored_model(folder)
+    run = {
+        "step": results["step"],
+        "selection": results["selection"],
+        "precision": provenance["precision"],
+        "notes": results["notes"],
+        "data_fingerprint": provenance["data"]["fingerprint"],
+        "safetensors_sha256": exported.digest(model),
+        "vitspur": provenance["versions"]["vitspur"],
+    }
+    described = exported.describe(model, name, run)
+    same_model = exported.stored_description(output) == described
+    with files.filling(output, last=exported.CONFIG, may_hold_files=same_model) as draft:
+        exported.write(model, described, draft)
+        notes = {output / FORMATS[kind][0]: FORMATS[kind][1](model, draft / FORMATS[kind][0]) for kind in formats}
+    return Export(described, notes)
+
+
+def scored_model(folder: RunFolder) -> Pretrained:
+    """The checkpoint that the run's results are of. Needs neither its data nor its pretrained weights."""
+    config, results = folder.finished()
+    provenance = config["provenance"]
+    network = zoo.lookup(config["model"]["name"]).network.clone(**flatten(provenance["network"]))
+    return Pretrained(
+        network,
+        checkpoints.read_params(
+            folder.checkpoints, results["step"], zoo.param_shapes(network, config["data"]["image_size"])
+        ),
+        config["data"]["image_size"],
+        zoo.Normalisation(**flatten(provenance["normalisation"])),
+        tuple(provenance["data"]["classes"]),
+    )

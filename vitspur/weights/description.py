@@ -1,0 +1,63 @@
+"""What vitspur writes beside a model's tensors so that they compute the same again."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+from vitspur.config import CHOICES, RANGES
+from vitspur.errors import InputError
+from vitspur.models.zoo import ModelSpec, Network
+from vitspur.weights import pretrained
+from vitspur.weights.pretrained import Pretrained
+
+FORMAT = "vitspur model"
+FORMAT_VERSION = 1
+# The fields of a network that change its results, but no tensor's shape.
+ARITHMETIC = ("gelu", "norm_epsilon", "weight_epsilon")
+
+
+def describe(model: Pretrained) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "image_size": model.image_size,
+        "normalisation": {"mean": list(model.normalisation.mean), "std": list(model.normalisation.std)},
+        "arithmetic": _arithmetic(model.network),
+    }
+
+
+def check_version(path: Path, description: dict[str, Any]) -> None:
+    version = description.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer vitspur. Upgrade to open it.")
+
+
+def as_described(path: Path, description: dict[str, Any], spec: ModelSpec) -> ModelSpec:
+    check_version(path, description)
+    try:
+        size, stated = description["image_size"], description["normalisation"]
+        arithmetic, mean, std = dict(description["arithmetic"]), stated["mean"], stated["std"]
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({type(error).__name__}: {error}). Export the run again.") from None
+    if arithmetic.keys() != _arithmetic(spec.network).keys():
+        raise InputError(f"{path} describes another kind of model. Check model.name and model.weights.")
+    for name, value in (arithmetic | {"image_size": size}).items():
+        if not _is_allowed(name, value):
+            raise InputError(f"{path} is damaged: {name} cannot be {value!r}. Export the run again.")
+    normalisation = pretrained.normalisation(path, mean, std)
+    return dataclasses.replace(
+        spec, network=spec.network.clone(**arithmetic), normalisation=normalisation, image_size=size
+    )
+
+
+def _arithmetic(network: Network) -> dict[str, Any]:
+    return {name: getattr(network, name) for name in ARITHMETIC if hasattr(network, name)}
+
+
+def _is_allowed(name: str, value: Any) -> bool:
+    if name == "gelu":
+        return value != "auto" and value in CHOICES["model.gelu"]
+    if name == "image_size":
+        return isinstance(value, int) and 1 <= value <= RANGES["data.image_size"][1]
+    return isinstance(value, float | int) and 0 <= value < math.inf
