@@ -12,7 +12,7 @@ from helpers import Result, make_waterbirds, run, train_flags
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VITSPUR_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("JAX_PLATFORMS", "cpu")
+        patch.setenv("JAX_PLATFORMS", os.environ.get("JAX_PLATFORMS") or "cpu")
         patch.setenv("no_proxy", "127.0.0.1")
         yield
 
@@ -22,6 +22,13 @@ def real_data():
     if not os.environ.get("VITSPUR_TEST_DATA"):
         pytest.skip("VITSPUR_TEST_DATA is not set")
     return Path(os.environ["VITSPUR_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def transformers():
+    """Gigabytes with PyTorch, so not among the dev packages. `.ci/run` installs both."""
+    pytest.importorskip("torch")
+    return pytest.importorskip("transformers")
 
 
 @pytest.fixture(scope="session")

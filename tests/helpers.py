@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -38,7 +39,7 @@ def make_waterbirds(folder, counts=COUNTS):
     return folder
 
 
-def train_flags(source, workdir, **overrides):
+def train_flags(source, workdir, config="vit_b16_waterbirds", **overrides):
     """The paper's recipe, with its crops and dropout, made tiny. In a key, `__` stands for a dot."""
     settings = {
         "model__name": "vit_test",
@@ -49,8 +50,28 @@ def train_flags(source, workdir, **overrides):
         "train__eval_every": 4,
         "train__checkpoint_every": 4,
     } | overrides
-    flags = [f"--config.{key.replace('__', '.')}={value}" for key, value in settings.items()]
-    return ["train", "--config=vit_b16_waterbirds", f"--workdir={workdir}", *flags]
+    return ["train", f"--config={config}", f"--workdir={workdir}", *config_flags(settings)]
+
+
+def config_flags(settings):
+    return [f"--config.{key.replace('__', '.')}={value}" for key, value in settings.items()]
+
+
+def prepare_flags(source, config="vit_b16_waterbirds", **settings):
+    return "prepare", f"--config={config}", *config_flags({"data__source": source} | settings)
+
+
+def printed_counts(result):
+    """The group table: train, val and test counts by group."""
+    assert result.status == 0, result.stderr
+    rows = re.findall(r"^(\S.*?) +([\d,]+) +([\d,]+) +([\d,]+) +[\d.]+%", result.stdout, re.MULTILINE)
+    return {name: tuple(int(count.replace(",", "")) for count in counts) for name, *counts in rows}
+
+
+def save_noise(path, seed, size=(12, 10)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8)).save(path)
+    return path
 
 
 def start(*flags, env=None, prelude="", **options):
@@ -89,7 +110,8 @@ def predictions(workdir, split="test"):
 
 
 def logits(workdir, split="test"):
-    return np.array([[row["logit_0"], row["logit_1"]] for row in predictions(workdir, split)], np.float32)
+    rows = predictions(workdir, split)
+    return np.array([[cell for name, cell in row.items() if name.startswith("logit_")] for row in rows], np.float32)
 
 
 def curves(workdir):

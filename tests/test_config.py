@@ -1,21 +1,105 @@
 """Configs and flags."""
 
+import functools
+import itertools
+import json
 import subprocess
 import sys
 
+import jax
+import numpy as np
 import pytest
-from helpers import refused, run, train_flags
+from helpers import ROOT, refused, run, train_flags
 
 from vitspur.commands import config_flags
 from vitspur.config import flatten
+from vitspur.data import readers
 from vitspur.models import zoo
+from vitspur.run import provenance, recipe
+from vitspur.training import sharding, steps
+from vitspur.weights import adapt
+from vitspur.weights.pretrained import Pretrained
+
+param_shapes = functools.cache(zoo.param_shapes)
 
 
 @pytest.mark.parametrize("name", config_flags.shipped_configs())
-def test_every_shipped_config_loads(name):
-    config = config_flags.load(name, {})
-    zoo.check_image_size(config.model.name, config.data.image_size)
-    assert name in ("quickstart", f"{config.model.name}_{config.data.name}")
+def test_every_shipped_config_loads_and_its_step_traces(name):
+    config, allocated = config_flags.load(name, {}), sum(array.nbytes for array in jax.live_arrays())
+    size, spec, mesh = config.data.image_size, zoo.lookup(config.model.name), sharding.data_mesh()
+    zoo.check_image_size(config.model.name, size)
+    assert config.data.name in readers.READERS
+    assert name in ("quickstart", "own_data", f"{config.model.name}_{config.data.name}")
+
+    model = Pretrained(spec.network, {}, size, spec.normalisation)
+    network = adapt.with_settings(model, num_classes=2, **recipe.network_settings(config)).network
+    sgd, rows = recipe.sgd(config), (4, config.train.batch_size // 4)
+    state = jax.eval_shape(lambda params: steps.initial_state(params, sgd), param_shapes(network, size))
+    batch = {
+        "image": jax.ShapeDtypeStruct((*rows, size, size, 3), np.uint8),
+        "label": jax.ShapeDtypeStruct(rows, np.int32),
+        "mask": jax.ShapeDtypeStruct(rows, bool),
+    }
+    after, measured = jax.eval_shape(steps.make_train_step(network, spec.normalisation, sgd, mesh), state, batch, 0)
+    assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
+    assert measured["loss"].shape == ()
+    assert sum(array.nbytes for array in jax.live_arrays()) < allocated + (1 << 20)
+
+
+def test_every_model_of_the_paper_has_its_three_configs():
+    models = [name for name, spec in zoo.MODELS.items() if spec.in_paper and spec.published]
+    for model, dataset in itertools.product(models, ("waterbirds", "celeba", "cmnist")):
+        assert provenance.recipe_differences(config_flags.load(f"{model}_{dataset}", {})) == []
+
+
+def test_bits_recipe():
+    config = config_flags.load("bit_s_r101x1_celeba", {})
+    expected = {
+        "train.steps": 500,
+        "train.batch_size": 512,
+        "train.clip_norm": 0,
+        "train.select": "best_average",
+        "train.eval_every": 100,
+        "model.dropout": 0,
+        "model.head_init": "zeros",
+        "model.weight_epsilon": 1e-10,
+    }
+    assert expected.items() <= flatten(config).items()
+    rates = {0: 0, 50: 1.5e-3, 100: 3e-3, 200: 3e-3, 201: 3e-4, 300: 3e-4, 301: 3e-5, 400: 3e-5, 401: 3e-6, 499: 3e-6}
+    assert {step: float(recipe.schedule(config)(step)) for step in rates} == pytest.approx(rates)
+
+    shorter = recipe.schedule(config_flags.load("bit_s_r101x1_celeba", {"train.steps": "50"}))
+    assert [float(shorter(step)) for step in (5, 20, 21, 31, 41)] == pytest.approx([1.5e-3, 3e-3, 3e-4, 3e-5, 3e-6])
+
+
+@pytest.mark.parametrize(
+    ("dataset", "override", "sizes"),
+    [
+        ("waterbirds", None, (512, 480)),
+        ("cmnist", None, (160, 128)),
+        ("waterbirds", 240, (256, 240)),
+        ("cmnist", 64, (80, 64)),
+    ],
+)
+def test_bits_precrop_follows_the_image_size(dataset, override, sizes):
+    config = config_flags.load(f"bit_m_r50x1_{dataset}", {"data.image_size": str(override)} if override else {})
+    assert (recipe.precrop_size(config), config.data.image_size) == sizes
+
+
+def test_another_model_brings_no_other_recipe():
+    swapped = config_flags.load("vit_b16_waterbirds", {"model.name": "bit_m_r50x1"})
+    assert swapped.train.learning_rate == 0.03
+    assert {"train.schedule", "data.image_size"} <= set(provenance.recipe_differences(swapped))
+    assert provenance.recipe_differences(config_flags.load("vit_s16_waterbirds", {"model.name": "resnet50"}))
+
+
+def test_a_config_with_only_the_first_releases_keys(birds, tmp_path, command):
+    stored = json.loads((ROOT / "tests/fixtures/run_format_1/config.json").read_text())
+    settings = {key: value for key, value in stored.items() if key not in ("format_version", "provenance")}
+    settings["eval"]["splits"] = ("val",)
+    body = f"from ml_collections import ConfigDict\ndef get_config(): return ConfigDict({settings!r}).lock()"
+    (tmp_path / "old.py").write_text(body)
+    assert command("train", f"--config={tmp_path / 'old.py'}", f"--workdir={tmp_path / 'run'}").status == 0
 
 
 def test_the_papers_recipe():
@@ -75,6 +159,9 @@ def test_a_misspelt_key_gets_a_message():
         ({"data__name": "waterbird"}, "Did you mean waterbirds?"),
         ({"data__name": "digits"}, "reads no files"),
         ({"data__image_size": 100}, "Use 96 or 112"),
+        ({"model__name": "dinov2_s14"}, "Use 28 or 42"),
+        ({"data__val_share": 0.3}, "data.val_share is set, but means nothing to data.name=waterbirds"),
+        ({"data__val_share": 0.5, "data__test_share": 0.5}, "nothing to train on"),
         ({"data__source": "nowhere"}, "nowhere does not exist"),
         ({"eval__splits": "val,tset"}, "eval.splits cannot be 'tset'"),
         ({"train__select": "best_average", "train__eval_every": 0}, "train.eval_every cannot be 0"),

@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from helpers import COUNTS, make_waterbirds, refused
+from helpers import COUNTS, make_waterbirds, prepare_flags, printed_counts, refused
 from PIL import Image
 
 from vitspur.data import folders, mnist, readers, store
@@ -19,10 +19,6 @@ from vitspur.progress import silent
 
 def prepare(source, name="waterbirds"):
     return store.store(name, readers.read(name, str(source)), silent)
-
-
-def prepare_flags(source, config="vit_b16_waterbirds"):
-    return "prepare", f"--config={config}", f"--config.data.source={source}"
 
 
 def described(source):
@@ -175,6 +171,42 @@ def test_the_official_waterbirds_is_recognised_and_birds50_is_a_variant(real_dat
     printed = command(*prepare_flags(real_data / "birds50/waterbird_complete95_forest2water2")).stdout
     assert "a variant of Waterbirds" in printed
     assert ["waterbird/land", "15", "45", "192", "1.3%"] in [line.split() for line in printed.splitlines()]
+
+
+def test_waterbirds_among_wilds_other_datasets(birds, tmp_path):
+    shutil.copytree(birds, tmp_path / "waterbirds_v1.0")
+    (tmp_path / "waterbirds_v1.0/RELEASE_v1.0.txt").touch()
+    (tmp_path / "camelyon17_v1.0").mkdir()
+    (tmp_path / "camelyon17_v1.0/metadata.csv").write_text("patient,node,tumor\n")
+    assert described(tmp_path) == described(tmp_path / "waterbirds_v1.0") == described(birds)
+
+
+def test_labels_are_corrected_on_request(copy, command):
+    (copy / "001.Bird").rename(copy / "021.Eastern_Towhee")
+    metadata = (copy / "metadata.csv").read_text().replace("001.Bird", "021.Eastern_Towhee")
+    shutil.copytree(copy / "021.Eastern_Towhee", copy / "144.Common_Tern")
+    (copy / "metadata.csv").write_text(metadata.replace("021.Eastern_Towhee/1", "144.Common_Tern/1"))
+    terns = sum("Tern" in line and line.split(",")[2] == "1" for line in (copy / "metadata.csv").read_text().split())
+
+    def waterbirds(correct):
+        counts = printed_counts(command(*prepare_flags(copy, data__correct_labels=correct)))
+        return sum(counts["waterbird/land"] + counts["waterbird/water"])
+
+    assert (waterbirds("false"), waterbirds("True")) == (31, terns)
+    refused(command(*prepare_flags(copy, data__correct_labels="maybe")), "True or False")
+
+
+def test_the_official_labels_and_their_known_errors(real_data):
+    from vitspur.data import waterbirds
+
+    folder = str(real_data / "waterbirds_official")
+    original, corrected = (readers.read("waterbirds", folder, correct_labels=choice) for choice in (False, True))
+    changed = [old for old, new in zip(original.records, corrected.records, strict=True) if old != new]
+    assert (len(changed), sum(record.split == "test" for record in changed)) == (180, 90)
+    assert not corrected.official
+    assert "180 labels corrected" in corrected.description
+    for source, choice in ((original, False), (corrected, True)):
+        assert all(waterbirds.label_of(record.id, choice) == record.label for record in source.records)
 
 
 def test_colormnist_has_the_protocols_shares(real_data):

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from flax import traverse_util
 from oracles import synthetic
 from PIL import Image
 
 import vitspur
-from vitspur.models import zoo
+from vitspur.models import resnet, zoo
 
 EXPECTED = json.loads((Path(__file__).parent / "oracles" / "expected.json").read_text())
 HUB_VIT = "google/vit-base-patch16-224"
@@ -24,11 +25,10 @@ def load_synthetic(case, folder):
         np.savez(path := folder / "weights.npz", **tensors)
     else:
         safetensors.numpy.save_file(tensors, path := folder / "model.safetensors")
-    # DeiT-Ti is the same network as ViT-Ti.
-    return vitspur.load("vit_ti16", weights=path)
+    return vitspur.load(case["model"], weights=path)
 
 
-@pytest.mark.parametrize("name", ["vit_ti16_augreg", "vit_ti16_pre_logits", "vit_ti16_masked", "deit_ti16"])
+@pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if "make" in case])
 def test_synthetic_weights(name, tmp_path):
     case = EXPECTED[name]
     model, pixels = load_synthetic(case, tmp_path), synthetic.pixels(case["size"], case["pixel_seed"])
@@ -46,14 +46,26 @@ def test_features_are_the_heads_input(tmp_path):
     np.testing.assert_allclose(logits, case["logits"], rtol=0, atol=TOLERANCE)
 
 
-@pytest.mark.parametrize("name", ["hub_vit_b16", "hub_vit_b16_384"])
+@pytest.mark.hub
+@pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if "make" not in case])
 def test_real_weights(name):
     case = EXPECTED[name]
     model = vitspur.load(case["model"], weights=case["weights"], image_size=case["size"])
-    logits = model.logits(synthetic.pixels(case["size"], case["pixel_seed"]))
-    np.testing.assert_allclose(logits[:, :20], case["logits"], rtol=0, atol=TOLERANCE)
+    kind = "logits" if "logits" in case else "features"
+    computed = getattr(model, kind)(synthetic.pixels(case["size"], case["pixel_seed"]))
+    np.testing.assert_allclose(computed[:, :20], case[kind], rtol=0, atol=TOLERANCE)
 
 
+@pytest.mark.hub
+@pytest.mark.parametrize("weights", ["", "timm/resnet50.a1_in1k"])  # The same weights in two formats.
+def test_photos_with_resnet(real_data, weights):
+    model = vitspur.load("resnet50", weights)
+    labels, probabilities = zip(*model.predict(sorted((real_data / "photos").glob("*.jpg"))), strict=True)
+    assert [model.class_names.index(label) for label in labels] == [933, 285, 967, 468]
+    np.testing.assert_allclose(probabilities, [0.886, 0.992, 1, 1], rtol=0, atol=1e-3)
+
+
+@pytest.mark.hub
 def test_photos(real_data):
     model = vitspur.load("vit_b16", weights=HUB_VIT)
     burger, cat, coffee, taxis = (real_data / "photos" / f"{name}.jpg" for name in ("burger", "cat", "coffee", "taxis"))
@@ -64,6 +76,7 @@ def test_photos(real_data):
     np.testing.assert_allclose(probabilities, [0.667, 0.973, 0.993, 0.998], rtol=0, atol=1e-3)
 
 
+@pytest.mark.hub
 def test_bfloat16_stays_near_float32():
     case = EXPECTED["hub_vit_b16"]
     model = vitspur.load("vit_b16", weights=HUB_VIT, precision="bfloat16")
@@ -72,19 +85,34 @@ def test_bfloat16_stays_near_float32():
     assert TOLERANCE < np.abs(logits[:, :20] - case["logits"]).max() < 0.1
 
 
+def count(name, size, classes):
+    """Trainable parameters."""
+    shapes = traverse_util.flatten_dict(zoo.param_shapes(zoo.lookup(name).network.clone(num_classes=classes), size))
+    return sum(leaf.size for key, leaf in shapes.items() if key[-1] not in resnet.STATISTICS)
+
+
 @pytest.mark.parametrize(
     ("name", "at_224_with_1000_classes", "at_384_with_2_classes"),
     [("vit_ti16", 5_717_416, 5_597_762), ("vit_s16", 22_050_664, 21_812_354), ("vit_b16", 86_567_656, 86_092_034)],
 )
 def test_parameter_counts(name, at_224_with_1000_classes, at_384_with_2_classes):
-    def count(size, classes):
-        shapes = zoo.param_shapes(zoo.lookup(name).network.clone(num_classes=classes), size)
-        return sum(leaf.size for leaf in jax.tree.leaves(shapes))
-
-    assert count(224, 1000) == at_224_with_1000_classes
-    assert count(384, 2) == at_384_with_2_classes
+    assert count(name, 224, 1000) == at_224_with_1000_classes
+    assert count(name, 384, 2) == at_384_with_2_classes
 
 
-def test_the_test_model_is_under_100_kb():
-    model = vitspur.load("vit_test", image_size=384)
-    assert sum(leaf.nbytes for leaf in jax.tree.leaves(model.params)) < 100_000
+def test_the_papers_table_1():
+    table = {"b16": "86.1", "s16": "21.8", "ti16": "5.6", "r50x3": "211", "r101x1": "42.5", "r50x1": "23.5"}
+    names = [name for name, spec in zoo.MODELS.items() if spec.in_paper and spec.published]
+    assert len(names) == 12
+    for name in names:
+        assert f"{count(name, 384, 2) / 1e6:.3g}" == table[name.rpartition("_")[2]], name
+
+
+@pytest.mark.parametrize("name", [name for name, spec in zoo.MODELS.items() if spec.published])
+def test_the_listed_sizes(name):
+    assert round(count(name, 224, 0) / 1e6, 1) == zoo.lookup(name).millions
+
+
+@pytest.mark.parametrize("name", ["vit_test", "bit_test"])
+def test_the_test_models_are_under_100_kb(name):
+    assert sum(leaf.nbytes for leaf in jax.tree.leaves(vitspur.load(name, image_size=384).params)) < 100_000

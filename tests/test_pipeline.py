@@ -54,6 +54,14 @@ def test_crops_span_the_recipes_areas_and_ratios():
     assert images.random_crop_box(1, 1, rng) == (0, 0, 1, 1)
 
 
+def test_bits_crop_is_any_window_of_the_squashed_image():
+    squashed = np.asarray(Image.fromarray(NOISE[0]).resize((18, 18), Image.BILINEAR))
+    windows = {squashed[top : top + 16, left : left + 16].tobytes() for top in range(3) for left in range(3)}
+    options = {"size": 16, "batch_size": 100, "crop": True, "precrop_size": 18, "seed": 0, "first_step": 0}
+    with pipeline.train_batches(EXAMPLES[:1], **options) as batches:
+        assert {image.tobytes() for image in next(batches)["image"]} == windows
+
+
 def saved(image, file_format="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, file_format, **options)

@@ -155,6 +155,18 @@ def test_changed_weights_are_refused(birds, tmp_path, command):
     refused(command(*flags), "model.weights")
 
 
+@pytest.mark.parametrize(
+    ("file", "key", "value"), [("config", "layer_norm_eps", 0.1), ("preprocessor_config", "image_std", [1, 1, 1])]
+)
+def test_a_changed_config_beside_the_weights_is_refused(finished, birds, tmp_path, command, file, key, value):
+    command("export", f"--workdir={finished[0]}", f"--output={tmp_path / 'model'}", "--format=transformers")
+    flags = train_flags(birds, tmp_path / "run", model__weights=tmp_path / "model/transformers")
+    assert command(*flags).status == command(*flags).status == 0
+    path = tmp_path / f"model/transformers/{file}.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: value}))
+    refused(command(*flags), "model.weights: its config had")
+
+
 def test_a_damaged_checkpoint_is_named(birds, unfinished, command):
     shutil.rmtree(unfinished / "checkpoints/8/state/ocdbt.process_0")
     refused(command(*train_flags(birds, unfinished)), "checkpoints/8", "move it away")

@@ -15,13 +15,7 @@ def read(folder: Path, subfolder_is_attribute: bool) -> list[Entry]:
     if not paths:
         raise InputError(f"data.source: there are no images in {folder}. Give a CSV, or a folder for each class.")
     root = _root(folder, paths)
-    tops = sorted({path.relative_to(root).parts[0] for path in paths})
-    by_split = any(SPLIT_FOLDERS.get(top.lower()) == "train" for top in tops)
-    if by_split and (others := [top for top in tops if top.lower() not in SPLIT_FOLDERS]):
-        raise InputError(
-            f"data.source: beside its training folder, {root} has {first_few(others)}. "
-            "Its folders must be all classes, or all splits: train, val, test."
-        )
+    by_split = _is_by_split(root, [path.relative_to(root).parts for path in paths])
     levels = ["split"] * by_split + ["class"] + ["attribute"] * subfolder_is_attribute
     return list(_entries(root, paths, levels))
 
@@ -31,6 +25,21 @@ def _root(folder: Path, paths: list[Path]) -> Path:
     while len(tops := {path.relative_to(folder).parts[0] for path in paths}) == 1 and folder != paths[0].parent:
         folder /= tops.pop()
     return folder
+
+
+def _is_by_split(root: Path, paths: list[tuple[str, ...]]) -> bool:
+    tops = sorted({parts[0] for parts in paths})
+    others = [top for top in tops if top.lower() not in SPLIT_FOLDERS]
+    training = [parts for parts in paths if SPLIT_FOLDERS.get(parts[0].lower()) == "train"]
+    if not others and not training:
+        raise InputError(f"data.source: {root} has {first_few(tops)}, but no training folder. Add one called train.")
+    # Beside car and bus, a folder called train that holds only images is a class.
+    if others and any(len(parts) > 2 for parts in training):
+        raise InputError(
+            f"data.source: beside its training folder, {root} has {first_few(others)}. "
+            "Its folders must be all splits (train, val, test), or all classes. If train is a class, rename it."
+        )
+    return not others
 
 
 def _entries(root: Path, paths: list[Path], levels: list[str]) -> Iterator[Entry]:

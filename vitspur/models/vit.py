@@ -152,7 +152,7 @@ class VisionTransformer(Runnable):
         features_only: bool = False,
     ) -> jax.Array:
         """Logits for normalised, square NHWC pixels. Dropout is on when each example has a key."""
-        batch, size, width, patch = len(pixels), pixels.shape[1], self.hidden_size, self.patch_size
+        (batch, size), width, patch = pixels.shape[:2], self.hidden_size, self.patch_size
         grid = size // patch
 
         patches = pixels.reshape(batch, grid, patch, grid, patch, 3).swapaxes(2, 3).reshape(batch * grid * grid, -1)

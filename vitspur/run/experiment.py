@@ -12,7 +12,7 @@ from vitspur.config import validate
 from vitspur.errors import InputError, VitspurError
 from vitspur.models import zoo
 from vitspur.progress import Progress, silent
-from vitspur.run import data, loop, outputs, provenance
+from vitspur.run import data, loop, outputs, provenance, recipe
 from vitspur.run.folder import RunFolder
 from vitspur.training import compiling
 from vitspur.weights import adapt, loading
@@ -40,11 +40,7 @@ class Experiment:
         model, origin = loading.load(config.model.name, config.model.weights, config.seed)
         model = adapt.with_image_size(model, config.data.image_size)
         model = adapt.with_new_head(model, self.dataset.source.classes, config.model.head_init, config.seed)
-        if config.model.gelu != "auto":
-            model = adapt.with_settings(model, gelu=config.model.gelu)
-        if config.model.weight_epsilon:
-            model = adapt.with_settings(model, weight_epsilon=config.model.weight_epsilon)
-        self.model = adapt.with_settings(model, dropout_rate=config.model.dropout)
+        self.model = adapt.with_settings(model, **recipe.network_settings(config))
 
         self.provenance = provenance.describe(config, self.dataset, self.model, origin)
         self.folder.check_content(self.provenance)

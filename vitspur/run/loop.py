@@ -17,10 +17,11 @@ from vitspur.errors import DivergedError, StoppedError
 from vitspur.progress import Progress
 from vitspur.report.history import Entry, History, curve
 from vitspur.report.tensorboard import Board
+from vitspur.run import recipe
 from vitspur.run.evaluation import Evaluation, Evaluator
 from vitspur.run.folder import RunFolder
 from vitspur.run.stopping import StopRequest
-from vitspur.training import compiling, devices, optimizer, sharding, steps
+from vitspur.training import compiling, devices, sharding, steps
 from vitspur.training.checkpoints import Checkpoints
 from vitspur.weights.pretrained import Pretrained
 
@@ -68,10 +69,9 @@ class _Loop:
         self, config: ConfigDict, folder: RunFolder, dataset: Dataset, model: Pretrained, progress: Progress
     ) -> None:
         self.config, self.dataset, self.progress = config, dataset, progress
-        train, mesh = config.train, sharding.data_mesh()
+        mesh = sharding.data_mesh()
         self.layout = _batch_layout(config, model, mesh)
-        self.schedule = optimizer.SCHEDULES[train.schedule](train.learning_rate, train.warmup_steps, train.steps)
-        sgd = optimizer.sgd(self.schedule, train.clip_norm)
+        self.schedule, sgd = recipe.schedule(config), recipe.sgd(config)
         self.train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh)
         self.stop = StopRequest()
         self.evaluator = Evaluator(dataset, model, self.layout, progress, self._check_stop)
@@ -119,14 +119,14 @@ class _Loop:
 
     @contextlib.contextmanager
     def _batches(self) -> Iterator[Iterator[sharding.Batch]]:
-        config, data = self.config, self.config.data
+        config = self.config
         with (
             pipeline.train_batches(
                 self.dataset.examples("train"),
-                size=data.image_size,
+                size=config.data.image_size,
                 batch_size=config.train.batch_size,
-                crop=data.augmentation != "none",
-                precrop_size=round(data.image_size * data.precrop_ratio) if data.augmentation == "random_crop" else 0,
+                crop=config.data.augmentation != "none",
+                precrop_size=recipe.precrop_size(config),
                 seed=config.seed,
                 first_step=self.step,
             ) as batches,

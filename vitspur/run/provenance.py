@@ -73,9 +73,11 @@ def notes(config: ConfigDict, provenance: dict[str, Any]) -> list[str]:
     """The lines that travel with every figure of the run."""
     paper = matches_paper(config, provenance)
     whose = "the paper's" if paper["weights"] else "not the paper's"
-    recipe = (
-        "the paper's" if paper["recipe"] else f"not the paper's (differs in {', '.join(recipe_differences(config))})"
-    )
+    recipe = "the paper's"
+    if not zoo.lookup(config.model.name).in_paper:
+        recipe = f"not the paper's, which has no {config.model.name}"
+    elif not paper["recipe"]:
+        recipe = f"not the paper's (differs in {', '.join(recipe_differences(config))})"
     return [
         f"Weights: {provenance['weights']['source']}, {whose}.",
         f"Data: {provenance['data']['description']}.",

@@ -44,6 +44,8 @@ def write(model: Pretrained, folder: Path) -> list[str]:
         # Its head there reads the mean of the patches too, and it has a token for masked pretraining.
         tensors["classifier.weight"] = np.pad(tensors["classifier.weight"], ((0, 0), (0, network.hidden_size)))
         tensors["dinov2.embeddings.mask_token"] = np.zeros((1, network.hidden_size), np.float32)
+    for key in [key for key in tensors if key.endswith("running_mean")]:  # PyTorch would report these as missing.
+        tensors[key.replace("running_mean", "num_batches_tracked")] = np.zeros((), np.int64)
 
     folder.mkdir()
     (folder / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))

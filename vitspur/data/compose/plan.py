@@ -93,7 +93,7 @@ def _assign(
     assigned, short = dict[int, Scene](), []
     for split, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         # The dataset's own images choose first; the other halves of their pairs take what follows.
-        members = sorted(np.flatnonzero(splits == split), key=lambda index: not on_it[index])
+        members = sorted(np.flatnonzero(splits == split).tolist(), key=lambda index: not on_it[index])
         assigned |= dict(zip(members, itertools.cycle(scenes[start:end]), strict=False))
         if needs[split] > end - start:
             short.append(f"{end - start:,} for {needs[split]:,} {SPLITS[split]} images")
