@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent
 setup(
     name="vitspur",
     version=runpy.run_path(str(ROOT / "vitspur" / "__init__.py"))["__version__"],
-    description="Does this image classifier rely on a shortcut? Worst-group accuracy for Vision Transformers, in JAX.",
+    description="Does this image classifier rely on a shortcut? Worst-group accuracy for ViTs and CNNs, in JAX.",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",

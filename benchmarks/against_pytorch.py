@@ -149,6 +149,10 @@ def main() -> None:
     }
     torch.manual_seed(0)
     model = transformers.AutoModelForImageClassification.from_config(CONFIGS[args.model](size))
+    for name, tensor in model.state_dict().items():
+        # At full strength a random BiT is chaotic: PyTorch's float32 gradient is then 1% off its own float64 one.
+        if name.endswith("norm3.weight"):
+            tensor.mul_(0.1)
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         ours = vitspur_side(args.model, folder, batch, setting)

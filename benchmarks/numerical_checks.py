@@ -11,11 +11,12 @@ import sys
 
 import jax
 import numpy as np
+from flax import traverse_util
 from jax.flatten_util import ravel_pytree
 
 from vitspur.models import zoo
 from vitspur.models.layers import Params
-from vitspur.training import devices, optimizer, sharding, steps
+from vitspur.training import compiling, devices, optimizer, sharding, steps
 
 MODELS = ("vit_b16", "dinov2_s14", "bit_m_r50x1", "resnet50")
 SIZE, COUNT = 224, 8
@@ -26,10 +27,15 @@ FLOAT32_GRADIENT = 1e-2
 
 
 def random_params(network: zoo.Network) -> Params:
-    """With noise on every vector, so that no branch starts switched off."""
+    """With noise on every vector, and the convolutional units faint: at full strength, random ones are chaotic."""
     rng = np.random.default_rng(0)
-    params = jax.device_get(jax.jit(zoo.random_params, static_argnums=(0, 1))(network, SIZE, jax.random.key(0)))
-    return jax.tree.map(lambda x: x + np.float32(rng.normal(0, 0.1, x.shape)) if x.ndim == 1 else x, params)
+
+    def adjust(path: tuple[object, ...], tensor: np.ndarray) -> np.ndarray:
+        tensor = np.full_like(tensor, 0.1) if path[-2:] == ("norm3", "scale") else tensor
+        return tensor + np.float32(rng.normal(0, 0.02, tensor.shape)) if tensor.ndim == 1 else tensor
+
+    params = jax.jit(zoo.random_params, static_argnums=(0, 1))(network, SIZE, jax.random.key(0))
+    return dict(traverse_util.path_aware_map(adjust, jax.device_get(params)))
 
 
 def distance(actual: object, expected: object) -> float:
@@ -46,7 +52,7 @@ def measure(name: str) -> list[float]:
     def logits_and_gradient(dtype: str, device: jax.Device) -> tuple[jax.Array, Params]:
         typed = network.clone(dtype=np.dtype(dtype))
 
-        @jax.jit
+        @compiling.jit
         def compute(params: Params, batch: sharding.Batch) -> tuple[jax.Array, Params]:
             pixels, keys = spec.normalisation(batch["image"]), jax.random.split(jax.random.key(0), COUNT)
             gradient = jax.grad(steps.summed_loss)(params, typed, pixels, batch | {"dropout_key": keys})

@@ -267,6 +267,12 @@ def test_predict_prints_before_it_has_read_everything(exported, tmp_path):
             process.kill()
 
 
+def test_predict_prints_a_name_that_is_not_utf8_as_it_is(exported, tmp_path):
+    save_noise(tmp_path / "in/caf\udce9.png", 0)
+    result = run("predict", f"--model={exported}", tmp_path / "in", text=False, env={"PYTHONIOENCODING": "utf-8"})
+    assert b"/in/caf\xe9.png," in result.stdout
+
+
 def test_predict_into_a_closed_pipe_is_quiet(exported, birds):
     command = [sys.executable, "-m", "vitspur", "predict", f"--model={exported}", birds / "001.Bird"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -126,10 +126,10 @@ def test_a_table_as_people_save_it(table, tmp_path, seed):
         return options[rng.integers(len(options))]
 
     clean = [(path, str(CLASSES.index(label) * 5), place, split) for path, label, place, split in ROWS]
-    count, number, slash = pick(2, 3, 4), pick("{}", "{}.0"), pick("/", "\\")
+    count, number, slash = pick(2, 3, 4), pick("{:d}", "{:.1f}", "{:.18e}"), pick("/", "\\")
     splits = dict(zip(SPLITS, pick("012", ("Training", "VALID", "test"), ("0.0", "1.0", "2.0")), strict=True))
     header = [pick(str.lower, str.upper, str.title)(name) for name in ("path", "label", "attribute", "split")]
-    rows = [[path.replace("/", slash), number.format(y), place, splits[split]] for path, y, place, split in clean]
+    rows = [[path.replace("/", slash), number.format(int(y)), place, splits[split]] for path, y, place, split in clean]
     separator, order = pick(",", ";", "\t"), rng.permutation(count)
     lines = [separator.join(f'"{row[column]}"' for column in order) for row in [header, *rows]]
     lines.insert(rng.integers(1, len(lines)), pick("", separator * (count - 1)))
@@ -162,6 +162,15 @@ def test_tables_that_cannot_be_read_for_sure(tmp_path, text, message):
     (tmp_path / "data.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read(tmp_path / "data.csv")
+
+
+def test_an_accent_is_one_name_however_it_is_encoded(table):
+    assert read(table([(*ROWS[3][:2], "e\u0301, outdoors", "train"), *ROWS[4:]])) == ROWS[3:]
+
+
+def test_a_workbook(tmp_path, prepare):
+    (tmp_path / "labels.xlsx").touch()
+    refused(prepare(tmp_path / "labels.xlsx"), "Save its sheet as CSV")
 
 
 def test_the_drawn_split_follows_its_own_seed_and_not_the_order_of_the_rows(table, prepare):

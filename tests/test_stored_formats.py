@@ -1,11 +1,16 @@
-"""Runs that earlier releases stored. A fixture is never regenerated: a new format gets a new one."""
+"""Runs and exports that earlier releases stored. A fixture is never regenerated: a new format gets a new one."""
 
+import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
-from helpers import curves, logits, results
+from helpers import curves, logits, results, saved_state
+from oracles import synthetic
+
+import vitspur
 
 STORED = Path(__file__).parent / "fixtures" / "run_format_1"
 FLAGS = [
@@ -30,6 +35,24 @@ def test_it_is_reprinted(workdir, command):
     printed = command(*FLAGS, f"--workdir={workdir}")
     assert results(STORED)["finding"] in printed.stdout
     assert "stored results" in printed.stderr
+
+
+def test_its_checkpoint_can_be_exported(workdir, tmp_path, command):
+    (workdir / "results.json").write_text(json.dumps(results(STORED) | {"step": 3}))  # The one that was kept.
+    assert command("export", f"--workdir={workdir}", f"--output={tmp_path / 'model'}").status == 0
+    model = vitspur.load(tmp_path / "model")
+    assert (model.class_names, model.image_size, model.network.gelu) == (("0to3", "4to7"), 32, "erf")
+    for exported, saved in zip(reversed(jax.tree.leaves(model.params)), saved_state(STORED, 3)[-2::-1], strict=False):
+        np.testing.assert_array_equal(exported, saved)
+
+
+@pytest.mark.parametrize("name", ["vit_test", "bit_test"])
+def test_an_export_computes_what_it_did(name):
+    folder = STORED.with_name("export_format_1") / name
+    expected = json.loads((folder.parent / "logits.json").read_text())[name]
+    for model in (vitspur.load(folder), vitspur.load(name, folder / "model.npz")):
+        np.testing.assert_allclose(model.logits(synthetic.pixels(32, seed=0)), expected, atol=1e-5)
+    assert vitspur.load(folder).class_names == ("0to3", "4to7")
 
 
 def test_it_resumes_to_the_result_that_it_had(workdir, command):

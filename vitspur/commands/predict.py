@@ -1,6 +1,7 @@
 """`vitspur predict`."""
 
 import csv
+import io
 import itertools
 import logging
 import sys
@@ -30,6 +31,8 @@ def run(name: str, inputs: Sequence[Path], precision: str) -> None:
             log.warning("Cannot read the image %s: %s", path, error)
             return path, None
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # File names that are not UTF-8 go out as they came.
     writer, count, failed = csv.writer(sys.stdout, lineterminator="\n"), 0, 0
     pictures = threads.in_order(shrink, _image_files(inputs))
     while batch := list(itertools.islice(pictures, api.BATCH_SIZE)):

@@ -1,9 +1,9 @@
 """The user's own images, from a CSV or from a folder for each class."""
 
 import logging
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
+from unicodedata import normalize
 
 from vitspur.data import class_folders, folders, path_table, splitting, tables
 from vitspur.data.records import Entry, Record, Source
@@ -33,7 +33,11 @@ def read(
     if not source:
         raise InputError("Give your images as --config.data.source=PATH: a CSV, or a folder with one for each class.")
     named = {"path": path_column, "label": label_column, "attribute": attribute_column, "split": split_column}
-    entries = _read_entries(source, named, image_folder)
+    # macOS stores é as e and an accent.
+    entries = [
+        entry._replace(label=normalize("NFC", entry.label), attribute=normalize("NFC", entry.attribute))
+        for entry in _read_entries(source, named, image_folder)
+    ]
 
     classes = _names("classes", (entry.label for entry in entries))
     attributes = _names("attribute values", (entry.attribute for entry in entries))
@@ -54,11 +58,11 @@ def read(
 
 
 def _read_entries(source: str, named: dict[str, str], image_folder: str) -> list[Entry]:
-    table: Path | None = Path(source).expanduser()
-    if not tables.is_table(Path(source).expanduser()):
-        folder = folders.as_folder(source)
-        table = _table_in(folder, path_table.required_columns(named))
-    if table:
+    path = Path(source).expanduser()
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):  # Else it would be unpacked, being a zip.
+        raise InputError(f"data.source: {source} is a workbook. Save its sheet as CSV UTF-8, and name that.")
+    folder = path.parent if tables.is_table(path) else folders.as_folder(source)
+    if table := path if tables.is_table(path) else _table_in(folder, path_table.required_columns(named)):
         return path_table.read(table, named, Path(image_folder).expanduser() if image_folder else table.parent)
 
     for_tables = {f"{role}_column": name for role, name in named.items()} | {"image_folder": image_folder}
@@ -87,7 +91,7 @@ def _names(kind: str, values: Iterable[str]) -> dict[str, int]:
     for name in names:
         if len(name.splitlines()) > 1 or name != name.strip():
             raise InputError(f"data.source: among the {kind}, {name!r} has a line break or a stray space. Remove it.")
-        look = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+        look = " ".join(normalize("NFKC", name).casefold().split())
         if seen.setdefault(look, name) != name:
             raise InputError(
                 f"data.source: the {kind} {seen[look]!r} and {name!r} differ only in letter case, spacing or "

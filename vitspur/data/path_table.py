@@ -2,6 +2,7 @@
 
 import logging
 import re
+from decimal import Decimal
 from pathlib import Path
 
 from vitspur.data import tables
@@ -56,6 +57,8 @@ def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
 
 
 def _name(cell: str) -> str:
-    """Without the decimals that pandas and spreadsheets give whole numbers."""
-    whole = re.fullmatch(r"(-?\d+)[.,]00?", cell)
-    return whole[1] if whole else cell
+    """Whole numbers without the decimals or the exponent that pandas, NumPy and spreadsheets give them."""
+    if re.fullmatch(r"-?\d+[.,]00?|-?\d([.,]\d+)?[eE]\+0\d", cell):
+        number = Decimal(cell.replace(",", "."))
+        return f"{number.to_integral():f}" if number == number.to_integral() else cell
+    return cell

@@ -82,8 +82,9 @@ class Conv(nn.Module):
         if self.weight_epsilon is not None:
             kernel = (kernel - kernel.mean((0, 1, 2))) * jax.lax.rsqrt(kernel.var((0, 1, 2)) + self.weight_epsilon)
         x, kernel, precision = x.astype(self.dtype), kernel.astype(self.dtype), matmul_precision(self.dtype)
-        if self.size == 1:
-            return jnp.dot(x[:, :: self.stride, :: self.stride], kernel[0, 0], precision=precision)
+        # Much faster on a CPU. Not at stride 2: a strided slice that feeds a matmul aborts XLA's GPU compiler.
+        if self.size == self.stride == 1:
+            return jnp.dot(x, kernel[0, 0], precision=precision)
         strides, padding = (self.stride,) * 2, [(self.size // 2,) * 2] * 2
         return jax.lax.conv_general_dilated(
             x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), precision=precision

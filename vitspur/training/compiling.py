@@ -11,11 +11,14 @@ from vitspur import files
 
 # Less scratch memory and wider vectors: some percent off a ViT-B step.
 CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
+# cuBLAS instead: trying out Triton's kernels for true float32 matmuls takes many minutes.
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def jit(function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
-    return jax.jit(function, compiler_options=CPU_OPTIONS if jax.default_backend() == "cpu" else None, **options)
+    by_backend: dict[str, dict[str, Any]] = {"cpu": CPU_OPTIONS, "gpu": GPU_OPTIONS}
+    return jax.jit(function, compiler_options=by_backend.get(jax.default_backend()), **options)
 
 
 def use_persistent_cache() -> None:

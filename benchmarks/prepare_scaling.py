@@ -1,0 +1,48 @@
+"""Times `vitspur prepare` on 10,000 and on 100,000 small images, each with an empty cache. Linux only.
+
+python benchmarks/prepare_scaling.py
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+SIZE = 32
+
+
+def write_table(folder: Path, count: int) -> Path:
+    rng, lines = np.random.default_rng(0), ["path,label,attribute"]
+    for number in range(count):
+        Image.fromarray(rng.integers(0, 256, (SIZE, SIZE, 3), np.uint8)).save(folder / f"{number}.jpg")
+        lines.append(f"{number}.jpg,{number % 2},{number // 2 % 2}")
+    (folder / "data.csv").write_text("\n".join(lines))
+    return folder / "data.csv"
+
+
+def prepare(table: Path) -> tuple[float, float]:
+    """Seconds, and peak gigabytes."""
+    command = [sys.executable, "-m", "vitspur", "prepare", "--config=own_data", f"--config.data.source={table}"]
+    started, env = time.perf_counter(), os.environ | {"VITSPUR_CACHE": str(table.with_name("cache"))}
+    _, status, usage = os.wait4(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit("vitspur prepare failed")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+
+
+def main() -> None:
+    print("| Images | First time, s | Peak memory, GB | From the cache, s |\n|---|---|---|---|")
+    for count in (100, 10_000, 100_000):  # The first is nearly all start-up.
+        with tempfile.TemporaryDirectory() as folder:
+            table = write_table(Path(folder), count)
+            (seconds, memory), (again, _) = prepare(table), prepare(table)
+        print(f"| {count:,} | {seconds:.1f} | {memory:.2f} | {again:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
