@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -176,6 +177,25 @@ def test_formats_can_be_added_but_nothing_else_is_overwritten(finished, exported
     for output in (exported, tmp_path / "other", exported / "notes.txt"):
         refused(command("export", f"--workdir={tmp_path / 'other'}", f"--output={output}"), str(output))
     assert snapshot(tmp_path) == before
+
+
+def test_an_export_named_like_a_model_is_not_taken_for_the_published_one(
+    finished, birds, tmp_path, command, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert "--model=./bit_test" in command("export", f"--workdir={finished[0]}", "--output=bit_test").stdout
+    refused(command("predict", "--model=bit_test", birds / "001.Bird/1.jpg"), "Write ./bit_test")
+    assert (
+        vitspur.load("./bit_test").class_names
+        == vitspur.load(Path("bit_test")).class_names
+        == ("landbird", "waterbird")
+    )
+
+
+def test_a_head_that_is_still_zeros_predicts_as_in_its_run(birds, tmp_path, command):
+    command(*train_flags(birds, tmp_path / "run", train__learning_rate=0, model__head_init="zeros", train__steps=1))
+    command("export", f"--workdir={tmp_path / 'run'}", f"--output={tmp_path / 'model'}")
+    assert vitspur.load(tmp_path / "model").predict(birds / "001.Bird/1.jpg") == [("landbird", 0.5)]
 
 
 def test_a_failed_export_leaves_nothing(finished, tmp_path, command, monkeypatch):

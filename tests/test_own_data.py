@@ -85,8 +85,12 @@ def test_without_an_attribute_the_groups_are_the_classes(table, tmp_path, comman
     assert {row["attribute"] for row in predictions(tmp_path / "run")} == {""}
 
 
+@pytest.mark.filterwarnings("error:constrained_layout")
 def test_many_groups_still_give_a_report(tmp_path, command):
-    rows = [f"{save_noise(tmp_path / f'{n}.png', n)},c{n % 40},a{n // 40 % 3},{SPLITS[n // 120]}" for n in range(360)]
+    rows = [
+        f"{save_noise(tmp_path / f'{n}.png', n)},{'long ' * 40}{n % 40},a{n // 40 % 3},{SPLITS[n // 120]}"
+        for n in range(360)
+    ]
     (tmp_path / "data.csv").write_text("\n".join(["path,label,attribute,split", *rows]))
     assert command(*train_flags(tmp_path / "data.csv", tmp_path / "run", "own_data")).status == 0
     assert len(results(tmp_path / "run")["splits"]["test"]["groups"]) == 120

@@ -43,7 +43,8 @@ class Model:
         self.class_names = pretrained.class_names or tuple(map(str, range(self.network.num_classes)))
         self.normalisation = pretrained.normalisation
         # The heads of Google's ImageNet-21k files are zeros.
-        self._has_head = bool(self.network.num_classes) and np.any(pretrained.params["head"]["kernel"])
+        head = pretrained.params.get("head")
+        self._has_head = head is not None and (pretrained.from_a_run or np.any(head["kernel"]))
         self._forward = compiling.jit(self.network.run, static_argnames="features_only")
         self._rollout = compiling.jit(lambda params, pixels: rollout(self._transformer().attention(params, pixels)))
 
@@ -113,9 +114,11 @@ def load(
     """
     if precision not in CHOICES["precision"]:
         raise InputError(f"precision cannot be {precision!r}. {suggest(precision, CHOICES['precision'])}")
-    name, weights = os.fspath(name), os.fspath(weights or "")
-    if name not in zoo.MODELS and not weights:
+    is_models_name, name, weights = name in zoo.MODELS, os.fspath(name), os.fspath(weights or "")
+    if not weights and not is_models_name:
         name, weights = _exported_model(name), name
+    elif not weights and (Path(name) / exported.WEIGHTS).is_file() and exported.stored_description(Path(name)):
+        raise InputError(f"{name} is both a model's name and an export here. Write ./{name}, or rename that folder.")
     if image_size is not None:
         zoo.check_image_size(name, image_size)
     pretrained, _ = loading.load(name, weights)

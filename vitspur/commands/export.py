@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vitspur.commands.terminal import Terminal
 from vitspur.errors import first_few
+from vitspur.models import zoo
 from vitspur.run.export import export
 
 
@@ -25,4 +26,5 @@ def run(workdir: str, output: Path, formats: Sequence[str], terminal: Terminal) 
         )
     for path, notes in done.notes.items():
         terminal.say(" ".join([f"Also {path}.", *notes]))
-    terminal.say(f"To use it: vitspur predict --model={shlex.quote(str(output))} IMAGE_OR_FOLDER")
+    folder = f"./{output}" if str(output) in zoo.MODELS else str(output)
+    terminal.say(f"To use it: vitspur predict --model={shlex.quote(folder)} IMAGE_OR_FOLDER")

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from pathlib import Path
-from unicodedata import normalize
+from unicodedata import category, normalize
 
 from vitspur.data import class_folders, folders, path_table, splitting, tables
 from vitspur.data.records import Entry, Record, Source
@@ -89,8 +89,11 @@ def _names(kind: str, values: Iterable[str]) -> dict[str, int]:
     names = sorted(set(values), key=lambda name: (not name.isdecimal(), name.isdecimal() and len(name), name))
     seen: dict[str, str] = {}
     for name in names:
-        if len(name.splitlines()) > 1 or name != name.strip():
-            raise InputError(f"data.source: among the {kind}, {name!r} has a line break or a stray space. Remove it.")
+        if name != name.strip() or any(category(letter) in ("Cc", "Zl", "Zp") for letter in name):
+            raise InputError(
+                f"data.source: among the {kind}, {name!r} has a line break, a control character or a stray space. "
+                "Remove it."
+            )
         look = " ".join(normalize("NFKC", name).casefold().split())
         if seen.setdefault(look, name) != name:
             raise InputError(

@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from vitspur.models.layers import Conv, Dense, Dropout, Runnable
+from vitspur.models.convnet import ConvNet
+from vitspur.models.layers import Conv
 
 
 def group_norm(groups: int, dtype: DTypeLike, name: str) -> nn.GroupNorm:
@@ -37,20 +38,9 @@ class Unit(nn.Module):
         return x + conv("conv3", 4 * self.width, 1)(activate("norm3", y))
 
 
-class BigTransfer(Runnable):
-    """`dtype` is that of the convolutions and activations. Weights, norms' statistics and the head stay float32."""
-
-    units: tuple[int, ...]  # in each stage
-    width: int = 64
+class BigTransfer(ConvNet):
     groups: int = 32
-    num_classes: int = 0  # 0: no head
     weight_epsilon: float = 1e-10
-    dropout_rate: float = 0.0
-    dtype: DTypeLike = jnp.float32
-
-    @property
-    def hidden_size(self) -> int:
-        return self.width * 2 ** (len(self.units) + 1)
 
     @nn.compact
     def __call__(
@@ -59,20 +49,7 @@ class BigTransfer(Runnable):
         x = Conv(self.width, 7, 2, self.dtype, self.weight_epsilon, name="root_conv")(pixels)
         # Zeros, not the pool's own padding: no ReLU came before, so a zero can win.
         x = nn.max_pool(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (2, 2))
-        for stage, count in enumerate(self.units):
-            for index in range(count):
-                x = Unit(
-                    self.width * 2**stage,
-                    stride=2 if stage and not index else 1,
-                    project=not index,
-                    groups=self.groups,
-                    weight_epsilon=self.weight_epsilon,
-                    dtype=self.dtype,
-                    name=f"stage{stage}_unit{index}",
-                )(x)
-        x = nn.relu(group_norm(self.groups, jnp.float32, "final_norm")(x)).mean(axis=(1, 2))
-
-        if features_only or not self.num_classes:
-            return x
-        x = Dropout(dropout_keys, self.dropout_rate)(x)
-        return Dense((self.hidden_size,), (self.num_classes,), jnp.float32, name="head")(x)
+        for fields in self.unit_fields():
+            x = Unit(groups=self.groups, weight_epsilon=self.weight_epsilon, **fields)(x)
+        x = nn.relu(group_norm(self.groups, jnp.float32, "final_norm")(x))
+        return self.pool_and_classify(x, dropout_keys, features_only)

@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from vitspur.models.layers import Conv, Dense, Dropout, Runnable
+from vitspur.models.convnet import ConvNet
+from vitspur.models.layers import Conv
 
 # These sit in the parameter tree, but are not trained.
 STATISTICS = ("mean", "var")
@@ -51,19 +52,7 @@ class Unit(nn.Module):
         return nn.relu(x + y)
 
 
-class ResNet(Runnable):
-    """`dtype` is that of the convolutions and activations. Weights and the head stay float32."""
-
-    units: tuple[int, ...]  # in each stage
-    width: int = 64
-    num_classes: int = 0  # 0: no head
-    dropout_rate: float = 0.0
-    dtype: DTypeLike = jnp.float32
-
-    @property
-    def hidden_size(self) -> int:
-        return self.width * 2 ** (len(self.units) + 1)
-
+class ResNet(ConvNet):
     @nn.compact
     def __call__(
         self, pixels: jax.Array, *, dropout_keys: jax.Array | None = None, features_only: bool = False
@@ -71,13 +60,6 @@ class ResNet(Runnable):
         x = Conv(self.width, 7, 2, self.dtype, name="root_conv")(pixels)
         x = nn.relu(FrozenBatchNorm(name="root_norm")(x))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-        for stage, count in enumerate(self.units):
-            for index in range(count):
-                stride = 2 if stage and not index else 1
-                x = Unit(self.width * 2**stage, stride, not index, self.dtype, name=f"stage{stage}_unit{index}")(x)
-        x = x.mean(axis=(1, 2), dtype=jnp.float32)
-
-        if features_only or not self.num_classes:
-            return x
-        x = Dropout(dropout_keys, self.dropout_rate)(x)
-        return Dense((self.hidden_size,), (self.num_classes,), jnp.float32, name="head")(x)
+        for fields in self.unit_fields():
+            x = Unit(**fields)(x)
+        return self.pool_and_classify(x, dropout_keys, features_only)

@@ -24,7 +24,7 @@ def group_accuracy(result: Mapping[str, Any], split: str) -> Figure:
         colour = ORANGE if name == result["worst_group_name"] else BLUE
         axes.plot(group["interval"], [row, row], color=colour, clip_on=False)
         axes.plot(group["accuracy"], row, "o", color=colour, clip_on=False)
-    labels = [f"{name} (n = {group['count']:,})" for name, group in groups.items()]
+    labels = [f"{_short(name)} (n = {group['count']:,})" for name, group in groups.items()]
     axes.set_yticks(range(len(groups)), labels, parse_math=False)
     axes.set(xlim=(-0.02, 1.02), ylim=(len(groups) - 0.5, -0.5), xlabel=f"{split} accuracy, with 95% interval")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -47,7 +47,9 @@ def curves(history: History, group_names: Sequence[str]) -> Figure:
             panels[1].plot(list(points), list(points.values()), marker=marker, fillstyle="none")
         panels[1].set(ylabel="validation accuracy", ylim=(-0.04, 1.04))
         panels[1].yaxis.set_major_formatter(PercentFormatter(1))
-        legend = figure.legend(panels[1].lines, list(by_group), title=title, loc="outside right upper", frameon=False)
+        legend = figure.legend(
+            panels[1].lines, map(_short, by_group), title=title, loc="outside right upper", frameon=False
+        )
         for text in legend.get_texts():
             text.set_parse_math(False)
     for axes in panels:
@@ -56,6 +58,11 @@ def curves(history: History, group_names: Sequence[str]) -> Figure:
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def _short(name: str) -> str:
+    """A long label would squeeze the plot to nothing. The middle goes, as both class and attribute must show."""
+    return name if len(name) <= 36 else f"{name[:18]}…{name[-17:]}"
 
 
 def _worst(groups: dict[str, Any], limit: int, accuracy: Callable[[Any], float]) -> tuple[str, dict[str, Any]]:

@@ -56,7 +56,7 @@ def read(path: Path, described: dict[str, Any], spec: ModelSpec) -> Pretrained:
     if not isinstance(names, list) or len(names) != network.num_classes:
         raise InputError(f"{config} must list {network.num_classes} class_names, one for each of the head's outputs.")
     params = traverse_util.unflatten_dict(tensors, sep="/")
-    return Pretrained(network, params, spec.image_size, spec.normalisation, tuple(map(str, names)))
+    return Pretrained(network, params, spec.image_size, spec.normalisation, tuple(map(str, names)), from_a_run=True)
 
 
 def _serialise(model: Pretrained) -> bytes:

@@ -31,6 +31,7 @@ class Pretrained:
     normalisation: zoo.Normalisation
     class_names: tuple[str, ...] = ()
     usual_size: int = 0  # at which the weights' own config runs them, if it says
+    from_a_run: bool = False  # Its head is then what the run scored, even if it is all zeros.
 
 
 def flat_params(model: Pretrained) -> Tensors:
