@@ -20,9 +20,9 @@ setup(
         "Programming Language :: Python :: 3.12",
         "Topic :: Scientific/Engineering :: Image Recognition",
     ],
-    packages=[*find_packages(include=["vitspur", "vitspur.*"]), "vitspur.configs"],
+    packages=[*find_packages(include=["vitspur", "vitspur.*"]), "vitspur.configs", "vitspur.configs.studies"],
     package_dir={"vitspur": "vitspur", "vitspur.configs": "configs"},
-    package_data={"vitspur": ["py.typed"], "vitspur.report": ["*.html"]},
+    package_data={"vitspur": ["py.typed"], "vitspur.report": ["*.html"], "vitspur.study": ["*.csv"]},
     entry_points={"console_scripts": ["vitspur = vitspur.commands.cli:main"]},
     install_requires=[
         "array-record>=0.10,<0.11",

@@ -16,5 +16,7 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 0.01
     config.train.eval_every = 10
     config.train.checkpoint_every = 25
+    config.eval.recolourings = 1  # A sample of the 20, which the report says.
+    config.eval.attention_distances = (1,)  # On a grid of 3 x 3, distance 2 would hide nothing.
     set_schedule(config, steps=50, warmup_steps=5)
     return config

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import Result, make_waterbirds, run, train_flags
+from helpers import Result, make_probes, make_waterbirds, run, train_flags
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,6 +35,12 @@ def transformers():
 def birds(tmp_path_factory):
     """Read only."""
     return make_waterbirds(tmp_path_factory.mktemp("birds"))
+
+
+@pytest.fixture(scope="session")
+def probes(birds, tmp_path_factory):
+    """The settings that give `birds` its pairs, OOD scenes and masks. Read only."""
+    return make_probes(tmp_path_factory.mktemp("probes"), birds)
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 # By group: landbird/land, landbird/water, waterbird/land, waterbird/water. No total divides by 2, 3 or 4.
 COUNTS = {0: (19, 3, 2, 13), 1: (4, 3, 3, 3), 2: (7, 6, 5, 5)}
 STEPS = 12
+ALL_ANALYSES = "consistency,masked_attention,rollout,ood"
 
 
 class Result(NamedTuple):
@@ -39,6 +40,30 @@ def make_waterbirds(folder, counts=COUNTS):
     return folder
 
 
+def make_probes(folder, birds):
+    """For a set from `make_waterbirds`: its pairs, OOD scenes and masks, in the paper's layouts."""
+    rng, listed = np.random.default_rng(1), (birds / "metadata.csv").read_text()
+    for line in listed.splitlines()[1:]:
+        _, name, label, *_ = line.split(",")
+        size = Image.open(birds / name).size[::-1]
+        mask = np.zeros(size, np.uint8)
+        mask[12:24, 12:24] = 255
+        save_pixels((folder / "segmentations" / name).with_suffix(".png"), mask)
+        for channel, place in enumerate(("land", "water"), start=1):
+            pixels = rng.integers(0, 60, (*size, 3), np.uint8)
+            pixels[..., channel] += 150
+            if len(list(folder.glob(f"placesbg/{place}/*"))) < 7:
+                save_pixels(folder / "placesbg" / place / Path(name).name, pixels)
+            pixels[mask > 0] = 200 * (int(label) ^ (rng.random() < 0.2))  # Some mislead, so that pairs flip both ways.
+            save_pixels(folder / f"waterbird_bg/{place}_bg/images" / name, pixels)
+    (folder / "waterbird_bg/metadata.csv").write_text(listed)
+    return {
+        "data__pairs": folder / "waterbird_bg",
+        "data__ood": folder / "placesbg",
+        "data__masks": folder / "segmentations",
+    }
+
+
 def train_flags(source, workdir, config="vit_b16_waterbirds", **overrides):
     """The paper's recipe, with its crops and dropout, made tiny. In a key, `__` stands for a dot."""
     settings = {
@@ -49,6 +74,7 @@ def train_flags(source, workdir, config="vit_b16_waterbirds", **overrides):
         "train__batch_size": 10,
         "train__eval_every": 4,
         "train__checkpoint_every": 4,
+        "eval__analyses": "",
     } | overrides
     return ["train", f"--config={config}", f"--workdir={workdir}", *config_flags(settings)]
 
@@ -68,10 +94,14 @@ def printed_counts(result):
     return {name: tuple(int(count.replace(",", "")) for count in counts) for name, *counts in rows}
 
 
-def save_noise(path, seed, size=(12, 10)):
+def save_pixels(path, pixels):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8)).save(path)
+    Image.fromarray(pixels).save(path)
     return path
+
+
+def save_noise(path, seed, size=(12, 10)):
+    return save_pixels(path, np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8))
 
 
 def start(*flags, env=None, prelude="", **options):

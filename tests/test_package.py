@@ -10,8 +10,8 @@ import zipfile
 from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
-LAYERS = ["main", "__main__", "commands", "api", "run", "training", "analysis", "report", "data", "weights", "models"]
-LAYERS += ["config", "download", "files", "threads", "progress", "errors"]
+LAYERS = ["main", "__main__", "commands", "api", "study", "run", "training", "analysis", "report", "data", "weights"]
+LAYERS += ["models", "config", "download", "files", "threads", "progress", "errors"]
 
 
 def test_the_wheel_trains_from_another_folder(birds, tmp_path):

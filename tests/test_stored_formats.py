@@ -62,3 +62,18 @@ def test_it_resumes_to_the_result_that_it_had(workdir, command):
     assert results(workdir)["resumed_from"] == 3
     np.testing.assert_allclose(logits(workdir, "val"), logits(STORED, "val"), atol=1e-4)
     assert [step for step, _ in curves(workdir)["train/loss"]] == [1, 2, 3, 4, 5, 6]
+
+
+def test_it_is_not_refused_for_the_analyses_that_a_config_has_gained(workdir, command):
+    printed = command(*FLAGS, f"--workdir={workdir}", "--config.eval.attention_distances=1")
+    assert printed.status == 0
+    assert "`vitspur eval` adds them" in printed.stderr
+
+
+def test_eval_adds_the_analyses_and_keeps_what_it_stored(workdir, command):
+    shutil.copytree(workdir / "checkpoints/3", workdir / "checkpoints/6")  # The fixture has only the earlier one.
+    assert command("eval", f"--workdir={workdir}", "--config.eval.splits=test").status == 0
+    found = results(workdir)
+    assert found["splits"]["val"] == results(STORED)["splits"]["val"]
+    assert (found["consistency"]["random"]["pairs"], found["analyses"]["ood"]["count"]) == (433 * 20, 354)
+    assert (workdir / "config.json").read_bytes() == (STORED / "config.json").read_bytes()

@@ -42,6 +42,7 @@ def test_the_run_folder(finished):
         "figures",
         "tensorboard",
         "checkpoints",
+        "analyses",
     }
     assert saved_steps(workdir) == [8, STEPS]
     stored = results(workdir)
@@ -250,3 +251,7 @@ def test_the_quick_start_shows_a_shortcut(tmp_path):
     groups = results(tmp_path / "runs" / "quickstart")["splits"]["test"]["groups"]
     assert min(groups["0to3/red"]["accuracy"], groups["4to7/green"]["accuracy"]) > 0.9
     assert min(groups["0to3/green"]["accuracy"], groups["4to7/red"]["accuracy"]) < 0.6
+    page = (tmp_path / "runs/quickstart/report.html").read_text()
+    sections = ["Groups", "Curves", "Mistakes", "Consistency", "Masked attention", "Attention maps"]
+    assert re.findall("<h2>(.*)</h2>", page) == [*sections, "Spurious OOD detection", "Data", "Settings"]
+    assert "a sample, 1 of the 20 recolourings" in page

@@ -45,7 +45,7 @@ class Model:
         # The heads of Google's ImageNet-21k files are zeros.
         head = pretrained.params.get("head")
         self._has_head = head is not None and (pretrained.from_a_run or np.any(head["kernel"]))
-        self._forward = compiling.jit(self.network.run, static_argnames="features_only")
+        self._forward = compiling.jit(self.network.run, static_argnames=("features_only", "attention_metric"))
         self._rollout = compiling.jit(lambda params, pixels: rollout(self._transformer().attention(params, pixels)))
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:
@@ -62,8 +62,10 @@ class Model:
                 predictions.append(Prediction(self.class_names[probabilities.argmax()], float(probabilities.max())))
         return predictions
 
-    def logits(self, pixels: ArrayLike, attention_distance: int | None = None) -> np.ndarray:
-        """With a distance, a patch attends only to patches at most that many rows and columns away."""
+    def logits(
+        self, pixels: ArrayLike, attention_distance: int | None = None, attention_metric: str = "chebyshev"
+    ) -> np.ndarray:
+        """With a distance, a patch attends only to patches at most that far: in rows and columns, or "euclidean"."""
         if not self._has_head:
             raise InputError("These weights were published without a head, so they give features but no classes.")
         if attention_distance is None:
@@ -71,7 +73,10 @@ class Model:
         self._transformer()
         if attention_distance < 0:
             raise InputError(f"attention_distance is {attention_distance}, but must be 0 or more. None is no mask.")
-        return self._run(self._forward, pixels, attention_distance=attention_distance)
+        if attention_metric not in (metrics := CHOICES["eval.attention_metric"]):
+            raise InputError(f"attention_metric cannot be {attention_metric!r}. {suggest(attention_metric, metrics)}")
+        masking = {"attention_distance": attention_distance, "attention_metric": attention_metric}
+        return self._run(self._forward, pixels, **masking)
 
     def features(self, pixels: ArrayLike) -> np.ndarray:
         """The head's input."""

@@ -8,6 +8,8 @@ from ml_collections import ConfigDict
 
 from vitspur.errors import InputError, suggest
 
+ANALYSES = ("consistency", "masked_attention", "rollout", "ood")
+
 CHOICES: dict[str, tuple[str, ...]] = {
     "precision": ("auto", "bfloat16", "float32"),
     "model.gelu": ("auto", "erf", "tanh"),
@@ -17,6 +19,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "train.schedule": ("cosine", "staircase"),
     "train.select": ("last", "best_average", "best_worst_group"),
     "eval.splits": ("train", "val", "test"),
+    "eval.analyses": ANALYSES,
+    "eval.attention_metric": ("chebyshev", "euclidean"),
 }
 
 # Both ends are allowed.
@@ -29,6 +33,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "data.split_seed": (0, 2**31 - 1),
     "data.val_share": (0, 0.9),
     "data.test_share": (0, 0.9),
+    "data.drop_minority": (0, 1),
     "train.steps": (1, 10_000_000),
     "train.warmup_steps": (0, 10_000_000),
     "train.batch_size": (1, 65_536),
@@ -37,8 +42,10 @@ RANGES: dict[str, tuple[float, float]] = {
     "train.clip_norm": (0, math.inf),
     "train.eval_every": (0, math.inf),
     "train.checkpoint_every": (0, math.inf),
+    "eval.attention_distances": (0, 2048),
+    "eval.recolourings": (1, 20),
+    "eval.feature_bank": (1, 1_000_000),
 }
-
 
 # The keys under `data.` that say how to read a dataset. Each reader takes those that apply to it.
 READER_OPTIONS: dict[str, Any] = {
@@ -54,12 +61,28 @@ READER_OPTIONS: dict[str, Any] = {
     "correct_labels": False,
 }
 
+# The keys that say how a trained model is examined, and have no say in the model.
+ANALYSIS_OPTIONS: dict[str, Any] = {
+    "data.pairs": "",
+    "data.ood": "",
+    "data.masks": "",
+    "eval.analyses": ANALYSES,
+    "eval.attention_distances": (),
+    "eval.attention_metric": "chebyshev",
+    "eval.recolourings": 20,
+    "eval.feature_bank": 10_000,
+}
+EVALUATION_KEYS = ("eval.splits", *ANALYSIS_OPTIONS)
+
 # A config that is not built on `defaults` may leave these out.
 OPTIONAL: dict[str, Any] = {
     "model.weight_epsilon": 0.0,
     "data.precrop_ratio": 512 / 480,
     **{f"data.{name}": value for name, value in READER_OPTIONS.items()},
+    "data.drop_minority": 0.0,
     "train.schedule": "cosine",
+    "train.epoch_curves": False,
+    **ANALYSIS_OPTIONS,
 }
 
 
@@ -151,6 +174,15 @@ def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return dict(walk(settings, ""))
 
 
+def update(config: ConfigDict, values: Mapping[str, Any]) -> None:
+    """Sets dotted keys. Their types are left to `validate`, as is a key that the config lacks."""
+    for key, value in values.items():
+        check_key(key)
+        if key in flatten(config):
+            with config.ignore_type():
+                config.update_from_flattened_dict({key: value})
+
+
 def check_key(key: str) -> None:
     known = flatten(defaults())
     if key not in known:
@@ -170,12 +202,14 @@ def validate(config: ConfigDict) -> None:
             raise InputError(f"The config lacks {key}. Build it on vitspur.config.defaults().")
         if type(values[key]) not in ((int, float) if isinstance(default, float) else (type(default),)):
             raise InputError(f"{key} is {values[key]!r}, but must be of type {type(default).__name__}.")
+    if any(type(distance) is not int for distance in config.eval.attention_distances):
+        raise InputError(f"eval.attention_distances is {config.eval.attention_distances}, but must be whole numbers.")
     for key, choices in CHOICES.items():
-        for value in values[key] if isinstance(values[key], tuple) else (values[key],):
+        for value in _items(values[key]):
             if value not in choices:
                 raise InputError(f"{key} cannot be {value!r}. {suggest(str(value), choices)}")
     for key, (low, high) in RANGES.items():
-        if not (low <= values[key] <= high and values[key] < math.inf):
+        if not all(low <= value <= high and value < math.inf for value in _items(values[key])):
             allowed = f"finite and at least {low}" if high == math.inf else f"from {low} to {high:,}"
             raise InputError(f"{key} is {values[key]}, but must be {allowed}.")
 
@@ -186,3 +220,7 @@ def validate(config: ConfigDict) -> None:
         raise InputError(f"train.warmup_steps ({train.warmup_steps}) exceeds train.steps ({train.steps}). Lower it.")
     if train.select != "last" and not train.eval_every:
         raise InputError(f"train.select={train.select} chooses on validation, so train.eval_every cannot be 0.")
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)

@@ -16,9 +16,7 @@ def finding(result: SplitResult, split: str, groups: Groups, attribute_name: str
     shape = groups.train_counts.shape
     correct = np.reshape([group["correct"] for group in result["groups"].values()], shape)
     counts = np.reshape([group["count"] for group in result["groups"].values()], shape)
-    # Seen together in training more often than if class and attribute were independent.
-    train = groups.train_counts
-    usual = train * train.sum() > np.outer(train.sum(axis=1), train.sum(axis=0))
+    usual = groups.affinity > 0
 
     # Within a class, so that a class which is merely harder is not taken for a shortcut.
     gaps = []

@@ -35,6 +35,17 @@ class Groups:
     def names(self) -> list[str]:
         return [f"{label}/{value}" if value else label for label in self.classes for value in self.attributes]
 
+    @property
+    def affinity(self) -> np.ndarray:
+        """By class and attribute: 1 where the two meet in training more often than if independent, -1 where less."""
+        train = self.train_counts
+        return np.sign(train * train.sum() - np.outer(train.sum(axis=1), train.sum(axis=0)))
+
+    def confusion(self, labels: np.ndarray, attributes: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        counts = np.zeros((*self.train_counts.shape, len(self.classes)), np.int32)
+        np.add.at(counts, (labels, attributes, predictions), 1)
+        return counts
+
 
 def wilson_interval(correct: int, count: int) -> list[float]:
     interval = stats.binomtest(correct, count).proportion_ci(0.95, method="wilson")

@@ -1,9 +1,12 @@
 """Attention rollout (Abnar and Zuidema 2020)."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 def rollout(attention: Sequence[jax.Array]) -> jax.Array:
@@ -13,3 +16,33 @@ def rollout(attention: Sequence[jax.Array]) -> jax.Array:
     for layer in attention:
         flow = jnp.matmul(0.5 * layer + 0.5 * identity, flow, precision=jax.lax.Precision.HIGHEST)
     return flow
+
+
+def class_token_map(flow: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
+    """(..., rows, columns): what the class token takes from each patch. The rest of 1 is what it keeps of itself."""
+    grid = math.isqrt(flow.shape[-1] - 1)
+    return flow[..., 0, 1:].reshape(*flow.shape[:-2], grid, grid)
+
+
+def top_patches(flow: np.ndarray, count: int) -> np.ndarray:
+    """(rows, columns) for one image: the patches that are among some patch's `count` most attended."""
+    between_patches, grid = flow[1:, 1:], math.isqrt(len(flow) - 1)
+    chosen = np.argsort(-between_patches, axis=1, kind="stable")[:, :count]
+    return np.isin(np.arange(grid * grid), chosen).reshape(grid, grid)
+
+
+def on_object(images: Iterable[tuple[np.ndarray, np.ndarray | None, int]], names: Sequence[str]) -> dict[str, Any]:
+    """The mean share of attention on the object, and of area: equal if attention is spread evenly.
+
+    Each image comes as its map, the object's share of each patch (None without a mask), and its place in `names`.
+    """
+    totals = np.zeros((len(names), 3))
+    for attention, coverage, group in images:
+        if coverage is not None:
+            totals[group] += 1, np.average(coverage, weights=attention), coverage.mean()
+
+    def means(count: float, attention: float, area: float) -> dict[str, Any]:
+        shares = (float(attention / count), float(area / count)) if count else (None, None)
+        return {"count": int(count), "attention": shares[0], "area": shares[1]}
+
+    return means(*totals.sum(axis=0)) | {"groups": {name: means(*row) for name, row in zip(names, totals, strict=True)}}

@@ -47,6 +47,15 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
 
         workdir = args.workdir or Path("runs", Path(args.config).stem)
         train.run(config_flags.load(args.config, overrides), workdir, terminal)
+    elif args.command == "eval":
+        from vitspur.commands import evaluate
+
+        evaluate.run(args.workdir, overrides, terminal)
+    elif args.command == "study":
+        from vitspur.commands import study
+
+        options = {name: getattr(args, name) for name in ("shard", "dry_run", "report_only")}
+        study.run(args.config, overrides, args.workdir, terminal, **options)
     elif args.command == "prepare":
         from vitspur.commands import config_flags, prepare
 

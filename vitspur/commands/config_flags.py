@@ -14,7 +14,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import vitspur
-from vitspur.config import check_key, defaults, fill_in, flatten, validate
+from vitspur.config import check_key, defaults, fill_in, flatten, update, validate
 from vitspur.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -22,54 +22,62 @@ log = logging.getLogger(__name__)
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def shipped_configs() -> dict[str, Path]:
+def shipped_configs(subfolder: str = "") -> dict[str, Path]:
     package = Path(vitspur.__file__).parent
     # Inside the package once installed, beside it in a clone.
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+    return {path.stem: path for path in sorted((folder / subfolder).glob("*.py"))}
 
 
 def load(name: str, overrides: Mapping[str, str]) -> ConfigDict:
-    config = _run(_find(name))
+    config = get_config(find(name, shipped_configs()))
+    if not isinstance(config, ConfigDict):
+        raise InputError(
+            f"--config: {name} must define get_config(), returning an ml_collections.ConfigDict. "
+            "A Study goes to `vitspur study`."
+        )
     fill_in(config)
-    for key, text in overrides.items():
-        check_key(key)
-        value = _parse(key, text, flatten(defaults())[key])
-        if key in flatten(config):  # `validate` reports a key that the file lacks.
-            with config.ignore_type():
-                config.update_from_flattened_dict({key: value})
+    update(config, {key: parse(key, text) for key, text in overrides.items()})
     validate(config)
     return config.lock()
 
 
-def _find(name: str) -> Path:
-    path, shipped = Path(name).expanduser(), shipped_configs()
+def find(name: str, shipped: Mapping[str, Path]) -> Path:
+    path = Path(name).expanduser()
     if path.is_file():
         return path
-    if path.stem in shipped and path.parent in (Path(), Path("configs")):
+    if path.stem in shipped and path.parent.as_posix() in (".", "configs", "studies", "configs/studies"):
         if name != path.stem:
             log.info("There is no file %s here, so using the shipped config %s.", name, path.stem)
         return shipped[path.stem]
     raise InputError(f"--config: {name} is neither a file nor a shipped config. {suggest(path.stem, shipped)}")
 
 
-def _run(path: Path) -> ConfigDict:
+def get_config(path: Path) -> object:
+    """What the file's function of that name returns. None if it has none."""
     try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        config = get_config() if get_config else None
+        return runpy.run_path(str(path)).get("get_config", lambda: None)()
     except Exception as error:  # The user's own code, which may raise anything.
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f"{path}, line {lines[-1]}" if lines else str(path)
         raise InputError(f"--config: {place}: {type(error).__name__}: {error}") from None
-    if not isinstance(config, ConfigDict):
-        raise InputError(f"--config: {path} must define get_config(), returning an ml_collections.ConfigDict.")
-    return config
 
 
-def _parse(key: str, text: str, default: Any) -> Any:
-    if isinstance(default, tuple):
-        items = (item.strip(" '\"") for item in text.strip().strip("()[]").split(","))
-        return tuple(item for item in items if item)
+def parse(key: str, text: str) -> Any:
+    """The text of a flag, as the type that its key has."""
+    check_key(key)
+    default = flatten(defaults())[key]
+    if not isinstance(default, tuple):
+        return parse_as(key, text, default)
+    return tuple(parse_as(key, item, 0 if key == "eval.attention_distances" else "") for item in split(text))
+
+
+def split(text: str) -> list[str]:
+    items = (item.strip(" '\"") for item in text.strip().strip("()[]").split(","))
+    return [item for item in items if item]
+
+
+def parse_as(key: str, text: str, default: Any) -> Any:
     if isinstance(default, bool):
         if text.lower() not in BOOLEANS:
             raise InputError(f"--config.{key} must be True or False, not {text!r}.")

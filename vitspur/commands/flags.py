@@ -10,6 +10,15 @@ OVERRIDE = "--config."
 OVERRIDE_HELP = (
     "Any config key can be overridden: --config.train.steps=100 --config.data.source=DIR --config.eval.splits=val,test"
 )
+EVAL_HELP = (
+    "For example: --config.eval.splits=train --config.data.pairs=DIR --config.data.ood=DIR --config.data.masks=DIR "
+    "--config.eval.attention_distances=2,4,8"
+)
+STUDY_HELP = (
+    "A key overrides every run (--config.train.steps=100), or those of one dataset or model "
+    "(--config.celeba.data.source=DIR). --config.seeds, --config.model.name and the keys that the study varies "
+    "take lists."
+)
 
 
 def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
@@ -17,7 +26,7 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     parser = _parser()
     flags, overrides = _split_overrides(parser, argv)
     args = parser.parse_args(flags)
-    if overrides and "config" not in args:
+    if overrides and args.command not in ("train", "eval", "prepare", "study"):
         parser.error(f"{args.command} takes no {OVERRIDE}{next(iter(overrides))}")
     return args, overrides
 
@@ -32,6 +41,10 @@ def _parser() -> argparse.ArgumentParser:
 
     train = _with_config(add("train", "Fine-tune a model and report its accuracy by group. Run again, it resumes."))
     train.add_argument("--workdir", help="the run's folder (default: runs/<config name>)")
+    evaluate = add("eval", "Add splits and analyses to a finished run, without training it again.")
+    evaluate.add_argument("--workdir", required=True, help="the run's folder")
+    evaluate.epilog = EVAL_HELP
+    _study_flags(add("study", "Train many runs, then write their tables and figures. Run again, it resumes."))
     _with_config(add("prepare", "Build and check the dataset, and print its groups."))
     _export_flags(add("export", "Write a finished run's model to a folder of its own."))
     _predict_flags(add("predict", "Classify images with an exported model. Prints path,prediction,probability."))
@@ -48,6 +61,24 @@ def _with_config(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         help="a config file, or the name of a shipped one such as vit_b16_waterbirds (default: quickstart)",
     )
     return command
+
+
+def _study_flags(command: argparse.ArgumentParser) -> None:
+    command.epilog, add = STUDY_HELP, command.add_argument
+    add("--config", required=True, help="a study's file, or the name of a shipped one such as table2")
+    add("--workdir", help="the study's folder (default: runs/<config name>)")
+    add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do the I-th of N shares of the runs")
+    only = command.add_mutually_exclusive_group().add_argument
+    only("--dry-run", action="store_true", help="list the runs and what each still needs; write nothing")
+    only("--report-only", action="store_true", help="write the tables from the finished runs; needs no data")
+
+
+def _shard(text: str) -> tuple[int, int]:
+    """Counted from 1 or from 0, as the job scheduler does: 0/N is N/N."""
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 0 < int(count) >= int(index)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N, such as 2/4, with I from 1 to N")
+    return (int(index) - 1) % int(count), int(count)
 
 
 def _export_flags(command: argparse.ArgumentParser) -> None:

@@ -77,6 +77,8 @@ class Terminal(logging.Handler):
         self.say()
         self.say(table.title, style="bold")
         self._out.print(grid)
+        for note in table.notes:
+            self.say(note, style="dim")
 
     @contextlib.contextmanager
     def progress(self, title: str, unit: str, done: int, total: int) -> Iterator[Advance]:

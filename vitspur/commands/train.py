@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from vitspur.commands.results import show_results
 from vitspur.commands.terminal import Terminal
-from vitspur.report.tables import accuracy_tables
 from vitspur.run.data import group_table
 from vitspur.run.experiment import Experiment
 
@@ -21,17 +21,4 @@ def run(config: ConfigDict, workdir: str | Path, terminal: Terminal) -> None:
     folder = experiment.folder
     log.info("To watch the curves: tensorboard --logdir=%s", shlex.quote(str(folder.tensorboard)))
 
-    results = experiment.run()
-
-    for table in accuracy_tables(results):
-        terminal.show(table)
-    terminal.say()
-    for note in results["notes"]:
-        terminal.say(note)
-    for warning in results["warnings"]:
-        log.warning(warning)
-    if results["finding"]:
-        terminal.say()
-        terminal.say(results["finding"], style="bold")
-    terminal.say()
-    terminal.say(f"Report: {folder.report}")
+    show_results(experiment.run(), folder.report, terminal)

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import ImageColor
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "purple": (128, 0, 255), "pink": (255, 0, 128)}
 
 
-def paint(ink: np.ndarray, colour: str) -> np.ndarray:
-    """White where `ink` is 1, the colour where it is 0."""
+def paint(ink: np.ndarray, colour: str, foreground: str = "white") -> np.ndarray:
+    """`foreground` where `ink` is 1, `colour` where it is 0. Beside COLOURS, they may be as CSS writes them."""
+    front, back = (np.array(COLOURS.get(name) or ImageColor.getrgb(name), np.float32) for name in (foreground, colour))
     ink = ink[..., None].astype(np.float32)
-    return np.rint(ink * 255 + (1 - ink) * np.array(COLOURS[colour], np.float32)).astype(np.uint8)
+    return np.rint(ink * front + (1 - ink) * back).astype(np.uint8)
 
 
 def deal(count: int, shares: Sequence[float], rng: np.random.RandomState) -> np.ndarray:

@@ -35,14 +35,15 @@ DAMAGED = (
 )
 
 
-def as_folder(source: str) -> Path:
+def as_folder(source: str, key: str = "data.source") -> Path:
+    """`key` is the setting that named `source`, for messages."""
     if download.is_url(source):
-        advice = "Fetch it another way and give the archive, or the unpacked folder, as --config.data.source=PATH"
-        return _unpacked(download.download(source, advice))
+        advice = f"Fetch it another way and give the archive, or the unpacked folder, as --config.{key}=PATH"
+        return _unpacked(download.download(source, advice), key)
     path = Path(source).expanduser()
     if not path.exists():
-        raise InputError(f"data.source: {source} does not exist. Give a folder, an archive or a URL.")
-    return path if path.is_dir() else _unpacked(path)
+        raise InputError(f"{key}: {source} does not exist. Give a folder, an archive or a URL.")
+    return path if path.is_dir() else _unpacked(path, key)
 
 
 def find(folder: Path, names: Sequence[str], wanted: Callable[[Path], bool] = Path.is_file) -> Path:
@@ -103,30 +104,30 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def _unpacked(archive: Path) -> Path:
+def _unpacked(archive: Path, key: str) -> Path:
     folder = files.cache_folder("unpacked") / files.sha256(archive)[:32]
     with files.building(folder) as draft:
         if draft:
             log.info("Unpacking %s", archive)
             try:
-                _check_members(archive)
+                _check_members(archive, key)
                 _extract(archive, draft)
             except DAMAGED as error:
                 raise InputError(
-                    f"data.source: {archive} is not a whole tar or zip archive ({str(error).splitlines()[0]}). "
+                    f"{key}: {archive} is not a whole tar or zip archive ({str(error).splitlines()[0]}). "
                     "If it is a download, delete it and fetch it again."
                 ) from None
     return folder
 
 
-def _check_members(archive: Path) -> None:
+def _check_members(archive: Path, key: str) -> None:
     total = 0
     for name, size, _ in _members(archive):
         if Path(name).is_absolute() or ".." in Path(name).parts:
-            raise InputError(f"data.source: {archive} has a member that would land outside its folder: {name}")
+            raise InputError(f"{key}: {archive} has a member that would land outside its folder: {name}")
         total += size
         if total > MAX_UNPACKED_BYTES:
-            raise InputError(f"data.source: {archive} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
+            raise InputError(f"{key}: {archive} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
 
 
 def _extract(archive: Path, folder: Path) -> None:

@@ -17,7 +17,9 @@ CROP_AREA = (0.05, 1.0)
 CROP_RATIO = (3 / 4, 4 / 3)
 
 
-def decode(file: bytes | Path) -> Image.Image:
+def decode(file: bytes | Path | np.ndarray) -> Image.Image:
+    if isinstance(file, np.ndarray):
+        return Image.fromarray(file)
     with open_within_limit(file) as image:
         return to_rgb(image)
 

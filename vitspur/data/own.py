@@ -1,15 +1,12 @@
 """The user's own images, from a CSV or from a folder for each class."""
 
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 from unicodedata import category, normalize
 
-from vitspur.data import class_folders, folders, path_table, splitting, tables
+from vitspur.data import class_folders, path_table, splitting
 from vitspur.data.records import Entry, Record, Source
-from vitspur.errors import InputError, first_few
-
-log = logging.getLogger(__name__)
+from vitspur.errors import InputError
 
 # As `data.attribute_column`, for folders: the level below the classes.
 SUBFOLDER = "subfolder"
@@ -58,11 +55,8 @@ def read(
 
 
 def _read_entries(source: str, named: dict[str, str], image_folder: str) -> list[Entry]:
-    path = Path(source).expanduser()
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):  # Else it would be unpacked, being a zip.
-        raise InputError(f"data.source: {source} is a workbook. Save its sheet as CSV UTF-8, and name that.")
-    folder = path.parent if tables.is_table(path) else folders.as_folder(source)
-    if table := path if tables.is_table(path) else _table_in(folder, path_table.required_columns(named)):
+    folder, table = path_table.locate(source, "data.source", path_table.required_columns(named))
+    if table:
         return path_table.read(table, named, Path(image_folder).expanduser() if image_folder else table.parent)
 
     for_tables = {f"{role}_column": name for role, name in named.items()} | {"image_folder": image_folder}
@@ -70,18 +64,6 @@ def _read_entries(source: str, named: dict[str, str], image_folder: str) -> list
         if value and not (key == "attribute_column" and value in (SUBFOLDER, path_table.NO_COLUMN)):
             raise InputError(f"data.{key} is set, but {source} holds no table with such columns. Name the CSV itself.")
     return class_folders.read(folder, subfolder_is_attribute=named["attribute"] == SUBFOLDER)
-
-
-def _table_in(folder: Path, columns: list[str]) -> Path | None:
-    """The table that lies at the top of the folder, or of the single folders that wrap it."""
-    while len(children := folders.children(folder)) == 1 and children[0].is_dir() and not children[0].is_symlink():
-        folder = children[0]
-    found = [child for child in children if tables.is_table(child) and tables.has_columns(child, columns)]
-    if len(found) > 1:
-        raise InputError(f"data.source holds several tables ({first_few([str(path) for path in found])}). Name one.")
-    if found:
-        log.info("Reading %s.", found[0])
-    return found[0] if found else None
 
 
 def _names(kind: str, values: Iterable[str]) -> dict[str, int]:

@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
-from vitspur.data import tables
+from vitspur.data import folders, tables
 from vitspur.data.records import SPLIT_NAMES, SPLITS, Entry
 from vitspur.errors import InputError, first_few
 
@@ -19,6 +19,24 @@ NO_COLUMN = "none"
 def required_columns(named: dict[str, str]) -> list[str]:
     """`named` has the user's name for each of path, label, attribute and split, or nothing."""
     return [name or role for role, name in named.items() if (name and name != NO_COLUMN) or role in REQUIRED]
+
+
+def locate(source: str, key: str, columns: list[str]) -> tuple[Path, Path | None]:
+    """The folder that `source` stands for, and its table: `source` itself, or the one at the folder's top."""
+    path = Path(source).expanduser()
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):  # Else it would be unpacked, being a zip.
+        raise InputError(f"{key}: {source} is a workbook. Save its sheet as CSV UTF-8, and name that.")
+    if tables.is_table(path):
+        return path.parent, path
+    folder = top = folders.as_folder(source, key)
+    while len(children := folders.children(top)) == 1 and children[0].is_dir() and not children[0].is_symlink():
+        top = children[0]
+    found = [child for child in children if tables.is_table(child) and tables.has_columns(child, columns)]
+    if len(found) > 1:
+        raise InputError(f"{key} holds several tables ({first_few([str(path) for path in found])}). Name one.")
+    if found:
+        log.info("Reading %s.", found[0])
+    return folder, found[0] if found else None
 
 
 def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
@@ -39,11 +57,8 @@ def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
             del columns[role]
             if unused:
                 log.info(f"{path} gives no {role}. If it is one of {first_few(unused)}, set data.{role}_column.")
-    if "split" in columns and {_name(row.cells[columns["split"]]) for row in rows} == {"0", "1"}:
-        raise InputError(
-            f"{path}: {columns['split']} holds only 0 and 1, and datasets differ on which is training. "
-            "Write train, val or test."
-        )
+    if "split" in columns:
+        check_split_column(rows, columns["split"])
 
     entries, lines = [], dict[tuple[Path, str], int]()
     for row in rows:
@@ -52,11 +67,20 @@ def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
         image = image_folder / cells["path"].replace("\\", "/")
         if lines.setdefault((image, split), row.line) != row.line:
             raise row.error(f"{cells['path']} is on line {lines[image, split]} too. List each image once.")
-        entries.append(Entry(cells["path"], image, _name(cells["label"]), _name(cells.get("attribute", "")), split))
+        label, attribute = as_name(cells["label"]), as_name(cells.get("attribute", ""))
+        entries.append(Entry(cells["path"], image, label, attribute, split))
     return entries
 
 
-def _name(cell: str) -> str:
+def check_split_column(rows: list[tables.Row], column: str) -> None:
+    if {as_name(row.cells[column]) for row in rows} == {"0", "1"}:
+        raise InputError(
+            f"{rows[0].path}: {column} holds only 0 and 1, and datasets differ on which is training. "
+            "Write train, val or test."
+        )
+
+
+def as_name(cell: str) -> str:
     """Whole numbers without the decimals or the exponent that pandas, NumPy and spreadsheets give them."""
     if re.fullmatch(r"-?\d+[.,]00?|-?\d([.,]\d+)?[eE]\+0\d", cell):
         number = Decimal(cell.replace(",", "."))

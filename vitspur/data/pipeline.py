@@ -51,6 +51,11 @@ def eval_batches(examples: Sequence[Example], *, size: int, batch_size: int) -> 
     return _batches(grain.MapDataset.source(examples).map(squash), batch_size)
 
 
+def rows_of(examples: Sequence[Example], rows: Sequence[int]) -> Sequence[Example]:
+    """A view, which reads nothing until asked."""
+    return grain.MapDataset.source(rows).map(lambda row: examples[row])
+
+
 def _labelled(pixels: np.ndarray, example: Example) -> Example:
     return {"image": pixels, "label": np.int32(example["label"]), "attribute": np.int32(example["attribute"])}
 

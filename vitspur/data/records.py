@@ -1,7 +1,7 @@
 """The one form in which every reader describes its dataset."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,8 +23,12 @@ class Record:
 
 
 def ood_record(name: str, image: Path | np.ndarray) -> Record:
-    """An image that belongs to no class. TFDS stores that as -1."""
+    """An image that belongs to no class."""
     return Record(name, image, -1, -1, OOD)
+
+
+def labels_and_attributes(records: Sequence[Record]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([record.label for record in records], int), np.array([record.attribute for record in records], int)
 
 
 class Entry(NamedTuple):
@@ -46,17 +50,18 @@ class Source:
     official: bool  # whether this is the data that the paper used
     description: str
     ood: Sequence[Record] = ()
+    # Of test digits, by id: how much of each pixel the digit covers.
+    ink: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def has_attribute(self) -> bool:
         return any(self.attributes)
 
     def in_split(self, split: str) -> list[Record]:
-        return list(self.ood) if split == OOD else [record for record in self.records if record.split == split]
+        return [record for record in self.records if record.split == split]
 
     def group_counts(self, split: str) -> np.ndarray:
         """Examples by class and attribute."""
         counts = np.zeros((len(self.classes), len(self.attributes)), int)
-        records = self.in_split(split)
-        np.add.at(counts, ([record.label for record in records], [record.attribute for record in records]), 1)
+        np.add.at(counts, labels_and_attributes(self.in_split(split)), 1)
         return counts

@@ -1,4 +1,4 @@
-"""Drawing the splits that a source lacks."""
+"""Seeded draws of records: the splits that a source lacks, and the images that a run goes without."""
 
 import collections
 import dataclasses
@@ -17,17 +17,19 @@ def shuffled(records: Sequence[Record], seed: int) -> list[Record]:
     return sorted(records, key=rank)
 
 
+def smallest_group(records: Sequence[Record], seed: int) -> list[Record]:
+    """Of training, shuffled. Of equals, the first."""
+    groups = _training_groups(records)
+    return shuffled(min((groups[group] for group in sorted(groups)), key=len), seed)
+
+
 def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed: int) -> list[Record]:
     """Moves these shares of each training group to other splits.
 
     Each split gets at least one image of a group, in the order of `shares`, as long as one stays in training.
     """
-    groups = collections.defaultdict(list)
-    for record in records:
-        if record.split == "train":
-            groups[record.label, record.attribute].append(record)
     moved = {}
-    for members in groups.values():
+    for members in _training_groups(records).values():
         remaining = shuffled(members, seed)
         for split, share in shares.items():
             for _ in range(min(max(round(share * len(members)), 1), len(remaining) - 1)):
@@ -36,3 +38,11 @@ def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed
         dataclasses.replace(record, split=moved.get(record.id, "train")) if record.split == "train" else record
         for record in records
     ]
+
+
+def _training_groups(records: Sequence[Record]) -> dict[tuple[int, int], list[Record]]:
+    groups = collections.defaultdict(list)
+    for record in records:
+        if record.split == "train":
+            groups[record.label, record.attribute].append(record)
+    return groups

@@ -7,34 +7,34 @@ writer does not, holds one image at a time, and keeps the order of the records.
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
 from vitspur import files, threads
-from vitspur.data import images
-from vitspur.data.records import OOD, SPLITS, Record, Source
-from vitspur.errors import InputError
+from vitspur.data import checking, pipeline
+from vitspur.data.records import SPLITS, Record, Source
 from vitspur.progress import Advance, Progress
 
 gcs_utils._is_gcs_disabled = True  # Else TFDS may look for a dataset of the same name in Google's bucket.
 
 FORMAT_VERSION = "1.0.0"
 EXAMPLES_PER_SHARD = 10_000
-MAX_IMAGE_BYTES = 1 << 30
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     source: Source
-    fingerprint: str  # of what a run trains and is scored on, so not of the OOD images
+    fingerprint: str
     folder: Path  # opens with `tfds.builder_from_directory`
     # Pairs of records in different splits whose images are the same, byte for byte.
     leaks: Sequence[tuple[Record, Record]] = ()
+    # By an image's digest, the record of the earliest split that has it.
+    by_digest: Mapping[str, Record] = dataclasses.field(default_factory=dict)
+    train_rows: Sequence[int] | None = None  # if not all the stored ones
 
     def records(self, split: str) -> list[Record]:
         """In the order of `examples`."""
@@ -43,46 +43,38 @@ class Dataset:
     def examples(self, split: str) -> Sequence[dict[str, Any]]:
         # TFDS's own decoder misreads palette and CMYK images.
         decoders = {"image": tfds.decode.SkipDecoding()}
-        return tfds.builder_from_directory(self.folder).as_data_source(split, decoders=decoders)
+        stored = tfds.builder_from_directory(self.folder).as_data_source(split, decoders=decoders)
+        return stored if split != "train" or self.train_rows is None else pipeline.rows_of(stored, self.train_rows)
+
+    def without(self, training_ids: Set[str], description: str) -> Self:
+        """Fewer training images, from the same stored files."""
+        rows = [row for row, record in enumerate(self.records("train")) if record.id not in training_ids]
+        kept = [record for record in self.source.records if record.split != "train" or record.id not in training_ids]
+        return dataclasses.replace(
+            self,
+            source=dataclasses.replace(self.source, records=kept, official=False, description=description),
+            fingerprint=files.digest([self.fingerprint, sorted(training_ids)]),
+            train_rows=rows,
+        )
 
 
 def store(name: str, source: Source, progress: Progress) -> Dataset:
-    records, count = [*source.records, *source.ood], len(source.records)
-    contents = _digests(records, progress)
+    contents = checking.digests(source.records, "data.source", progress)
     # Covers every label, split and image, and not where the files lie.
     digest = hashlib.sha256(json.dumps([source.classes, source.attributes]).encode())
+    for record, content in zip(source.records, contents, strict=True):
+        digest.update(json.dumps([record.id, record.label, record.attribute, record.split, content]).encode())
 
-    def take_in(part: slice) -> str:
-        for record, content in zip(records[part], contents[part], strict=True):
-            digest.update(json.dumps([record.id, record.label, record.attribute, record.split, content]).encode())
-        return digest.hexdigest()
-
-    fingerprint, with_ood = take_in(slice(count)), take_in(slice(count, None))
-    folder = files.cache_folder(f"datasets/{name}") / f"{FORMAT_VERSION}-{with_ood[:32]}"
+    folder = files.cache_folder(f"datasets/{name}") / f"{FORMAT_VERSION}-{digest.hexdigest()[:32]}"
     with files.building(folder) as draft:
         if draft:
             _write(name, source, draft, progress)
-    return Dataset(source, fingerprint, folder, _leaks(source.records, contents[:count]))
 
-
-def _digests(records: Sequence[Record], progress: Progress) -> list[str]:
-    digests, problems = [], []
-    with progress("Reading", "images", 0, len(records)) as advance:
-        for record in records:
-            try:
-                digests.append(hashlib.sha256(_content(record.image)).hexdigest())
-            except (OSError, ValueError) as error:
-                problems.append(_problem(record, error))
-            advance(1)
-    _refuse(problems, len(records))
-    return digests
-
-
-def _leaks(records: Sequence[Record], contents: Sequence[str]) -> list[tuple[Record, Record]]:
     first: dict[str, Record] = {}
-    in_split_order = sorted(zip(records, contents, strict=True), key=lambda pair: SPLITS.index(pair[0].split))
+    in_split_order = sorted(zip(source.records, contents, strict=True), key=lambda pair: SPLITS.index(pair[0].split))
     pairs = ((first.setdefault(content, record), record) for record, content in in_split_order)
-    return [(original, copy) for original, copy in pairs if original.split != copy.split]
+    leaks = [(original, copy) for original, copy in pairs if original.split != copy.split]
+    return Dataset(source, digest.hexdigest(), folder, leaks, first)
 
 
 def _write(name: str, source: Source, folder: Path, progress: Progress) -> None:
@@ -97,7 +89,7 @@ def _write(name: str, source: Source, folder: Path, progress: Progress) -> None:
     identity = tfds.core.DatasetIdentity(name, tfds.core.Version(FORMAT_VERSION), str(folder), module_name=__name__)
     info = tfds.core.DatasetInfo(builder=identity, features=features, description=source.description)
     writer = tfds.core.SequentialWriter(info, EXAMPLES_PER_SHARD, file_format="array_record")
-    splits = {split: records for split in (*SPLITS, OOD) if (records := source.in_split(split))}
+    splits = {split: records for split in SPLITS if (records := source.in_split(split))}
     writer.initialize_splits(list(splits))
 
     problems: list[str] = []
@@ -106,44 +98,13 @@ def _write(name: str, source: Source, folder: Path, progress: Progress) -> None:
         # In one call, since each call rewrites the dataset's metadata.
         writer.add_examples({split: _examples(records, problems, advance) for split, records in splits.items()})
     writer.close_all()
-    _refuse(problems, total)
+    checking.refuse(problems, total, "data.source")
 
 
 def _examples(records: Sequence[Record], problems: list[str], advance: Advance) -> Iterator[dict[str, Any]]:
-    for record, file in zip(records, threads.in_order(_checked_file, records), strict=True):
+    for record, file in zip(records, threads.in_order(checking.checked_file, records), strict=True):
         if isinstance(file, Exception):
-            problems.append(_problem(record, file))
+            problems.append(checking.problem(record, file))
         else:
             yield {"id": record.id, "image": file, "label": record.label, "attribute": record.attribute}
         advance(1)
-
-
-def _content(image: Path | np.ndarray) -> bytes:
-    if isinstance(image, np.ndarray):
-        return image.tobytes()
-    if image.stat().st_size > MAX_IMAGE_BYTES:
-        raise ValueError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GiB for an image")
-    return image.read_bytes()
-
-
-def _checked_file(record: Record) -> bytes | Exception:
-    if isinstance(record.image, np.ndarray):
-        return images.encode_png(record.image)
-    try:
-        images.decode(record.image)  # Now, rather than hours into training.
-        return record.image.read_bytes()
-    except images.UNREADABLE as error:
-        return error
-
-
-def _problem(record: Record, error: Exception) -> str:
-    return f"\n  {record.image}: {getattr(error, 'strerror', None) or error}"
-
-
-def _refuse(problems: list[str], total: int) -> None:
-    if problems:
-        hint = "If they are all in another folder, check the paths. " if len(problems) == total else ""
-        raise InputError(
-            f"data.source: {len(problems):,} of {total:,} images cannot be read. {hint}"
-            f"Restore them, or remove their rows. The first:{''.join(problems[:5])}"
-        )

@@ -18,11 +18,15 @@ def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
     return rows.reshape(batch, -1, rows.shape[-1])[:, 0]
 
 
-def distance_mask(grid: int, distance: ArrayLike) -> jax.Array:
-    """Who may attend to whom: patches at most `distance` rows and columns apart, and the class token."""
+def distance_mask(grid: int, distance: ArrayLike, metric: str = "chebyshev") -> jax.Array:
+    """Who may attend to whom: patches at most `distance` apart, and the class token."""
     row, column = jnp.divmod(jnp.arange(grid * grid), grid)
-    apart = jnp.maximum(jnp.abs(row[:, None] - row), jnp.abs(column[:, None] - column))
-    return jnp.pad(apart <= distance, ((1, 0), (1, 0)), constant_values=True)
+    down, across = jnp.abs(row[:, None] - row), jnp.abs(column[:, None] - column)
+    if metric == "euclidean":
+        near = down**2 + across**2 <= jnp.asarray(distance, jnp.float32) ** 2
+    else:
+        near = jnp.maximum(down, across) <= distance
+    return jnp.pad(near, ((1, 0), (1, 0)), constant_values=True)
 
 
 class AddPositionEmbs(nn.Module):
@@ -149,6 +153,7 @@ class VisionTransformer(Runnable):
         *,
         dropout_keys: jax.Array | None = None,
         attention_distance: ArrayLike | None = None,
+        attention_metric: str = "chebyshev",
         features_only: bool = False,
     ) -> jax.Array:
         """Logits for normalised, square NHWC pixels. Dropout is on when each example has a key."""
@@ -160,7 +165,7 @@ class VisionTransformer(Runnable):
         cls = self.param("cls", nn.initializers.zeros, (1, 1, width), jnp.float32)
         x = jnp.concatenate([jnp.broadcast_to(cls, (batch, 1, width)), x.reshape(batch, -1, width)], axis=1)
 
-        mask = None if attention_distance is None else distance_mask(grid, attention_distance)
+        mask = None if attention_distance is None else distance_mask(grid, attention_distance, attention_metric)
         encoder = Encoder(
             self.num_layers,
             self.mlp_dim,

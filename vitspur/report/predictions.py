@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -25,3 +26,20 @@ def render(records: Sequence[Record], logits: np.ndarray, classes: Sequence[str]
         # Nine digits tell any two float32 values apart.
         writer.writerow([*map(as_text, names), *(f"{logit:.9g}" for logit in row)])
     return text.getvalue()
+
+
+def read(path: Path) -> list[dict[str, str]]:
+    """The rows as `render` wrote them, apostrophes and all."""
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_logits(path: Path, records: Sequence[Record]) -> np.ndarray | None:
+    """None unless the file has a whole row for each of the records, in their order."""
+    try:
+        rows = read(path)
+        if [row["id"] for row in rows] != [as_text(record.id) for record in records]:
+            return None
+        return np.array([[float(cell) for cell in list(row.values())[4:]] for row in rows], np.float32)
+    except (OSError, ValueError, TypeError, KeyError, csv.Error):
+        return None

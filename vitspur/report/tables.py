@@ -11,6 +11,7 @@ class Table:
     header: Sequence[str]
     rows: list[Sequence[str]]
     summary: list[Sequence[str]]
+    notes: Sequence[str] = ()
 
 
 def percent(share: float | None) -> str:

@@ -4,9 +4,13 @@ clu's writer needs TensorFlow. TensorBoard's EventFileWriter imports it, and ten
 PyTorch, wherever they are installed. TensorBoard's record format alone needs neither.
 """
 
+import contextlib
+import io
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -15,12 +19,12 @@ from vitspur.report.history import Entry, History
 
 
 class Board:
-    def __init__(self, folder: Path, history: History) -> None:
+    def __init__(self, folder: Path, history: History, kind: str = "vitspur") -> None:
         folder.mkdir(exist_ok=True)
         # Written afresh from the checkpoint's history: a killed attempt leaves steps that will be run again.
-        for stale in folder.glob("events.out.tfevents.*.vitspur"):
+        for stale in folder.glob(f"events.out.tfevents.*.{kind}"):
             stale.unlink()
-        path = folder / f"events.out.tfevents.{time.time():.6f}.vitspur"
+        path = folder / f"events.out.tfevents.{time.time():.6f}.{kind}"
         self._writer = RecordWriter(path.open("wb"))
         self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
         for entry in history:
@@ -30,9 +34,21 @@ class Board:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in entry["scalars"].items()]
         self._append(Event(wall_time=entry["time"], step=entry["step"], summary=Summary(value=values)))
 
+    def write_picture(self, step: int, tag: str, png: bytes) -> None:
+        width, height = Image.open(io.BytesIO(png)).size
+        value = Summary.Value(tag=tag, image=Summary.Image(width=width, height=height, encoded_image_string=png))
+        self._append(Event(wall_time=time.time(), step=step, summary=Summary(value=[value])))
+
     def close(self) -> None:
         self._writer.close()
 
     def _append(self, event: Event) -> None:
         self._writer.write(event.SerializeToString())
         self._writer.flush()
+
+
+def write_findings(folder: Path, step: int, scalars: dict[str, float], pngs: Mapping[str, bytes]) -> None:
+    """In a file of their own, which each evaluation replaces."""
+    with contextlib.closing(Board(folder, [Entry(step=step, time=time.time(), scalars=scalars)], "findings")) as board:
+        for name, png in pngs.items():
+            board.write_picture(step, f"figures/{name}", png)

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from vitspur.analysis.groups import Groups
 from vitspur.config import READER_OPTIONS, fill_in
-from vitspur.data import readers, store
+from vitspur.data import readers, splitting, store
 from vitspur.data.records import SPLITS, Source
 from vitspur.errors import InputError, first_few
 from vitspur.progress import Progress
@@ -24,6 +24,9 @@ def prepare(config: ConfigDict, progress: Progress) -> store.Dataset:
     source = readers.read(config.data.name, config.data.source, **{key: config.data[key] for key in READER_OPTIONS})
     _check_splits(config, source)
     dataset = store.store(config.data.name, source, progress)
+    if config.data.drop_minority:
+        dataset = _drop_minority(dataset, config.data.drop_minority, config.seed)
+        _check_splits(config, dataset.source)
     for warning in warnings(dataset):
         log.warning(warning)
     return dataset
@@ -54,6 +57,15 @@ def empty_groups(source: Source) -> list[str]:
         for split, counts in _counts(source).items()
         if (empty := counts.ravel() == 0).any()
     ]
+
+
+def _drop_minority(dataset: store.Dataset, share: float, seed: int) -> store.Dataset:
+    """For one seed, a larger share removes all that a smaller one does."""
+    source, members = dataset.source, splitting.smallest_group(dataset.source.records, seed)
+    dropped = members[: round(share * len(members))]
+    name = groups_of(source).names[members[0].label * len(source.attributes) + members[0].attribute]
+    description = f"{source.description}; less {len(dropped):,} of the {len(members):,} training images of {name}"
+    return dataset.without({record.id for record in dropped}, description)
 
 
 def _missing_classes(source: Source) -> list[str]:
@@ -97,9 +109,12 @@ def _counts(source: Source) -> dict[str, np.ndarray]:
 def _check_splits(config: ConfigDict, source: Source) -> None:
     for name, count in zip(source.classes, source.group_counts("train").sum(axis=1), strict=True):
         if not count:
-            raise InputError(f"data.source has no training images of class {name}. Check its labels and splits.")
+            advice = "Check its labels and splits" + (", or lower data.drop_minority" * bool(config.data.drop_minority))
+            raise InputError(f"data.source has no training images of class {name}. {advice}.")
     for split in config.eval.splits:
         if not source.group_counts(split).any():
             raise InputError(f"data.source has no {split} images. Add some, or take {split} out of eval.splits.")
+    if config.train.epoch_curves and not source.group_counts("test").any():
+        raise InputError("data.source has no test images to draw a curve of. Set train.epoch_curves=False.")
     if config.train.eval_every and not source.group_counts("val").any():
         raise InputError("data.source has no val images to check during training. Add some, or set train.eval_every=0.")

@@ -9,7 +9,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vitspur import files
-from vitspur.config import defaults, flatten
+from vitspur.config import ANALYSIS_OPTIONS, EVALUATION_KEYS, defaults, flatten
+from vitspur.download import is_url
 from vitspur.errors import InputError
 from vitspur.weights.description import ARITHMETIC
 
@@ -19,21 +20,26 @@ FORMAT_VERSION = 1
 # These change how the work is done, not its result.
 MAY_CHANGE = ("train.micro_batch_size", "train.checkpoint_every")
 # These are compared by what they point at, so files may move.
-BY_CONTENT = ("data.source", "data.image_folder", "model.weights")
+PROBE_PATHS = ("data.pairs", "data.ood", "data.masks")
+DATA_PATHS = ("data.source", "data.image_folder", *PROBE_PATHS)
+BY_CONTENT = (*DATA_PATHS, "model.weights")
 
 
 class RunFolder:
-    def __init__(self, workdir: str | Path) -> None:
+    def __init__(self, workdir: str | Path, any_evaluation: bool = False) -> None:
         if "://" in str(workdir):
             raise InputError(f"--workdir must be a folder on this machine, not {workdir}.")
         self.path = Path(workdir).expanduser()
         self.config = self.path / "config.json"
-        self.results = self.path / "results.json"  # written last: a run that has it is finished
+        self.results = self.path / "results.json"  # a run that has it is finished
         self.report = self.path / "report.html"
         self.predictions = self.path / "predictions"
         self.figures = self.path / "figures"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
+        self.analyses = self.path / "analyses"
+        self.evaluation = self.analyses / "settings.json"
+        self._any_evaluation = any_evaluation
 
     def stored_config(self) -> dict[str, Any] | None:
         """None for a folder in which a run can start."""
@@ -41,7 +47,8 @@ class RunFolder:
             return _read_versioned(self.config, "provenance")
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
-        for output in (self.results, self.report, self.predictions, self.figures, self.tensorboard, self.checkpoints):
+        folders = (self.predictions, self.figures, self.tensorboard, self.checkpoints, self.analyses)
+        for output in (self.results, self.report, *folders):
             if output.exists():
                 raise InputError(
                     f"{self.path} is not a vitspur run, but already has {output.name}. Use another --workdir."
@@ -50,6 +57,20 @@ class RunFolder:
 
     def stored_results(self) -> dict[str, Any] | None:
         return _read_versioned(self.results, "splits") if self.results.exists() else None
+
+    def stored_evaluation(self) -> dict[str, Any]:
+        """The `settings` of the latest evaluation, and the `fingerprints` of the files that it was given."""
+        if not self.evaluation.exists():
+            return {"settings": {}, "fingerprints": {}}
+        return _read_versioned(self.evaluation, "settings")
+
+    def write_evaluation(self, config: ConfigDict, fingerprints: dict[str, str]) -> None:
+        settings = {key: value for key, value in flatten(config).items() if key in (*EVALUATION_KEYS, *DATA_PATHS)}
+        for key in DATA_PATHS:  # The next evaluation may start in another folder.
+            if settings[key] and not is_url(settings[key]):
+                settings[key] = str(Path(settings[key]).expanduser().absolute())
+        content = {"format_version": FORMAT_VERSION, "settings": settings, "fingerprints": fingerprints}
+        files.write_json(self.evaluation, content)
 
     def finished(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The stored config and results."""
@@ -66,7 +87,9 @@ class RunFolder:
             return
         # A key that is newer than the run had its default's effect.
         before, now = flatten(defaults()) | flatten(stored), flatten(config)
-        changed = [key for key in now if now[key] != before[key] and key not in MAY_CHANGE]
+        # A run that is older than the analyses has no wishes about them.
+        free = {*MAY_CHANGE, *(EVALUATION_KEYS if self._any_evaluation else ANALYSIS_OPTIONS.keys() - flatten(stored))}
+        changed = [key for key in now if now[key] != before[key] and key not in free]
         if set(changed) - set(BY_CONTENT):
             self._refuse([f"{key}: {before[key]!r} there, {now[key]!r} now" for key in changed])
 
@@ -88,14 +111,23 @@ class RunFolder:
                 for key in (*ARITHMETIC, "mean", "std")
                 if was.get(key) != now.get(key)
             ]
+        if "probes" in before and not self._any_evaluation:
+            changes += [
+                f"{key}: not the images that it began with, from {flatten(stored)[key]!r}"
+                for key in PROBE_PATHS
+                if before["probes"].get(key) != provenance["probes"].get(key)
+            ]
         if changes:
             self._refuse(changes)
+
+    def lock(self) -> contextlib.AbstractContextManager[object]:
+        return files.exclusive(self.path / ".lock", "--workdir")
 
     @contextlib.contextmanager
     def claim(self, config: ConfigDict, provenance: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Holds the folder for this process. Yields the provenance with which the run began."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with files.exclusive(self.path / ".lock", "--workdir"):
+        with self.lock():
             # Again, as another run may have started here since they were first checked.
             self.check_settings(config)
             self.check_content(provenance)
@@ -112,9 +144,10 @@ class RunFolder:
 
     def _refuse(self, changes: list[str]) -> None:
         listed = "".join(f"\n  {change}" for change in changes)
-        raise InputError(
-            f"{self.path} holds a different run:{listed}\nUse another --workdir, or put these back to resume."
-        )
+        advice = "Use another --workdir, or put these back to resume."
+        if all(change.startswith(EVALUATION_KEYS) for change in changes):
+            advice += " `vitspur eval` takes these keys for a finished run, without training it again."
+        raise InputError(f"{self.path} holds a different run:{listed}\n{advice}")
 
 
 def _read_versioned(path: Path, telltale: str) -> dict[str, Any]:

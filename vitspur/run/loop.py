@@ -5,19 +5,21 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from vitspur.data import pipeline
+from vitspur.data.records import SPLITS
 from vitspur.data.store import Dataset
 from vitspur.errors import DivergedError, StoppedError
+from vitspur.models.layers import Params
 from vitspur.progress import Progress
 from vitspur.report.history import Entry, History, curve
 from vitspur.report.tensorboard import Board
-from vitspur.run import recipe
+from vitspur.run import epochs, recipe, runtime
 from vitspur.run.evaluation import Evaluation, Evaluator
 from vitspur.run.folder import RunFolder
 from vitspur.run.stopping import StopRequest
@@ -35,15 +37,26 @@ class Outcome:
     evaluations: list[Evaluation]
     history: History
 
+    @property
+    def headline(self) -> Evaluation | None:
+        """Test, or else the nearest thing to it."""
+        return max(self.evaluations, key=lambda evaluation: SPLITS.index(evaluation.split), default=None)
+
 
 def train_and_evaluate(
-    config: ConfigDict, folder: RunFolder, dataset: Dataset, model: Pretrained, progress: Progress
+    config: ConfigDict,
+    folder: RunFolder,
+    dataset: Dataset,
+    model: Pretrained,
+    progress: Progress,
+    examine: Callable[[Evaluator, Params], None] = lambda evaluator, params: None,
 ) -> Outcome:
+    """`examine` gets the weights that were scored, while they are still on the devices."""
     loop = _Loop(config, folder, dataset, model, progress)
     with loop.stop.listening(), contextlib.closing(loop.checkpoints), contextlib.closing(loop.board):
         try:
             loop.train()
-            return loop.evaluate()
+            return loop.evaluate(examine)
         except DivergedError as error:
             saved = loop.checkpoints.latest_step()
             kept = f"The last good checkpoint, of step {saved:,}, is kept." if saved else "Nothing had been saved yet."
@@ -52,16 +65,12 @@ def train_and_evaluate(
             ) from None
 
 
-def _batch_layout(config: ConfigDict, model: Pretrained, mesh: jax.sharding.Mesh) -> sharding.BatchLayout:
-    largest = config.train.micro_batch_size
-    largest = largest or devices.micro_batch_that_fits(model.network, model.image_size, devices.memory_limit())
-    layout = sharding.BatchLayout(mesh, config.train.batch_size, largest)
+def _announce(layout: sharding.BatchLayout, model: Pretrained) -> None:
     passes = "one pass" if layout.passes == 1 else f"{layout.passes} passes"
     log.info(
         f"Running on {devices.describe()} in {np.dtype(model.network.dtype)}. "
         f"Each step takes {passes} of {layout.micro_batch} images per device; the first also compiles."
     )
-    return layout
 
 
 class _Loop:
@@ -69,12 +78,15 @@ class _Loop:
         self, config: ConfigDict, folder: RunFolder, dataset: Dataset, model: Pretrained, progress: Progress
     ) -> None:
         self.config, self.dataset, self.progress = config, dataset, progress
-        mesh = sharding.data_mesh()
-        self.layout = _batch_layout(config, model, mesh)
+        self.layout = runtime.batch_layout(config, model)
+        _announce(self.layout, model)
+        mesh, self.epoch_size = self.layout.mesh, len(dataset.records("train"))
         self.schedule, sgd = recipe.schedule(config), recipe.sgd(config)
         self.train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh)
         self.stop = StopRequest()
-        self.evaluator = Evaluator(dataset, model, self.layout, progress, self._check_stop)
+        self.evaluator = Evaluator(
+            dataset, model, self.layout, progress, self._check_stop, config.eval.attention_metric
+        )
 
         self.checkpoints = Checkpoints(folder.checkpoints)
         self.resumed_from = self.checkpoints.latest_step()
@@ -107,7 +119,7 @@ class _Loop:
             self._save()
             raise
 
-    def evaluate(self) -> Outcome:
+    def evaluate(self, examine: Callable[[Evaluator, Params], None]) -> Outcome:
         step, state = self._best_step() or self.step, self.state
         if step != self.step:
             state, _ = self.checkpoints.restore(step, self.state_shapes)
@@ -115,6 +127,7 @@ class _Loop:
         for evaluation in evaluations:
             if evaluation.split != "val" or not self.config.train.eval_every:
                 self._log(step, evaluation.scalars())
+        examine(self.evaluator, state.params)
         return Outcome(step, self.resumed_from, evaluations, self.history)
 
     @contextlib.contextmanager
@@ -148,6 +161,9 @@ class _Loop:
     def _validate_and_save(self) -> None:
         train, last = self.config.train, self.step == self.config.train.steps
         validation_due = train.eval_every and (last or self.step % train.eval_every == 0)
+        epoch = train.epoch_curves and epochs.completed(self.step, train.batch_size, self.epoch_size)
+        if epoch and self.step not in curve(self.history, epochs.TAG):
+            self._log(self.step, epochs.scalars(epoch, self.evaluator, self.state))
         best = False
         if validation_due and self.step not in curve(self.history, "val/average"):
             evaluation = self.evaluator(self.state, "val")

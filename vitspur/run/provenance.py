@@ -8,7 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import vitspur
-from vitspur.config import READER_OPTIONS, flatten, paper_recipe
+from vitspur.config import EVALUATION_KEYS, READER_OPTIONS, flatten, paper_recipe
 from vitspur.data.store import Dataset
 from vitspur.models import zoo
 from vitspur.training import devices
@@ -19,9 +19,9 @@ LIBRARIES = (
     "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "clu", "tensorflow-datasets", "grain", "numpy", "pillow"
 )  # fmt: skip
 NOT_RECIPE = (
-    "seed", "precision", "model.weights", "data.source", "eval.splits",
-    "train.micro_batch_size", "train.eval_every", "train.checkpoint_every",
-    *(f"data.{name}" for name in READER_OPTIONS),  # They decide whether the data is the paper's.
+    "seed", "precision", "model.weights", "data.source", *EVALUATION_KEYS,
+    "train.micro_batch_size", "train.eval_every", "train.checkpoint_every", "train.epoch_curves",
+    "data.drop_minority", *(f"data.{name}" for name in READER_OPTIONS),  # They decide whether the data is the paper's.
 )  # fmt: skip
 
 

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 
 from vitspur.errors import StoppedError
 
+SAVED = "Stopped by {signal} and saved at step {step:,}. Run the same command to go on."
+
 
 class StopRequest:
-    def __init__(self) -> None:
+    def __init__(self, message: str = SAVED) -> None:
+        self._message = message
         self._signal: signal.Signals | None = None
 
     def check(self, step: int) -> None:
         """Call where the state of `step` is saved, or will be saved on the way out."""
         if self._signal:
-            message = f"Stopped by {self._signal.name} and saved at step {step:,}. Run the same command to go on."
-            raise StoppedError(message, self._signal)
+            raise StoppedError(self._message.format(signal=self._signal.name, step=step), self._signal)
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:

@@ -82,6 +82,16 @@ def read_params(folder: Path, step: int, shapes: Params) -> Params:
         raise _unreadable(folder / str(step), error, "The run's results are of that checkpoint: put it back.") from None
 
 
+def read_history(folder: Path) -> list[Any]:
+    """As far as the latest checkpoint. Writes nothing."""
+    latest = folder.absolute() / str(max(ocp.utils.checkpoint_steps(folder.absolute())))
+    try:
+        with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
+            return list(reader.restore(latest / "progress")["history"])
+    except Exception as error:
+        raise _unreadable(latest, error, "It holds the run's curves: put it back.") from None
+
+
 def _unreadable(path: Path, error: Exception, advice: str) -> InputError:
     cause = str(error).partition("\n")[0][:200]
     return InputError(f"Cannot restore {path} ({cause}). {advice}")

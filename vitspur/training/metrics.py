@@ -37,14 +37,20 @@ class Confusion(metrics.Metric):
 
 EvalMetrics = metrics.Collection.create(confusion=Confusion, loss=metrics.Average.from_output("loss"))
 
-EvalStep = Callable[[Params, Batch], tuple[metrics.Collection, jax.Array]]
+EvalStep = Callable[..., tuple[metrics.Collection, jax.Array]]
 
 
-def make_eval_step(network: Network, normalise: Normalisation, num_attributes: int, mesh: Mesh) -> EvalStep:
-    """The metrics and logits of a batch as `BatchLayout.put_eval` lays it out."""
+def make_eval_step(
+    network: Network, normalise: Normalisation, num_attributes: int, mesh: Mesh, attention_metric: str = "chebyshev"
+) -> EvalStep:
+    """The metrics and logits of a batch as `BatchLayout.put_eval` lays it out.
 
-    def eval_step(params: Params, batch: Batch) -> tuple[metrics.Collection, jax.Array]:
-        logits = network.run(params, normalise(batch["image"]))
+    The attention's `distance` is traced, so a sweep compiles once.
+    """
+
+    def eval_step(params: Params, batch: Batch, distance: int | None = None) -> tuple[metrics.Collection, jax.Array]:
+        masking = {} if distance is None else {"attention_distance": distance, "attention_metric": attention_metric}
+        logits = network.run(params, normalise(batch["image"]), **masking)
         loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
         outputs = {"logits": logits, "loss": loss, "batch": batch, "num_attributes": num_attributes}
         return EvalMetrics.single_from_model_output(mask=batch["mask"], **outputs), logits

@@ -1,0 +1,145 @@
+"""The pages in a browser, and hostile names in every output."""
+
+import csv
+import html
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import config_flags, logits, predictions, results, save_noise
+from markdown_it import MarkdownIt
+from matplotlib import mathtext
+
+from vitspur.commands.cli import main
+from vitspur.report import table_files
+from vitspur.report.tables import Table
+
+CLASSES = ("<script>", "$x_1$ & 50%")
+ATTRIBUTES = ("=1+1", '_"><img src=x>')
+STUDY = """
+from vitspur.config import defaults
+from vitspur.study import Study, View
+
+def get_config():
+    tables = [View(), View("sweep", "By distance", ["worst_group"], "distance")]
+    return Study("</title><script>alert(1)</script>", defaults(), seeds=[0], tables=tables)
+"""
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    """A study of one run with every section. Any attempt to set a name as a formula fails it."""
+    folder = tmp_path_factory.mktemp("hostile")
+    names = [str(save_noise(folder / f'<b>"{number}.png', number)) for number in range(60)]
+    tables = {
+        "data.csv": [
+            ("path", "label", "attribute"),
+            *((names[i], CLASSES[i % 2], ATTRIBUTES[i // 2 % 2]) for i in range(60)),
+        ],
+        "pairs.csv": [("first", "second", "label"), *((names[i], names[i + 2], CLASSES[i % 2]) for i in range(40))],
+    }
+    for name, rows in tables.items():
+        with (folder / name).open("w", newline="") as file:
+            csv.writer(file).writerows(rows)
+    for number, name in enumerate(names[:30]):
+        save_noise(folder / "masks" / name.rpartition("/")[2], number)
+        save_noise(folder / f"ood/{number}.png", 100 + number)
+    (folder / "mine.py").write_text(STUDY)
+    settings = {
+        f"data__{key}": folder / name
+        for key, name in (("source", "data.csv"), ("pairs", "pairs.csv"), ("ood", "ood"), ("masks", "masks"))
+    }
+    settings |= {"data__name": "table", "model__name": "vit_test", "data__image_size": 32, "data__test_share": 0.4}
+    settings |= {"train__steps": 8, "train__batch_size": 8, "train__learning_rate": 0.001, "train__epoch_curves": True}
+    settings |= {"model__head_init": "uniform", "eval__attention_distances": "0"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            mathtext.MathTextParser, "parse", lambda _, text, *a, **k: pytest.fail(f"set as a formula: {text}")
+        )
+        assert (
+            main(["study", f"--config={folder / 'mine.py'}", f"--workdir={folder / 'study'}", *config_flags(settings)])
+            == 0
+        )
+    return folder / "study"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+@pytest.mark.parametrize("path", ["runs/vit_test_table_seed0/report.html", "mine.html"])
+def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, path, width):
+    address, problems = shutil.copy(hostile / path, tmp_path / "moved.html").as_uri(), []
+    page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+    for event in ("console", "pageerror", "requestfailed", "dialog"):
+        page.on(event, lambda what: problems.append(what))
+    page.on("request", lambda request: request.url == address or problems.append(request.url))
+    page.goto(address)
+
+    assert problems == []
+    assert page.locator("script, b").count() == 0
+    assert page.evaluate("document.images.length > 1 && [...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    text, found = page.inner_text("body"), results(hostile / "runs/vit_test_table_seed0")
+    if path == "mine.html":
+        assert text.startswith("</title><script>") and found["splits"]["test"]["worst_group_name"] in text
+    else:
+        assert all(f"{label}/{attribute}" in text for label in CLASSES for attribute in ATTRIBUTES)
+        assert page.inner_text("h1 + p") == found["finding"]
+        assert page.locator(".gallery").count() == 3
+
+
+def test_the_worst_groups_mistakes_are_shown_most_confident_first(hostile):
+    run = hostile / "runs/vit_test_table_seed0"
+    worst, rows = results(run)["splits"]["test"]["worst_group_name"], predictions(run)
+    margins = dict(zip((row["id"] for row in rows), np.abs(np.diff(logits(run))[:, 0]), strict=True))
+    wrong = [
+        r["id"]
+        for r in rows
+        if f"{r['label']}/{r['attribute'].lstrip(chr(39))}" == worst and r["label"] != r["prediction"]
+    ]
+    section = (run / "report.html").read_text().split("<h2>Mistakes</h2>")[1].split("</section>")[0]
+    shown = [html.unescape(name) for name in re.findall('<figure title="(.*?)"', section)]
+    assert len(shown) > 1 and shown == sorted(wrong, key=margins.get, reverse=True)
+
+
+NAMES = [*CLASSES, *ATTRIBUTES, "[a](b) *c* `d` |e| ~~f~~", r"\input{x} #1 ^ --", "__init__", "vit_b16", "&amp;"]
+NASTY = Table("50% & more", ["name", "value"], [[name, "1.0 ± 0.1"] for name in NAMES], [], ["[x] $y$"])
+
+
+def test_names_stay_text_in_markdown():
+    tokens = MarkdownIt("gfm-like", {"linkify": False}).parse(table_files.markdown(NASTY))
+    cells = [token.children for token in tokens if token.type == "inline"]
+    assert {child.type for children in cells for child in children} == {"text"}
+    assert ["".join(child.content for child in children) for children in cells][3:-1:2] == NAMES
+
+
+def test_names_stay_text_in_latex_and_csv(hostile, tmp_path):
+    text = table_files.latex(NASTY)
+    assert "\n\\textless{}script\\textgreater{} & 1.0 $\\pm$ 0.1 \\\\\n" in text
+    assert "\n\\$x\\_1\\$ \\& 50\\% & " in text
+    assert r"\textbackslash{}input\{x\} \#1 \textasciicircum{} -{}- &" in text
+    worst = results(hostile / "runs/vit_test_table_seed0")["splits"]["test"]["worst_group_name"]
+    escaped = r"\textless{}script\textgreater{}/" if worst.startswith("<") else r"\$x\_1\$ \& 50\%/"
+    assert escaped in (hostile / "tables/results.tex").read_text()
+    table_files.write(NASTY, [{"name": "=1+1", "value": -0.5}], tmp_path, "t")
+    assert (tmp_path / "t.csv").read_text() == "name,value\n'=1+1,-0.5\n"
+
+
+@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
+def test_the_latex_compiles_to_the_names(tmp_path):
+    body = table_files.latex(NASTY)
+    (tmp_path / "t.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{graphicx}}\begin{{document}}{body}\end{{document}}"
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True)
+    text = subprocess.run(["pdftotext", "t.pdf", "-"], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    assert all(piece in text for piece in ("<script>", "1$ & 50%", r"\input{x} #1", "[a](b) *c*"))

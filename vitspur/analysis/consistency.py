@@ -1,0 +1,29 @@
+"""Whether a prediction survives a change of the attribute."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def consistency(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> dict[str, Any] | None:
+    """From the class predicted for the first and the second image of each pair. None without pairs."""
+    if not len(labels):
+        return None
+    first_right, second_right = first == labels, second == labels
+    return {
+        "pairs": len(labels),
+        "joint": float(np.mean(first_right & second_right)),
+        "conditional": float(second_right[first_right].mean()) if first_right.any() else None,
+        "agreement": float(np.mean(first == second)),
+        "first_accuracy": float(first_right.mean()),
+        "second_accuracy": float(second_right.mean()),
+    }
+
+
+def with_variants(
+    labels: np.ndarray, first: np.ndarray, second: np.ndarray, variants: Mapping[str, np.ndarray]
+) -> dict[str, Any]:
+    """Over all the pairs, and nested within, over those that each variant picks."""
+    nested = {name: consistency(labels[picked], first[picked], second[picked]) for name, picked in variants.items()}
+    return (consistency(labels, first, second) or {}) | nested

@@ -1,0 +1,14 @@
+"""`vitspur eval`."""
+
+from collections.abc import Mapping
+
+from vitspur.commands import config_flags
+from vitspur.commands.results import show_results
+from vitspur.commands.terminal import Terminal
+from vitspur.run.folder import RunFolder
+from vitspur.run.reevaluation import reevaluate
+
+
+def run(workdir: str, overrides: Mapping[str, str], terminal: Terminal) -> None:
+    changes = {key: config_flags.parse(key, text) for key, text in overrides.items()}
+    show_results(reevaluate(workdir, changes, terminal.progress), RunFolder(workdir).report, terminal)

@@ -1,0 +1,82 @@
+"""Rows of small images with their labels, for the page and as a figure."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from vitspur.data import images
+from vitspur.report.figures import short
+
+SIDE = 192  # pixels
+COLUMNS = 6  # of images, at most, in a figure
+# In inches.
+WIDTH, LINE, GAP = 7.0, 0.16, 0.06
+
+
+@dataclasses.dataclass(frozen=True)
+class Tile:
+    """Views of one example."""
+
+    pictures: Sequence[np.ndarray]
+    labels: Sequence[str]  # one for each picture
+    id: str
+    caption: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Gallery:
+    title: str
+    tiles: Sequence[Tile]
+
+    def figure(self) -> Figure:
+        """Placed by hand: a layout engine takes seconds over so many images."""
+        views = len(self.tiles[0].pictures)
+        across = min(len(self.tiles), max(2, COLUMNS // views))
+        tile_width = WIDTH * min(1, across * views / COLUMNS) / across
+        side = (tile_width - GAP * (2 if views > 1 else 1)) / views
+        tile_height = side + GAP + LINE * (2 if self.tiles[0].caption else 1)
+        height = tile_height * math.ceil(len(self.tiles) / across)
+        figure = Figure(figsize=(tile_width * across, height))
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, tile_width * across), ylim=(height, 0), autoscale_on=False)
+        axes.set_axis_off()
+
+        def write(x: float, y: float, text: str, width: float, weight: str = "normal") -> None:
+            size = 7 if side > 1 else 5.5
+            fitted = short(text, int(width * 72 / (0.56 * size)))
+            axes.text(x, y, fitted, size=size, weight=weight, ha="center", va="center", parse_math=False)
+
+        for index, tile in enumerate(self.tiles):
+            left = index % across * tile_width + (tile_width - side * views) / 2
+            bottom = (index // across + 1) * tile_height - LINE - GAP
+            write(left + side * views / 2, bottom - side - LINE / 2, tile.caption, side * views, "bold")
+            for place, (picture, label) in enumerate(zip(tile.pictures, tile.labels, strict=True)):
+                x = left + place * side
+                axes.imshow(picture, extent=(x + 0.01, x + side - 0.01, bottom - 0.02, bottom - side), aspect="auto")
+                write(x + side / 2, bottom + LINE / 2 - 0.02, label, side)
+        return figure
+
+
+def thumbnail(image: Path | np.ndarray) -> np.ndarray:
+    """Squashed, as the model sees it."""
+    return images.squash(images.decode(image), SIDE)
+
+
+def heat_map(picture: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """From dark at 0 to bright at the image's own largest value, over the picture in grey."""
+    colours = matplotlib.colormaps["inferno"](_enlarged(values / values.max()))[..., :3] * 255
+    return (0.65 * colours + 0.35 * picture.mean(axis=-1, keepdims=True)).astype(np.uint8)
+
+
+def spotlight(picture: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Darkens the other patches. No colour of mark would show on every image."""
+    return (picture * (0.25 + 0.75 * _enlarged(marked)[..., None])).astype(np.uint8)
+
+
+def _enlarged(patches: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.fromarray(patches.astype(np.float32)).resize((SIDE, SIDE), Image.Resampling.NEAREST))

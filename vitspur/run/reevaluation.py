@@ -1,0 +1,83 @@
+"""A finished run, evaluated again: more splits or analyses, and no training."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from vitspur.analysis.groups import SplitResult
+from vitspur.config import EVALUATION_KEYS, check_key, defaults, flatten, update, validate
+from vitspur.data.store import Dataset
+from vitspur.errors import InputError
+from vitspur.progress import Progress, silent
+from vitspur.report import predictions
+from vitspur.run import analyses, data, export, loop, outputs, probes, runtime
+from vitspur.run.evaluation import Evaluation, Evaluator
+from vitspur.run.folder import RunFolder
+from vitspur.run.stopping import StopRequest
+from vitspur.training import checkpoints, sharding
+from vitspur.weights import adapt
+
+CHANGEABLE = (*EVALUATION_KEYS, "data.source", "data.image_folder", "train.micro_batch_size")
+
+
+def merged_config(folder: RunFolder, changes: Mapping[str, Any]) -> ConfigDict:
+    """The run's settings as it was last evaluated, with `changes`. Lists grow, so that nothing is lost."""
+    config, known = defaults(), flatten(defaults())
+    earlier = flatten(folder.finished()[0]) | flatten(folder.stored_evaluation()["settings"])
+    update(config, {key: value for key, value in earlier.items() if key in known})
+    for key, value in changes.items():
+        check_key(key)
+        if key not in CHANGEABLE and value != flatten(config)[key]:
+            raise InputError(
+                f"{key} was {flatten(config)[key]!r} in training, and eval cannot change it. It takes the eval. keys, "
+                f"{', '.join(key for key in CHANGEABLE if not key.startswith('eval.'))}."
+            )
+        merged = tuple(dict.fromkeys((*earlier.get(key, ()), *value))) if isinstance(value, tuple) else value
+        update(config, {key: merged})
+    validate(config)
+    return config
+
+
+def reevaluate(workdir: str | Path, changes: Mapping[str, Any], progress: Progress = silent) -> dict[str, Any]:
+    """Needs the run's data, but not its pretrained weights. Stored splits keep their figures."""
+    folder = RunFolder(workdir)
+    folder.finished()
+    runtime.start()
+    with folder.lock():
+        config, (stored, results) = merged_config(folder, changes), folder.finished()
+        began = stored["provenance"]
+        dataset = data.prepare(config, progress)
+        if dataset.fingerprint != began["data"]["fingerprint"]:
+            raise InputError(
+                f"data.source: the images, labels or splits in {config.data.source} are not those that the run had. "
+                "Give those as --config.data.source=PATH. To classify others, use `vitspur export` and `predict`."
+            )
+        given = probes.read(config, dataset, progress)
+        model = adapt.with_settings(export.scored_model(folder), dtype=np.dtype(began["precision"]))
+        history, step = checkpoints.read_history(folder.checkpoints), results["step"]
+        kept = {split: one for split in results["splits"] if (one := _stored(folder, dataset, results, split))}
+
+        stop = StopRequest("Stopped by {signal}. Run the same command to go on from the last finished pass.")
+        with stop.listening(), runtime.explaining_out_of_memory():
+            layout = runtime.batch_layout(config, model)
+            params = jax.device_put(model.params, sharding.replicated(layout.mesh))
+            model = dataclasses.replace(model, params=params)
+            metric = config.eval.attention_metric
+            evaluator = Evaluator(dataset, model, layout, progress, lambda: stop.check(step), metric)
+            splits = dict.fromkeys(config.eval.splits)
+            evaluations = [kept.get(split) or evaluator.evaluate(params, step, split) for split in splits]
+            found = analyses.run(config, folder, given, evaluator, params)
+        outcome = loop.Outcome(step, results["resumed_from"], evaluations, history)
+        return outputs.write(config, folder, dataset, began, outcome, found, already_written=kept)
+
+
+def _stored(folder: RunFolder, dataset: Dataset, results: Mapping[str, Any], split: str) -> Evaluation | None:
+    """None if its predictions are gone or were changed."""
+    path, result = folder.predictions / f"{split}.csv", dict(results["splits"][split])
+    logits, loss = predictions.read_logits(path, dataset.records(split)), result.pop("loss")
+    return None if logits is None else Evaluation(split, results["step"], cast(SplitResult, result), loss, logits)

@@ -1,0 +1,5 @@
+"""Many runs, and the tables and figures across them."""
+
+from vitspur.study.spec import Study, View
+
+__all__ = ["Study", "View"]

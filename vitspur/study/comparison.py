@@ -1,0 +1,87 @@
+"""One model against each of the others, under otherwise equal settings."""
+
+import collections
+import csv
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vitspur.analysis import bootstrap
+from vitspur.errors import InputError
+from vitspur.report import predictions
+from vitspur.report.tables import Table
+from vitspur.study.metrics import METRICS
+from vitspur.study.summary import KEY_HEADINGS, Finished
+
+NOTE = (
+    "Points of test accuracy, with 95% percentile intervals from a paired bootstrap: each of "
+    f"{bootstrap.DRAWS:,} draws resamples every group's images, the same for both models, and each model's seeds. "
+    "Few seeds understate the spread between seeds, and one seed ignores it. "
+    "No allowance is made for the number of rows."
+)
+
+
+def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[dict[str, Any]]] | None:
+    """The table, and its rows as numbers. None if the baseline has no finished rival."""
+    settings: dict[tuple[Any, ...], dict[str, list[Finished]]] = collections.defaultdict(dict)
+    for one in finished:
+        if "test" in one.results["splits"]:
+            others = tuple(item for item in one.run.keys.items() if item[0] != "model.name")
+            settings[others].setdefault(one.run.config.model.name, []).append(one)
+
+    records, notes = [], [NOTE]
+    for others, models in settings.items():
+        for rival in [model for model in models if model != baseline and baseline in models]:
+            try:
+                differences = _differences(models[baseline], models[rival])
+            except InputError as error:
+                notes.append(f"{baseline} and {rival} are not compared: {error}")
+                continue
+            seeds = f"{len(models[baseline])} and {len(models[rival])}"
+            for metric, difference in differences.items():
+                which = {"model": baseline, "minus": rival, **dict(others), "metric": metric}
+                records.append(
+                    which
+                    | {"difference": difference.value, "low": difference.low, "high": difference.high, "seeds": seeds}
+                )
+    if not records and not notes[1:]:
+        return None
+    keys = list(records[0])[:-5] if records else []
+    header = [
+        *(KEY_HEADINGS.get(key, key) for key in keys),
+        "metric",
+        "difference",
+        "95% interval",
+        "seeds",
+        "the gap is",
+    ]
+    return Table("Differences between models", header, [_line(record, keys) for record in records], [], notes), records
+
+
+def _line(record: dict[str, Any], keys: Sequence[str]) -> Sequence[str]:
+    value, low, high = (f"{100 * record[part]:+.1f}" for part in ("difference", "low", "high"))
+    verdict = "within the noise" if record["low"] <= 0 <= record["high"] else "beyond the noise"
+    which = [str(record[key]) for key in keys]
+    return [*which, METRICS[record["metric"]].heading, value, f"{low} to {high}", record["seeds"], verdict]
+
+
+def _differences(first: Sequence[Finished], second: Sequence[Finished]) -> dict[str, bootstrap.Difference]:
+    images, right = zip(*map(_marks, (*first, *second)), strict=True)
+    if any(others != images[0] for others in images):
+        raise InputError("their runs were not tested on the same images.")
+    groups = np.unique([f"{label}\n{attribute}" for _, label, attribute in images[0]], return_inverse=True)[1]
+    return bootstrap.paired_difference(np.array(right[: len(first)]).T, np.array(right[len(first) :]).T, groups)
+
+
+def _marks(one: Finished) -> tuple[list[tuple[str, str, str]], list[bool]]:
+    """The test images, and which of them the run got right."""
+    path, result = one.folder.predictions / "test.csv", one.results["splits"]["test"]
+    try:
+        rows = predictions.read(path)
+        right = [row["prediction"] == row["label"] for row in rows]
+        if len(right) != result["count"] or sum(right) != sum(group["correct"] for group in result["groups"].values()):
+            raise ValueError("it does not agree with results.json")
+        return [(row["id"], row["label"], row["attribute"]) for row in rows], right
+    except (OSError, ValueError, KeyError, csv.Error) as error:
+        raise InputError(f"cannot use {path} ({error}). Delete it, and `vitspur eval` writes it again.") from None

@@ -1,0 +1,107 @@
+"""What a study leaves beside its runs: tables, figures and a page."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from vitspur import files
+from vitspur.report import figures, page, study_figures, table_files
+from vitspur.report.sections import Section
+from vitspur.report.study_figures import Panel, Point
+from vitspur.report.tables import Table
+from vitspur.study import comparison, summary
+from vitspur.study.metrics import METRICS
+from vitspur.study.running import State, StudyFolder
+from vitspur.study.spec import Run, Study, View
+from vitspur.study.summary import Finished, Row
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Written:
+    tables: list[Table]
+    status: str
+    warnings: list[str]
+    states: dict[str, tuple[State, str]]
+    page: Path
+
+
+def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> Written:
+    """From the runs that are finished now, whoever ran them."""
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder.path / ".tables.lock"):  # Shards may end at the same time.
+        states = {run.name: folder.state(run) for run in runs}
+        finished = [
+            Finished(run, folder.run(run), folder.run(run).finished()[1])
+            for run in runs
+            if states[run.name][0] == State.FINISHED
+        ]
+        status = f"{len(finished):,} of {len(runs):,} runs are finished."
+        warnings = [f"{run} failed: {cause}" for run, (state, cause) in states.items() if state == State.FAILED]
+        warnings += summary.mixed_inputs(finished)
+        warnings += dict.fromkeys(
+            f"{one.run.name}: {warning}" if warning.startswith("The model") else warning
+            for one in finished
+            for warning in one.results["warnings"]
+        )
+
+        made: dict[str, tuple[Table, list[dict[str, Any]]]] = {}
+        pngs = {}
+        for view in study.tables:
+            rows = summary.rows(view, runs, finished)
+            made[view.name] = summary.table(view, rows, finished), [row.record() for row in rows]
+            if panels := _panels(view, rows):
+                figure = study_figures.plot(panels, summary.KEY_HEADINGS.get(view.over, view.over))
+                pngs[view.name] = figures.save(figure, folder.path / "figures", view.name)
+            else:
+                figures.remove(folder.path / "figures", view.name)
+        if compared := comparison.compare(study.baseline or runs[0].config.model.name, finished):
+            made[f"{name}_differences"] = compared
+        else:
+            table_files.remove(folder.path / "tables", f"{name}_differences")
+
+        # A table is copied out of here by itself, so it must say that it is incomplete.
+        caveats = [status] * (len(finished) < len(runs)) + summary.mixed_inputs(finished)
+        for stem, (table, records) in made.items():
+            table = dataclasses.replace(table, notes=[*caveats, *table.notes])
+            table_files.write(table, records, folder.path / "tables", stem)
+
+        parts = [Section(table.title, pictures=[stem], tables=[table]) for stem, (table, _) in made.items()]
+        parts.append(Section("Runs", tables=[states_table(states)]))
+        html = folder.path / f"{name}.html"
+        files.write_atomically(html, page.frame(study.title, [status], warnings, [], parts, pngs))
+        content = {
+            "format_version": FORMAT_VERSION,
+            "runs": {run: state for run, (state, _) in states.items()},
+            "warnings": warnings,
+            "tables": {stem: records for stem, (_, records) in made.items()},
+        }
+        files.write_json(folder.path / f"{name}.json", content)
+    return Written([table for table, _ in made.values()], status, warnings, states, html)
+
+
+def states_table(states: Mapping[str, tuple[State, str]]) -> Table:
+    rows: list[Sequence[str]] = [[run, ": ".join(filter(None, state))] for run, state in states.items()]
+    return Table("Runs", ["run", "state"], rows, [])
+
+
+def _panels(view: View, rows: Sequence[Row]) -> list[Panel]:
+    others = [key for key in rows[0].keys if key != view.over]
+    telling = [key for key in others if len({row.keys[key] for row in rows}) > 1]
+    panels: dict[str, Panel] = {}
+    for name in view.metrics:
+        metric = METRICS[name]
+        for row in rows:
+            if (cell := row.cells[name]).mean is None:
+                continue
+            words = [str(row.keys[key]) if key in summary.KEY_HEADINGS else f"{key}={row.keys[key]}" for key in telling]
+            words += [metric.heading.removesuffix(f" {metric.panel}")] if metric.panel else []
+            title = metric.panel or metric.heading
+            panel = panels.setdefault(title, Panel(title, metric.is_share, {}))
+            point = Point(row.keys.get(view.over), cell.mean, cell.deviation or 0, next(iter(cell.paper), None))
+            panel.series.setdefault(", ".join(words) or row.keys["model.name"], []).append(point)
+    return list(panels.values())

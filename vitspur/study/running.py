@@ -1,0 +1,134 @@
+"""Doing what a study's runs still need."""
+
+import contextlib
+import dataclasses
+import enum
+import gc
+import logging
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from vitspur import files
+from vitspur.config import ANALYSES, EVALUATION_KEYS, flatten
+from vitspur.errors import InputError, StoppedError, VitspurError
+from vitspur.progress import Progress
+from vitspur.run import data, probes
+from vitspur.run.experiment import Experiment
+from vitspur.run.folder import PROBE_PATHS, RunFolder
+from vitspur.run.reevaluation import CHANGEABLE, merged_config, reevaluate
+from vitspur.study.metrics import METRICS
+from vitspur.study.spec import Run, Study
+
+log = logging.getLogger(__name__)
+
+NOT_READING = ("data.image_size", "data.augmentation", "data.precrop_ratio")
+
+
+class State(enum.StrEnum):
+    NEW = "not started"
+    BEGUN = "begun"
+    UNEVALUATED = "needs evaluating"
+    FINISHED = "finished"
+    FAILED = "failed"
+
+
+@dataclasses.dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    def run(self, run: Run) -> RunFolder:
+        return RunFolder(self.path / "runs" / run.name, any_evaluation=True)
+
+    def failure(self, run: Run) -> Path:
+        return self.path / "failures" / f"{run.name}.txt"
+
+    def state(self, run: Run) -> tuple[State, str]:
+        """With the cause, if it failed. Reads neither data nor weights."""
+        folder = self.run(run)
+        with contextlib.suppress(FileNotFoundError):
+            return State.FAILED, self.failure(run).read_text(encoding="utf-8", errors="replace").partition("\n")[0]
+        try:
+            folder.check_settings(run.config)
+            if not folder.stored_results():
+                return State.BEGUN if folder.config.exists() else State.NEW, ""
+            return State.FINISHED if _is_evaluated(run, folder) else State.UNEVALUATED, ""
+        except InputError as error:
+            return State.FAILED, _one_line(error)
+
+
+def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> None:
+    """Of all the runs, before the first one trains. Warns of the cells that would stay empty."""
+    wanted = {METRICS[name].analysis for view in study.tables for name in view.metrics}
+    wanted |= {"masked_attention" for view in study.tables if view.over == "distance"}
+    for run in runs:
+        folder.run(run).check_settings(run.config)
+    alike: dict[str, list[Run]] = {}
+    for run in runs:
+        settings = [item for item in flatten(run.config).items() if item[0].startswith(("data.", "eval."))]
+        alike.setdefault(files.digest([item for item in settings if item[0] not in NOT_READING]), []).append(run)
+    gaps = {}
+    for first, *others in alike.values():
+        try:
+            dataset = data.prepare(first.config, progress)
+            probes.read(first.config, dataset, progress)
+        except InputError as error:
+            scoped = f"--config.{first.config.data.name}.data.source=PATH"
+            raise InputError(f"{first.name}: {error}\nA study takes a key for one dataset as in {scoped}") from None
+        for run in (first, *others):
+            for analysis in filter(wanted.__contains__, ANALYSES):
+                if reason := probes.reason_to_skip(analysis, run.config, dataset):
+                    gaps[f"On {run.config.data.name}, the tables will lack {analysis}, as {reason}."] = True
+    for gap in gaps:
+        log.warning(gap)
+
+
+def complete(runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> None:
+    """A run that fails is noted and passed over. A signal stops them all."""
+    for number, run in enumerate(runs, start=1):
+        log.info("Run %d of %d: %s", number, len(runs), run.name)
+        try:
+            _complete(run, folder.run(run), progress)
+            folder.failure(run).unlink(missing_ok=True)
+        except StoppedError:
+            raise
+        except Exception as error:  # Whatever it was, the other runs may still work.
+            log.error("%s failed: %s", run.name, error)
+            details = "" if isinstance(error, VitspurError) else traceback.format_exc()
+            files.write_atomically(folder.failure(run), f"{_one_line(error)}\n{details}")
+        # Else each run's compiled steps and arrays would stay on the devices.
+        jax.clear_caches()
+        gc.collect()
+
+
+def _complete(run: Run, folder: RunFolder, progress: Progress) -> None:
+    # Also for a finished run: it must be of the data and weights that are there now.
+    experiment = Experiment(run.config, folder.path, progress, any_evaluation=True)
+    given = experiment.probes.fingerprints
+    if not folder.stored_results():
+        experiment.run()
+    elif _is_evaluated(run, folder) and given.items() <= folder.stored_evaluation()["fingerprints"].items():
+        log.info("It is finished.")
+    else:
+        del experiment
+        reevaluate(folder.path, _wishes(run), progress)
+
+
+def _wishes(run: Run) -> dict[str, Any]:
+    """Files that the run was given earlier stay, unless the study names others."""
+    return {key: value for key, value in flatten(run.config).items() if key in CHANGEABLE and value != ""}
+
+
+def _is_evaluated(run: Run, folder: RunFolder) -> bool:
+    done, wanted = flatten(folder.stored_evaluation()["settings"]), flatten(merged_config(folder, _wishes(run)))
+    return bool(done) and all(
+        bool(done[key]) == bool(wanted[key]) if key in PROBE_PATHS else done[key] == wanted[key]
+        for key in EVALUATION_KEYS
+    )
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__

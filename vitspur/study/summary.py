@@ -1,0 +1,148 @@
+"""Finished runs, averaged over their seeds."""
+
+import collections
+import dataclasses
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from vitspur.config import flatten
+from vitspur.report import sections
+from vitspur.report.tables import Table
+from vitspur.run.folder import RunFolder
+from vitspur.study import metrics, paper
+from vitspur.study.metrics import METRICS
+from vitspur.study.spec import Run, View
+
+KEY_HEADINGS = {"model.name": "model", "data.name": "dataset"}
+
+
+class Finished(NamedTuple):
+    run: Run
+    folder: RunFolder
+    results: Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    mean: float | None = None
+    deviation: float | None = None
+    paper: Sequence[float] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    keys: Mapping[str, Any]
+    cells: Mapping[str, Cell]  # by metric
+    words: Mapping[str, str]  # by heading
+
+    def record(self) -> dict[str, Any]:
+        """For CSV and JSON: shares from 0 to 1, unrounded."""
+        numbers: dict[str, Any] = {}
+        for name, cell in self.cells.items():
+            numbers |= {f"{name}_mean": cell.mean, f"{name}_deviation": cell.deviation}
+            numbers |= {f"{name}_paper": cell.paper[0]} if cell.paper else {}
+        return {**self.keys, **numbers, **self.words}
+
+
+def rows(view: View, planned: Sequence[Run], finished: Sequence[Finished]) -> list[Row]:
+    """In the study's order. A combination with no finished run gets an empty row."""
+    found: dict[tuple[Any, ...], dict[tuple[Any, ...], list[tuple[Finished, Mapping[str, Any]]]]]
+    found = {tuple(run.keys.items()): {} for run in planned}
+    for one in finished:
+        for place, point in metrics.points(one.results, view.over):
+            found[tuple(one.run.keys.items())].setdefault(tuple(place.items()), []).append((one, point))
+    nowhere = ((view.over, ""),) if view.over in metrics.SWEEPS else ()
+    return [
+        _row(view, dict(keys + place), members)
+        for keys, places in found.items()
+        for place, members in sorted(places.items(), key=lambda item: _rank(item[0])) or [(nowhere, [])]
+    ]
+
+
+def table(view: View, listed: Sequence[Row], finished: Sequence[Finished]) -> Table:
+    with_paper = [name for name in view.metrics if any(row.cells[name].paper for row in listed)]
+    header = [KEY_HEADINGS.get(key, key) for key in listed[0].keys]
+    for name in view.metrics:
+        header += [METRICS[name].heading, *["paper"] * (name in with_paper)]
+    lines: list[Sequence[str]] = []
+    for row in listed:
+        line = [str(value) for value in row.keys.values()]
+        for name, cell in row.cells.items():
+            line.append(_text([cell.mean, cell.deviation], METRICS[name].is_share))
+            line += [_text(cell.paper, is_share=True)] * (name in with_paper)
+        lines.append([*line, *row.words.values()])
+
+    notes = [
+        "Mean ± sample standard deviation over the seeds. Shares are in percent, and of the test split unless named."
+    ]
+    if with_paper:
+        datasets = {row.keys["data.name"] for row in listed}
+        notes += [caveat for dataset, caveat in paper.CAVEATS.items() if dataset in datasets]
+    return Table(view.title, [*header, *listed[0].words], lines, [], [*notes, *_notes(view, finished)])
+
+
+def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
+    """Runs from several machines or days may have had other files under the same settings."""
+    seen = collections.defaultdict(set)
+    for run, folder, _ in finished:
+        began, config = folder.finished()[0]["provenance"], run.config
+        data, model = (
+            tuple(item for item in run.keys.items() if item[0].startswith(part)) for part in ("data", "model")
+        )
+        draw = config.seed if config.data.drop_minority else None
+        seen[f"data.source on {config.data.name}", data, draw].add(began["data"]["fingerprint"])
+        seen[f"model.weights of {config.model.name}", model, config.data.name].add(began["weights"]["sha256"])
+        for key, fingerprint in folder.stored_evaluation()["fingerprints"].items():
+            seen[f"{key} on {config.data.name}", data, None].add(fingerprint)
+    mixed = dict.fromkeys(what for (what, *_), fingerprints in seen.items() if len(fingerprints) > 1)
+    return [f"The runs did not all have the same files as {what}, so their figures do not compare." for what in mixed]
+
+
+def _row(view: View, keys: dict[str, Any], members: Sequence[tuple[Finished, Mapping[str, Any]]]) -> Row:
+    cells, differences = {}, dict[str, None]()
+    for name in view.metrics:
+        values = [METRICS[name].value(point) for _, point in members]
+        differs = dict.fromkeys(what for one, _ in members for what in paper.differences(one.results, name))
+        differences |= differs
+        if not values or None in values:  # A mean of fewer seeds than the row lists would mislead.
+            cells[name] = Cell()
+            continue
+        comparable = view.paper and not differs and view.over not in metrics.SWEEPS
+        published = paper.value(keys["data.name"], keys["model.name"], name) if comparable else ()
+        cells[name] = Cell(statistics.fmean(values), statistics.stdev(values) if values[1:] else None, published)
+
+    words = {}
+    if "worst_group" in view.metrics:
+        names = (metrics.WORST_GROUP_NAME.value(point) for _, point in members)
+        words[metrics.WORST_GROUP_NAME.heading] = ", ".join(dict.fromkeys(filter(None, names)))
+    words["seeds"] = ", ".join(str(one.run.config.seed) for one, _ in members) or "none"
+    if view.over != "epoch":
+        words["selection"] = ", ".join(dict.fromkeys(one.results["selection"] for one, _ in members))
+    if view.paper:
+        words["not the paper's"] = ", ".join(differences)
+    return Row(keys, cells, words)
+
+
+def _rank(place: tuple[tuple[str, Any], ...]) -> list[float]:
+    return [float("inf") if value == sections.UNMASKED else int(value) for _, value in place]
+
+
+def _text(values: Sequence[float | None], is_share: bool) -> str:
+    shown = [f"{100 * value:.1f}" if is_share else f"{value:.3f}" for value in values if value is not None]
+    return " ± ".join(shown) or "n/a"
+
+
+def _notes(view: View, finished: Sequence[Finished]) -> list[str]:
+    """What went into the runs, and how their analyses were made or why not. Each once."""
+    analyses = {METRICS[name].analysis for name in view.metrics} | {
+        "masked_attention" if view.over == "distance" else ""
+    }
+    methods, origins = [], []
+    for run, _, results in finished:
+        about = flatten(results["analyses"])
+        lines = [about[key] for name in sorted(analyses) if (key := f"{name}.method") in about]
+        lines += sections.skipped({"skipped": {n: why for n, why in results["skipped"].items() if n in analyses}})
+        methods += [f"On {run.config.data.name}: {line}" for line in lines]
+        origins += results["notes"]
+    return [*dict.fromkeys(methods), *sorted(set(origins))]
