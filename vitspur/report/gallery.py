@@ -68,8 +68,8 @@ def thumbnail(image: Path | np.ndarray) -> np.ndarray:
 
 
 def heat_map(picture: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """From dark at 0 to bright at the image's own largest value, over the picture in grey."""
-    colours = matplotlib.colormaps["inferno"](_enlarged(values / values.max()))[..., :3] * 255
+    """From dark at the map's least value to bright at its greatest, over the picture in grey."""
+    colours = matplotlib.colormaps["inferno"](_enlarged((values - values.min()) / (np.ptp(values) or 1)))[..., :3] * 255
     return (0.65 * colours + 0.35 * picture.mean(axis=-1, keepdims=True)).astype(np.uint8)
 
 
