@@ -4,6 +4,7 @@ import os
 import threading
 from pathlib import Path
 
+import fake_bucket
 import pytest
 from helpers import Result, make_probes, make_waterbirds, run, train_flags
 
@@ -14,6 +15,7 @@ def _private_cache(tmp_path_factory):
         patch.setenv("VITSPUR_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("JAX_PLATFORMS", os.environ.get("JAX_PLATFORMS") or "cpu")
         patch.setenv("no_proxy", "127.0.0.1")
+        fake_bucket.install()
         yield
 
 

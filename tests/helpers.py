@@ -169,3 +169,29 @@ def saved_state(workdir, step):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def after_step(step, code):
+    """Code for the run's own process to execute once it has logged `step`: no race decides where a signal lands."""
+    return f"""
+import os, signal, time, pathlib
+from vitspur.report.tensorboard import Board
+write = Board.write
+def hooked(self, entry):
+    write(self, entry)
+    if entry["step"] == {step} and "train/loss" in entry["scalars"]:
+        {code}
+Board.write = hooked
+"""
+
+
+def assert_identical(workdir, reference):
+    for resumed, straight in zip(saved_state(workdir, STEPS), saved_state(reference, STEPS), strict=True):
+        np.testing.assert_array_equal(resumed, straight)
+    assert (workdir / "predictions/test.csv").read_bytes() == (reference / "predictions/test.csv").read_bytes()
+    assert results(workdir) | {"resumed_from": None} == results(reference)
+    assert untimed_curves(workdir) == untimed_curves(reference)
+
+
+def untimed_curves(workdir):
+    return {tag: points for tag, points in curves(workdir).items() if not tag.startswith("speed/")}

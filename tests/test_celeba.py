@@ -82,18 +82,14 @@ def test_a_run_on_a_split_file_that_is_not_the_papers(tmp_path, command):
     assert len(predictions(tmp_path / "run")) == 13
 
 
-def test_the_ood_images_are_stored_but_a_run_does_not_depend_on_them(tmp_path, no_internet, caplog):
+def test_a_run_does_not_depend_on_the_ood_images(tmp_path, no_internet, caplog):
     authors_lists(made_up(tmp_path, "kaggle"))
     first = store.store("celeba", readers.read("celeba", str(tmp_path)), silent)
-    assert [(example["id"], example["label"]) for example in first.examples("ood")] == [
-        (b"000047.jpg", -1),
-        (b"000048.jpg", -1),
-    ]
+    assert [record.id for record in first.records("ood")] == ["000047.jpg", "000048.jpg"]
     (tmp_path / "celebA_ood.csv").unlink()
     second = store.store("celeba", readers.read("celeba", str(tmp_path)), silent)
     assert "Going on without the OOD images" in caplog.text
-    assert second.fingerprint == first.fingerprint
-    assert second.folder != first.folder
+    assert (second.fingerprint, second.folder) == (first.fingerprint, first.folder)
 
 
 def test_the_papers_split_is_never_replaced_silently(tmp_path, no_internet, command):

@@ -7,35 +7,25 @@ import signal
 import filelock
 import numpy as np
 import pytest
-from helpers import STEPS, curves, logits, refused, results, run, saved_state, saved_steps, snapshot, train_flags
+from helpers import (
+    STEPS,
+    after_step,
+    assert_identical,
+    logits,
+    refused,
+    results,
+    run,
+    saved_state,
+    saved_steps,
+    snapshot,
+    train_flags,
+)
 from PIL import Image
-
-
-def after_step(step, code):
-    """Code for the run's own process to execute once it has logged `step`: no race decides where a signal lands."""
-    return f"""
-import os, signal, time, pathlib
-from vitspur.report.tensorboard import Board
-write = Board.write
-def hooked(self, entry):
-    write(self, entry)
-    if entry["step"] == {step} and "train/loss" in entry["scalars"]:
-        {code}
-Board.write = hooked
-"""
 
 
 def kill_after(step, once_saved):
     wait = f"[time.sleep(0.05) for _ in iter(pathlib.Path({str(once_saved)!r}).exists, True)]"
     return after_step(step, f"{wait}; os.kill(os.getpid(), signal.SIGKILL)")
-
-
-def assert_identical(workdir, reference):
-    for resumed, straight in zip(saved_state(workdir, STEPS), saved_state(reference, STEPS), strict=True):
-        np.testing.assert_array_equal(resumed, straight)
-    assert (workdir / "predictions/test.csv").read_bytes() == (reference / "predictions/test.csv").read_bytes()
-    assert results(workdir) | {"resumed_from": None} == results(reference)
-    assert curves(workdir) == curves(reference)
 
 
 @pytest.fixture

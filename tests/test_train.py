@@ -220,7 +220,6 @@ def test_a_folder_that_holds_other_things_is_left_alone(birds, tmp_path, command
         (folder / name).write_text(content)
         refused(command(*train_flags(birds, folder)), name, "--workdir")
         assert snapshot(folder) == {folder / name: content.encode()}
-    refused(command(*train_flags(birds, "gs://bucket/run")), "--workdir")
 
 
 def test_training_needs_no_network_tensorflow_or_pytorch_and_leaves_the_source_alone(tmp_path):

@@ -82,6 +82,7 @@ OPTIONAL: dict[str, Any] = {
     "data.drop_minority": 0.0,
     "train.schedule": "cosine",
     "train.epoch_curves": False,
+    "train.shard_weights": False,
     **ANALYSIS_OPTIONS,
 }
 

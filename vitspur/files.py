@@ -12,6 +12,8 @@ from typing import Any, BinaryIO
 import filelock
 import platformdirs
 
+from vitspur import buckets
+from vitspur.buckets import Location
 from vitspur.errors import InputError
 
 
@@ -27,7 +29,7 @@ def cache_folder(kind: str) -> Path:
     return folder
 
 
-def sha256(path: Path) -> str:
+def sha256(path: Location) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -37,7 +39,7 @@ def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Location) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -48,8 +50,13 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Location) -> Iterator[BinaryIO]:
     """For a folder with one writer. The name of the draft is fixed, so a retry clears what a crash left."""
+    if buckets.is_remote(path):
+        with buckets.uploading(path) as file:
+            yield file
+        return
+    path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.partial")
     with draft.open("wb") as file:
@@ -59,13 +66,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     draft.replace(path)
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Location, content: str | bytes) -> None:
     with replacing(path) as file:
         # A file name that is not UTF-8 goes out as it came.
         file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_json(path: Location, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 

@@ -42,6 +42,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Terminal") -> None:
+    if getattr(args, "distributed", False) or getattr(args, "coordinator", None):
+        from vitspur.commands import joining
+
+        joining.join(args.coordinator, args.hosts, args.host, terminal)
+
     if args.command == "train":
         from vitspur.commands import config_flags, train
 
@@ -56,6 +61,10 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
 
         options = {name: getattr(args, name) for name in ("shard", "dry_run", "report_only")}
         study.run(args.config, overrides, args.workdir, terminal, **options)
+    elif args.command == "plan":
+        from vitspur.commands import config_flags, plan
+
+        plan.run(config_flags.load(args.config, overrides), args.tpu, args.json, terminal)
     elif args.command == "prepare":
         from vitspur.commands import config_flags, prepare
 

@@ -26,8 +26,11 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     parser = _parser()
     flags, overrides = _split_overrides(parser, argv)
     args = parser.parse_args(flags)
-    if overrides and args.command not in ("train", "eval", "prepare", "study"):
+    if overrides and args.command not in ("train", "eval", "prepare", "study", "plan"):
         parser.error(f"{args.command} takes no {OVERRIDE}{next(iter(overrides))}")
+    named = [getattr(args, name, None) is not None for name in ("coordinator", "hosts", "host")]
+    if any(named) and not (all(named) and 0 <= args.host < args.hosts):
+        parser.error("--coordinator, --hosts and --host go together, with --host from 0 to one less than --hosts")
     return args, overrides
 
 
@@ -40,10 +43,13 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     train = _with_config(add("train", "Fine-tune a model and report its accuracy by group. Run again, it resumes."))
-    train.add_argument("--workdir", help="the run's folder (default: runs/<config name>)")
+    train.add_argument("--workdir", help="the run's folder, or gs://BUCKET/FOLDER (default: runs/<config name>)")
     evaluate = add("eval", "Add splits and analyses to a finished run, without training it again.")
     evaluate.add_argument("--workdir", required=True, help="the run's folder")
     evaluate.epilog = EVAL_HELP
+    for command in (train, evaluate):
+        _host_flags(command)
+    _plan_flags(_with_config(add("plan", "Compile the training step for a TPU, without one, and see whether it fits.")))
     _study_flags(add("study", "Train many runs, then write their tables and figures. Run again, it resumes."))
     _with_config(add("prepare", "Build and check the dataset, and print its groups."))
     _export_flags(add("export", "Write a finished run's model to a folder of its own."))
@@ -61,6 +67,26 @@ def _with_config(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         help="a config file, or the name of a shipped one such as vit_b16_waterbirds (default: quickstart)",
     )
     return command
+
+
+def _host_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("several hosts, each of which runs the same command").add_argument
+    add("--distributed", action="store_true", help="find the other hosts through Cloud TPU or Slurm")
+    add("--coordinator", type=_address, metavar="ADDRESS:PORT", help="or name host 0, and a free port on it")
+    add("--hosts", type=int, metavar="N", help="with the number of hosts")
+    add("--host", type=int, metavar="I", help="and this one's, from 0")
+
+
+def _address(text: str) -> str:
+    name, _, port = text.rpartition(":")
+    if not (name and port.isdecimal() and 0 < int(port) < 65_536):
+        raise argparse.ArgumentTypeError(f"{text!r} is not ADDRESS:PORT, such as node1:8476")
+    return text
+
+
+def _plan_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--tpu", required=True, help="such as v5e-8; or several, with commas between")
+    command.add_argument("--json", action="store_true", help="print a JSON object for each, in place of the table")
 
 
 def _study_flags(command: argparse.ArgumentParser) -> None:

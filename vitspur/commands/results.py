@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from vitspur.buckets import Location
 from vitspur.commands.terminal import Terminal
 from vitspur.report import sections
 from vitspur.report.tables import accuracy_tables
@@ -12,7 +12,7 @@ from vitspur.report.tables import accuracy_tables
 log = logging.getLogger(__name__)
 
 
-def show_results(results: Mapping[str, Any], report: Path, terminal: Terminal) -> None:
+def show_results(results: Mapping[str, Any], report: Location, terminal: Terminal) -> None:
     analyses = sections.analyses(results)
     for table in [*accuracy_tables(results), *(table for section in analyses for table in section.tables)]:
         terminal.show(table)

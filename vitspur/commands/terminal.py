@@ -23,6 +23,7 @@ SECONDS_BETWEEN_LINES = 10
 class Terminal(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
+        self._shows_progress = True
         # With markup off, brackets and colons in a user's names stay as they are.
         self._out, self._err = (
             rich.console.Console(
@@ -63,6 +64,10 @@ class Terminal(logging.Handler):
         )
         self._err.print(Text.assemble((prefix, style), record.getMessage()), soft_wrap=True)
 
+    def keep_to_errors(self) -> None:
+        self._out.quiet, self._bars.disable, self._shows_progress = True, True, False
+        self.setLevel(logging.ERROR)
+
     def say(self, text: str = "", style: str = "") -> None:
         self._out.print(text, style=style, soft_wrap=not self._out.is_terminal)
 
@@ -94,7 +99,8 @@ class Terminal(logging.Handler):
             status = _status(task, unit, note)
             bars.update(identity, status=status)
             ending = task.finished and (printed or note)
-            if bars.disable and (ending or time.monotonic() - last_line > SECONDS_BETWEEN_LINES):
+            due = ending or time.monotonic() - last_line > SECONDS_BETWEEN_LINES
+            if due and bars.disable and self._shows_progress:
                 self._err.print(f"{title}: {status}", soft_wrap=True)
                 last_line, printed = time.monotonic(), True
 

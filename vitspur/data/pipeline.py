@@ -1,7 +1,7 @@
 """Batches of uint8 images, read through Grain."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import grain
@@ -23,10 +23,11 @@ def train_batches(
     seed: int,
     first_step: int,
     precrop_size: int = 0,
+    own_rows: Sequence[int] | None = None,
 ) -> contextlib.closing[Any]:
     """Endless, reshuffled each epoch. A step's batch depends on the seed and the step alone.
 
-    A crop is BiT's if there is a `precrop_size`, else the Inception crop.
+    A crop is BiT's if there is a `precrop_size`, else the Inception crop. Of each batch, only `own_rows` are read.
     """
 
     def augment(example: Example, rng: np.random.Generator) -> Example:
@@ -39,16 +40,18 @@ def train_batches(
         return _labelled(images.squash(image, size), example)
 
     stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
-    return _batches(stream[first_step * batch_size :], batch_size)
+    return _batches(stream[first_step * batch_size :], batch_size, own_rows, size)
 
 
-def eval_batches(examples: Sequence[Example], *, size: int, batch_size: int) -> contextlib.closing[Any]:
-    """Every example once, in order. The last batch may be short."""
+def eval_batches(
+    examples: Sequence[Example], *, size: int, batch_size: int, own_rows: Sequence[int] | None = None
+) -> contextlib.closing[Any]:
+    """Every example once, in order. The last batch may be short, and with `own_rows` even empty."""
 
     def squash(example: Example) -> Example:
         return _labelled(images.squash(images.decode(example["image"]), size), example)
 
-    return _batches(grain.MapDataset.source(examples).map(squash), batch_size)
+    return _batches(grain.MapDataset.source(examples).map(squash), batch_size, own_rows, size)
 
 
 def rows_of(examples: Sequence[Example], rows: Sequence[int]) -> Sequence[Example]:
@@ -60,6 +63,28 @@ def _labelled(pixels: np.ndarray, example: Example) -> Example:
     return {"image": pixels, "label": np.int32(example["label"]), "attribute": np.int32(example["attribute"])}
 
 
-def _batches(stream: grain.MapDataset, batch_size: int) -> contextlib.closing[Any]:
-    options = grain.ReadOptions(num_threads=threads.COUNT, prefetch_buffer_size=max(batch_size, threads.COUNT))
-    return contextlib.closing(iter(stream.to_iter_dataset(options).batch(batch_size)))
+def _batches(
+    stream: grain.MapDataset, batch_size: int, own_rows: Sequence[int] | None, size: int
+) -> contextlib.closing[Any]:
+    """As many for a host with few rows as for the others, which would else wait for it for ever."""
+    rows = range(batch_size) if own_rows is None else own_rows
+    whole_batches, rest = divmod(len(stream), batch_size)
+    count = whole_batches * len(rows) + sum(row < rest for row in rows)
+
+    def own_example(index: int) -> Example:
+        return stream[index // len(rows) * batch_size + rows[index % len(rows)]]
+
+    def batches() -> Generator[Batch, None, None]:
+        made = 0
+        if count:
+            options = grain.ReadOptions(num_threads=threads.COUNT, prefetch_buffer_size=max(len(rows), threads.COUNT))
+            own = grain.MapDataset.range(count).map(own_example).to_iter_dataset(options).batch(len(rows))
+            with contextlib.closing(iter(own)) as filled:
+                for batch in filled:
+                    made += 1
+                    yield batch
+        nobody = np.zeros(0, np.int32)
+        for _ in range(made, whole_batches + bool(rest)):
+            yield {"image": np.zeros((0, size, size, 3), np.uint8), "label": nobody, "attribute": nobody}
+
+    return contextlib.closing(batches())

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from vitspur.models.convnet import ConvNet
-from vitspur.models.layers import Conv
+from vitspur.models.layers import Conv, Kernels
 
 
 def group_norm(groups: int, dtype: DTypeLike, name: str) -> nn.GroupNorm:
@@ -21,6 +21,7 @@ class Unit(nn.Module):
     groups: int
     weight_epsilon: float
     dtype: DTypeLike
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -28,7 +29,7 @@ class Unit(nn.Module):
             return nn.relu(group_norm(self.groups, self.dtype, name)(x))
 
         def conv(name: str, features: int, size: int, stride: int = 1) -> Conv:
-            return Conv(features, size, stride, self.dtype, self.weight_epsilon, name=name)
+            return Conv(features, size, stride, self.dtype, self.weight_epsilon, self.kernels, name=name)
 
         y = activate("norm1", x)
         if self.project:
@@ -44,12 +45,17 @@ class BigTransfer(ConvNet):
 
     @nn.compact
     def __call__(
-        self, pixels: jax.Array, *, dropout_keys: jax.Array | None = None, features_only: bool = False
+        self,
+        pixels: jax.Array,
+        *,
+        dropout_keys: jax.Array | None = None,
+        features_only: bool = False,
+        kernels: Kernels = "plain",
     ) -> jax.Array:
-        x = Conv(self.width, 7, 2, self.dtype, self.weight_epsilon, name="root_conv")(pixels)
+        x = Conv(self.width, 7, 2, self.dtype, self.weight_epsilon, kernels, name="root_conv")(pixels)
         # Zeros, not the pool's own padding: no ReLU came before, so a zero can win.
         x = nn.max_pool(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (2, 2))
         for fields in self.unit_fields():
-            x = Unit(groups=self.groups, weight_epsilon=self.weight_epsilon, **fields)(x)
+            x = Unit(groups=self.groups, weight_epsilon=self.weight_epsilon, kernels=kernels, **fields)(x)
         x = nn.relu(group_norm(self.groups, jnp.float32, "final_norm")(x))
         return self.pool_and_classify(x, dropout_keys, features_only)

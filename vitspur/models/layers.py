@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import flax.linen as nn
 import jax
@@ -11,6 +11,8 @@ from flax import struct
 from jax.typing import DTypeLike
 
 Params = dict[str, Any]
+# Ways to compute the same function. `plain` runs anywhere; `cudnn` needs a recent NVIDIA GPU.
+Kernels = Literal["plain", "cpu", "cudnn"]
 
 
 class Runnable(nn.Module):
@@ -74,6 +76,7 @@ class Conv(nn.Module):
     stride: int
     dtype: DTypeLike
     weight_epsilon: float | None = None  # With one, each filter is standardised on every pass.
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:

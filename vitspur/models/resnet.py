@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from vitspur.models.convnet import ConvNet
-from vitspur.models.layers import Conv
+from vitspur.models.layers import Conv, Kernels
 
 # These sit in the parameter tree, but are not trained.
 STATISTICS = ("mean", "var")
@@ -36,18 +36,22 @@ class Unit(nn.Module):
     stride: int
     project: bool
     dtype: DTypeLike
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = Conv(self.width, 1, 1, self.dtype, name="conv1")(x)
+        def conv(name: str, features: int, size: int, stride: int = 1) -> Conv:
+            return Conv(features, size, stride, self.dtype, kernels=self.kernels, name=name)
+
+        y = conv("conv1", self.width, 1)(x)
         y = nn.relu(FrozenBatchNorm(name="norm1")(y))
-        y = Conv(self.width, 3, self.stride, self.dtype, name="conv2")(y)
+        y = conv("conv2", self.width, 3, self.stride)(y)
         y = nn.relu(FrozenBatchNorm(name="norm2")(y))
-        y = Conv(4 * self.width, 1, 1, self.dtype, name="conv3")(y)
+        y = conv("conv3", 4 * self.width, 1)(y)
         # Random weights have no statistics to keep their activations from doubling in every unit.
         y = FrozenBatchNorm(nn.initializers.zeros, name="norm3")(y)
         if self.project:
-            x = Conv(4 * self.width, 1, self.stride, self.dtype, name="projection")(x)
+            x = conv("projection", 4 * self.width, 1, self.stride)(x)
             x = FrozenBatchNorm(name="projection_norm")(x)
         return nn.relu(x + y)
 
@@ -55,11 +59,16 @@ class Unit(nn.Module):
 class ResNet(ConvNet):
     @nn.compact
     def __call__(
-        self, pixels: jax.Array, *, dropout_keys: jax.Array | None = None, features_only: bool = False
+        self,
+        pixels: jax.Array,
+        *,
+        dropout_keys: jax.Array | None = None,
+        features_only: bool = False,
+        kernels: Kernels = "plain",
     ) -> jax.Array:
-        x = Conv(self.width, 7, 2, self.dtype, name="root_conv")(pixels)
+        x = Conv(self.width, 7, 2, self.dtype, kernels=kernels, name="root_conv")(pixels)
         x = nn.relu(FrozenBatchNorm(name="root_norm")(x))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for fields in self.unit_fields():
-            x = Unit(**fields)(x)
+            x = Unit(kernels=kernels, **fields)(x)
         return self.pool_and_classify(x, dropout_keys, features_only)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from vitspur.models.layers import Dense, Dropout, Params, Runnable, gelu, matmul_precision, softmax
+from vitspur.models.layers import Dense, Dropout, Kernels, Params, Runnable, gelu, matmul_precision, softmax
 
 
 def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
@@ -38,26 +38,33 @@ class AddPositionEmbs(nn.Module):
 class MultiHeadDotProductAttention(nn.Module):
     num_heads: int
     dtype: DTypeLike
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, queries: jax.Array, tokens: jax.Array, batch: int, mask: jax.Array | None) -> jax.Array:
         width = tokens.shape[-1]
         heads = (self.num_heads, width // self.num_heads)
-        precision = matmul_precision(self.dtype)
 
         def project(name: str, rows: jax.Array) -> jax.Array:
-            rows = Dense((width,), heads, self.dtype, name=name)(rows)
-            return rows.reshape(batch, -1, *heads).swapaxes(1, 2)
+            return Dense((width,), heads, self.dtype, name=name)(rows).reshape(batch, -1, *heads)
 
         query, key, value = project("query", queries), project("key", tokens), project("value", tokens)
-        scores = jnp.einsum("bhqd,bhkd->bhqk", query / math.sqrt(heads[1]), key, precision=precision)
+        cudnn_takes_it = self.dtype == jnp.bfloat16 and heads[1] % 8 == 0 and query.shape == key.shape
+        if self.kernels == "cudnn" and cudnn_takes_it and mask is None:
+            mixed = jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+        else:
+            mixed = self.attend(*(part.swapaxes(1, 2) for part in (query, key, value)), mask).swapaxes(1, 2)
+        return Dense(heads, (width,), self.dtype, name="out")(mixed.reshape(-1, width))
+
+    def attend(self, query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array | None) -> jax.Array:
+        precision = matmul_precision(self.dtype)
+        scores = jnp.einsum("bhqd,bhkd->bhqk", query / math.sqrt(query.shape[-1]), key, precision=precision)
         if mask is not None:
             scores = jnp.where(mask[: scores.shape[2]], scores, -jnp.inf)
         weights = softmax(scores.astype(jnp.float32))
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "attention", weights.mean(axis=1))
-        mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(self.dtype), value, precision=precision)
-        return Dense(heads, (width,), self.dtype, name="out")(mixed.swapaxes(1, 2).reshape(-1, width))
+        return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(self.dtype), value, precision=precision)
 
 
 class MlpBlock(nn.Module):
@@ -82,6 +89,7 @@ class Encoder1DBlock(nn.Module):
     dtype: DTypeLike
     class_token_only: bool
     layer_scale: bool = False
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, x: jax.Array, batch: int, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
@@ -91,7 +99,7 @@ class Encoder1DBlock(nn.Module):
         queries = tokens = nn.LayerNorm(self.norm_epsilon)(x)
         if self.class_token_only:
             x, queries = class_tokens(x, batch), class_tokens(tokens, batch)
-        y = MultiHeadDotProductAttention(self.num_heads, self.dtype)(queries, tokens, batch, mask)
+        y = MultiHeadDotProductAttention(self.num_heads, self.dtype, self.kernels)(queries, tokens, batch, mask)
         x = x + scaled("attention_scale", dropout.at(0)(y))
         y = nn.LayerNorm(self.norm_epsilon)(x)
         return x + scaled("mlp_scale", MlpBlock(self.mlp_dim, self.gelu, self.dtype)(y, dropout.at(1)))
@@ -107,6 +115,7 @@ class Encoder(nn.Module):
     norm_epsilon: float
     dtype: DTypeLike
     layer_scale: bool = False
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
@@ -124,6 +133,7 @@ class Encoder(nn.Module):
                 self.dtype,
                 class_token_only=layer == self.num_layers - 1 and not wants_attention,
                 layer_scale=self.layer_scale,
+                kernels=self.kernels,
                 name=f"encoderblock_{layer}",
             )
             x = block(x, batch, mask, dropout.at(layer + 1))
@@ -155,6 +165,7 @@ class VisionTransformer(Runnable):
         attention_distance: ArrayLike | None = None,
         attention_metric: str = "chebyshev",
         features_only: bool = False,
+        kernels: Kernels = "plain",
     ) -> jax.Array:
         """Logits for normalised, square NHWC pixels. Dropout is on when each example has a key."""
         (batch, size), width, patch = pixels.shape[:2], self.hidden_size, self.patch_size
@@ -174,6 +185,7 @@ class VisionTransformer(Runnable):
             self.norm_epsilon,
             self.dtype,
             self.layer_scale,
+            kernels,
             name="Transformer",
         )
         x = encoder(x, mask, Dropout(dropout_keys, self.dropout_rate))

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -11,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from vitspur import files
+from vitspur.buckets import Location
 from vitspur.report.history import History, curve
 
 BLUE, ORANGE = "#0072b2", "#d55e00"
@@ -92,7 +92,7 @@ def render(figure: Figure, file_format: str) -> bytes:
     return buffer.getvalue()
 
 
-def save(figure: Figure, folder: Path, name: str) -> bytes:
+def save(figure: Figure, folder: Location, name: str) -> bytes:
     """As PNG, which is returned, and as PDF."""
     png = render(figure, "png")
     figure.set_layout_engine("none")  # It is laid out now.
@@ -101,6 +101,6 @@ def save(figure: Figure, folder: Path, name: str) -> bytes:
     return png
 
 
-def remove(folder: Path, name: str) -> None:
+def remove(folder: Location, name: str) -> None:
     for suffix in ("png", "pdf"):
         (folder / f"{name}.{suffix}").unlink(missing_ok=True)

@@ -3,10 +3,10 @@
 import csv
 import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
+from vitspur.buckets import Location
 from vitspur.data.records import Record
 
 # What a spreadsheet takes for the start of a formula, and the apostrophe itself, so that escaping can be undone.
@@ -28,13 +28,12 @@ def render(records: Sequence[Record], logits: np.ndarray, classes: Sequence[str]
     return text.getvalue()
 
 
-def read(path: Path) -> list[dict[str, str]]:
+def read(path: Location) -> list[dict[str, str]]:
     """The rows as `render` wrote them, apostrophes and all."""
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+    return list(csv.DictReader(io.StringIO(path.read_bytes().decode(), newline="")))
 
 
-def read_logits(path: Path, records: Sequence[Record]) -> np.ndarray | None:
+def read_logits(path: Location, records: Sequence[Record]) -> np.ndarray | None:
     """None unless the file has a whole row for each of the records, in their order."""
     try:
         rows = read(path)

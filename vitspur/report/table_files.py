@@ -4,10 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from vitspur import files
+from vitspur.buckets import Location
 from vitspur.report.predictions import as_text
 from vitspur.report.tables import Table
 
@@ -21,13 +21,13 @@ _LATEX = str.maketrans(
 )
 
 
-def write(table: Table, records: Sequence[Mapping[str, Any]], folder: Path, stem: str) -> None:
+def write(table: Table, records: Sequence[Mapping[str, Any]], folder: Location, stem: str) -> None:
     """The CSV has `records`, which are the table's rows as numbers."""
     for suffix, text in (("md", markdown(table)), ("tex", latex(table)), ("csv", _csv(records))):
         files.write_atomically(folder / f"{stem}.{suffix}", text)
 
 
-def remove(folder: Path, stem: str) -> None:
+def remove(folder: Location, stem: str) -> None:
     for suffix in ("md", "tex", "csv"):
         (folder / f"{stem}.{suffix}").unlink(missing_ok=True)
 

@@ -8,24 +8,32 @@ import contextlib
 import io
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from vitspur import buckets
+from vitspur.buckets import Location
 from vitspur.report.history import Entry, History
+
+SECONDS_BETWEEN_UPLOADS = 30
 
 
 class Board:
-    def __init__(self, folder: Path, history: History, kind: str = "vitspur") -> None:
-        folder.mkdir(exist_ok=True)
+    """A bucket cannot append, so there the whole file is written again now and then."""
+
+    def __init__(self, folder: Location, history: History, kind: str = "vitspur") -> None:
+        if not buckets.is_remote(folder):
+            folder.mkdir(exist_ok=True)
         # Written afresh from the checkpoint's history: a killed attempt leaves steps that will be run again.
-        for stale in folder.glob(f"events.out.tfevents.*.{kind}"):
+        for stale in list(folder.glob(f"events.out.tfevents.*.{kind}")):
             stale.unlink()
-        path = folder / f"events.out.tfevents.{time.time():.6f}.{kind}"
-        self._writer = RecordWriter(path.open("wb"))
+        self._path = folder / f"events.out.tfevents.{time.time():.6f}.{kind}"
+        self._in_memory = io.BytesIO() if buckets.is_remote(folder) else None
+        self._uploaded = time.monotonic()
+        self._writer = RecordWriter(self._in_memory or self._path.open("wb"))
         self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
         for entry in history:
             self.write(entry)
@@ -40,14 +48,22 @@ class Board:
         self._append(Event(wall_time=time.time(), step=step, summary=Summary(value=[value])))
 
     def close(self) -> None:
+        self._upload()
         self._writer.close()
 
     def _append(self, event: Event) -> None:
         self._writer.write(event.SerializeToString())
         self._writer.flush()
+        if time.monotonic() - self._uploaded > SECONDS_BETWEEN_UPLOADS:
+            self._upload()
+
+    def _upload(self) -> None:
+        if self._in_memory:
+            self._path.write_bytes(self._in_memory.getvalue())
+        self._uploaded = time.monotonic()
 
 
-def write_findings(folder: Path, step: int, scalars: dict[str, float], pngs: Mapping[str, bytes]) -> None:
+def write_findings(folder: Location, step: int, scalars: dict[str, float], pngs: Mapping[str, bytes]) -> None:
     """In a file of their own, which each evaluation replaces."""
     with contextlib.closing(Board(folder, [Entry(step=step, time=time.time(), scalars=scalars)], "findings")) as board:
         for name, png in pngs.items():

@@ -13,16 +13,18 @@ from ml_collections import ConfigDict
 from vitspur import files
 from vitspur.analysis import consistency, ood, rollout
 from vitspur.analysis.groups import summarise
+from vitspur.buckets import Location
 from vitspur.config import ANALYSES
 from vitspur.data import pipeline, splitting
 from vitspur.data.pairs import Pairs
 from vitspur.data.records import Record, labels_and_attributes
 from vitspur.models.layers import Params
-from vitspur.run.arrays import ArrayFolder, Arrays, write_in_parts
+from vitspur.run.arrays import ArrayFolder, Arrays, read_rows, write_in_parts
 from vitspur.run.data import groups_of
 from vitspur.run.evaluation import Evaluator
 from vitspur.run.folder import RunFolder
 from vitspur.run.probes import Probes
+from vitspur.training import hosts
 
 PICTURED = 8
 
@@ -91,15 +93,19 @@ class _Analyst:
         examples, rows = self.dataset.examples("test"), _from_each_group(self.test, PICTURED)
         maps = self.folder.analyses / "rollout_maps.npy"
 
+        @hosts.on_leader
+        def digest_of_maps() -> str:
+            return files.sha256(maps) if maps.exists() else ""
+
         def compute() -> Arrays:
             parts = self.evaluator.attention_maps(self.params, examples, "attention")
             write_in_parts(maps, (len(examples), self._grid, self._grid), parts)
             flows = self.evaluator.rollouts(self.params, pipeline.rows_of(examples, rows), "attention")
             arrays = {"rows": np.array(rows), "ids": _ids(self.test)[rows], "rollout": flows}
-            return arrays | {"maps_sha256": np.array(files.sha256(maps))}
+            return arrays | {"maps_sha256": np.array(digest_of_maps())}
 
         arrays = self._stored.remembered("rollout", rows, compute)
-        if not maps.exists() or files.sha256(maps) != arrays["maps_sha256"]:
+        if digest_of_maps() != arrays["maps_sha256"]:
             (self.folder.analyses / "rollout.npz").unlink()
             arrays = self._stored.remembered("rollout", rows, compute)
         self.arrays["rollout"] = arrays
@@ -108,7 +114,7 @@ class _Analyst:
             "through the layers. It shows where information flows, not what decided the class."
         )
         self.about["rollout"] = {"method": method}
-        return {"count": len(examples), "grid": self._grid, "object": self._on_object(np.load(maps, mmap_mode="r"))}
+        return {"count": len(examples), "grid": self._grid, "object": self._on_object(maps)}
 
     def ood(self) -> dict[str, Any]:
         assert self.probes.ood is not None
@@ -160,13 +166,14 @@ class _Analyst:
         inputs = [pairs.fingerprint, ids.tolist(), masked and self.config.eval.attention_metric]
         return self._stored.remembered(f"pairs_distance_{distance}" if masked else "pairs", inputs, compute)
 
-    def _on_object(self, maps: np.ndarray) -> dict[str, Any] | None:
+    @hosts.on_leader
+    def _on_object(self, maps: Location) -> dict[str, Any] | None:
         if not self.probes.masks:
             return None
         coverages = (self.probes.masks.coverage(record.id, self._grid) for record in self.test)
         width = len(self.groups.attributes)
         members = [record.label * width + record.attribute for record in self.test]
-        return rollout.on_object(zip(maps, coverages, members, strict=True), self.groups.names)
+        return rollout.on_object(zip(read_rows(maps), coverages, members, strict=True), self.groups.names)
 
 
 def _consistency(pairs: Pairs, arrays: Arrays) -> dict[str, Any]:

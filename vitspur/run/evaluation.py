@@ -20,7 +20,7 @@ from vitspur.progress import Progress
 from vitspur.run.data import groups_of
 from vitspur.training import compiling
 from vitspur.training.metrics import make_eval_step
-from vitspur.training.sharding import Batch, BatchLayout, prefetch
+from vitspur.training.sharding import Batch, BatchLayout, prefetch, replicated, whole
 from vitspur.training.steps import TrainState
 from vitspur.weights.pretrained import Pretrained
 
@@ -64,20 +64,24 @@ class Evaluator:
             network, normalise, len(self._groups.attributes), self.layout.mesh, self.attention_metric
         )
 
+        kernels = compiling.kernels(self.layout.mesh)
+
         def features_step(params: Params, batch: Batch) -> jax.Array:
-            return network.run(params, normalise(batch["image"]), features_only=True)
+            return network.run(params, normalise(batch["image"]), features_only=True, kernels=kernels)
 
         def rollout_step(params: Params, batch: Batch) -> tuple[Any, jax.Array]:
             assert isinstance(network, VisionTransformer)
             flow = rollout(network.attention(params, normalise(batch["image"])))
             return class_token_map(flow), flow
 
-        self._features_step, self._rollout_step = compiling.jit(features_step), compiling.jit(rollout_step)
+        everywhere = replicated(self.layout.mesh)
+        self._features_step = compiling.jit(features_step, out_shardings=everywhere)
+        self._rollout_step = compiling.jit(rollout_step, out_shardings=(everywhere, None))
         self._latest: dict[str, Evaluation] = {}
 
     def __call__(self, state: TrainState, split: str) -> Evaluation:
         if split not in self._latest or self._latest[split].step != int(state.step):
-            self._latest[split] = self.evaluate(state.params, int(state.step), split)
+            self._latest[split] = self.evaluate(whole(state.params), int(state.step), split)
         return self._latest[split]
 
     def evaluate(self, params: Params, step: int, split: str) -> Evaluation:
@@ -103,7 +107,7 @@ class Evaluator:
 
     def rollouts(self, params: Params, examples: Sequence[Example], what: str) -> np.ndarray:
         """Tokens squared for each image, so for a few only."""
-        return self._all(lambda batch: self._rollout_step(params, batch)[1], examples, what)
+        return self._all(lambda batch: whole(self._rollout_step(params, batch)[1]), examples, what)
 
     def attention_maps(self, params: Params, examples: Sequence[Example], what: str) -> Iterator[np.ndarray]:
         """The class token's, a batch at a time."""
@@ -124,6 +128,7 @@ class Evaluator:
     def _batches(self, examples: Sequence[Example], what: str) -> Iterator[Iterator[tuple[Batch, int]]]:
         """Each on the devices, with its number of real rows."""
         size = self.layout.pass_size
+        own = self.layout.own_rows(size)
 
         def counted() -> Iterator[tuple[Batch, int]]:
             for index, batch in enumerate(on_devices):
@@ -132,7 +137,7 @@ class Evaluator:
                 advance(count)
 
         with (
-            pipeline.eval_batches(examples, size=self.model.image_size, batch_size=size) as batches,
+            pipeline.eval_batches(examples, size=self.model.image_size, batch_size=size, own_rows=own) as batches,
             contextlib.closing(prefetch(batches, self.layout.put_eval)) as on_devices,
             self.progress(f"Evaluating {what}", "images", 0, len(examples)) as advance,
         ):

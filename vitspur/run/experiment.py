@@ -1,12 +1,12 @@
 """One run, from its config to its results."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from vitspur.buckets import Location
 from vitspur.config import validate
 from vitspur.models import zoo
 from vitspur.models.layers import Params
@@ -14,6 +14,7 @@ from vitspur.progress import Progress, silent
 from vitspur.run import analyses, data, loop, outputs, probes, provenance, recipe, runtime
 from vitspur.run.evaluation import Evaluator
 from vitspur.run.folder import RunFolder
+from vitspur.training import hosts
 from vitspur.weights import adapt, loading
 
 log = logging.getLogger(__name__)
@@ -26,18 +27,22 @@ class Experiment:
     """
 
     def __init__(
-        self, config: ConfigDict, workdir: str | Path, progress: Progress = silent, any_evaluation: bool = False
+        self, config: ConfigDict, workdir: str | Location, progress: Progress = silent, any_evaluation: bool = False
     ) -> None:
         validate(config)
         zoo.check_image_size(config.model.name, config.data.image_size)
         self.config, self.progress = config, progress
         self.folder = RunFolder(workdir, any_evaluation)
-        self.folder.check_settings(config)
         runtime.start()
+        runtime.check_hosts_agree(config, {})
+        self.folder.check_settings(config)
 
-        self.dataset = data.prepare(config, progress)
-        self.probes = probes.read(config, self.dataset, progress)
-        model, origin = loading.load(config.model.name, config.model.weights, config.seed)
+        with hosts.failing_together():
+            self.dataset = data.prepare(config, progress)
+            self.probes = probes.read(config, self.dataset, progress)
+            model, origin = loading.load(config.model.name, config.model.weights, config.seed)
+        inputs = {"data.source": self.dataset.fingerprint, "model.weights": origin.sha256, **self.probes.fingerprints}
+        runtime.check_hosts_agree(config, inputs)
         model = adapt.with_image_size(model, config.data.image_size)
         model = adapt.with_new_head(model, self.dataset.source.classes, config.model.head_init, config.seed)
         self.model = adapt.with_settings(model, **recipe.network_settings(config))

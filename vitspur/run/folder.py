@@ -2,23 +2,25 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from vitspur import files
+from vitspur import buckets, files
+from vitspur.buckets import Location
 from vitspur.config import ANALYSIS_OPTIONS, EVALUATION_KEYS, defaults, flatten
 from vitspur.download import is_url
 from vitspur.errors import InputError
+from vitspur.training import hosts
 from vitspur.weights.description import ARITHMETIC
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 # These change how the work is done, not its result.
-MAY_CHANGE = ("train.micro_batch_size", "train.checkpoint_every")
+MAY_CHANGE = ("train.micro_batch_size", "train.checkpoint_every", "train.shard_weights")
 # These are compared by what they point at, so files may move.
 PROBE_PATHS = ("data.pairs", "data.ood", "data.masks")
 DATA_PATHS = ("data.source", "data.image_folder", *PROBE_PATHS)
@@ -26,10 +28,10 @@ BY_CONTENT = (*DATA_PATHS, "model.weights")
 
 
 class RunFolder:
-    def __init__(self, workdir: str | Path, any_evaluation: bool = False) -> None:
-        if "://" in str(workdir):
-            raise InputError(f"--workdir must be a folder on this machine, not {workdir}.")
-        self.path = Path(workdir).expanduser()
+    """On a disk or in a bucket. In a job of several hosts, the leader's."""
+
+    def __init__(self, workdir: str | Location, any_evaluation: bool = False) -> None:
+        self.path = buckets.locate(workdir)
         self.config = self.path / "config.json"
         self.results = self.path / "results.json"  # a run that has it is finished
         self.report = self.path / "report.html"
@@ -40,7 +42,9 @@ class RunFolder:
         self.analyses = self.path / "analyses"
         self.evaluation = self.analyses / "settings.json"
         self._any_evaluation = any_evaluation
+        self._check_claim: Callable[[], None] = lambda: None
 
+    @hosts.on_leader
     def stored_config(self) -> dict[str, Any] | None:
         """None for a folder in which a run can start."""
         if self.config.exists():
@@ -55,9 +59,11 @@ class RunFolder:
                 )
         return None
 
+    @hosts.on_leader
     def stored_results(self) -> dict[str, Any] | None:
         return _read_versioned(self.results, "splits") if self.results.exists() else None
 
+    @hosts.on_leader
     def stored_evaluation(self) -> dict[str, Any]:
         """The `settings` of the latest evaluation, and the `fingerprints` of the files that it was given."""
         if not self.evaluation.exists():
@@ -72,6 +78,7 @@ class RunFolder:
         content = {"format_version": FORMAT_VERSION, "settings": settings, "fingerprints": fingerprints}
         files.write_json(self.evaluation, content)
 
+    @hosts.on_leader
     def finished(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The stored config and results."""
         if not self.config.is_file():
@@ -120,27 +127,44 @@ class RunFolder:
         if changes:
             self._refuse(changes)
 
-    def lock(self) -> contextlib.AbstractContextManager[object]:
-        return files.exclusive(self.path / ".lock", "--workdir")
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        @hosts.on_leader
+        def take() -> None:
+            if buckets.is_remote(self.path):
+                self._check_claim = buckets.take_over(self.path / ".claim")
+            else:
+                self.path.mkdir(parents=True, exist_ok=True)
+                held.enter_context(files.exclusive(Path(self.path, ".lock"), "--workdir"))
+
+        with contextlib.ExitStack() as held:
+            take()
+            yield
+
+    def check_claim(self) -> None:
+        """Before writing to a bucket, which another run may have taken over."""
+        self._check_claim()
 
     @contextlib.contextmanager
     def claim(self, config: ConfigDict, provenance: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Holds the folder for this process. Yields the provenance with which the run began."""
-        self.path.mkdir(parents=True, exist_ok=True)
         with self.lock():
-            # Again, as another run may have started here since they were first checked.
-            self.check_settings(config)
-            self.check_content(provenance)
-            if not self.config.exists():
-                files.write_json(
-                    self.config, {"format_version": FORMAT_VERSION, **config.to_dict(), "provenance": provenance}
-                )
-            began: dict[str, Any] = files.read_json(self.config)["provenance"]
+            began = self._begin(config, provenance)
             if began["versions"] != provenance["versions"]:
                 log.warning(
                     "This run began with other library versions (see %s), so it may not resume exactly.", self.config
                 )
             yield began
+
+    @hosts.on_leader
+    def _begin(self, config: ConfigDict, provenance: dict[str, Any]) -> dict[str, Any]:
+        # Again, as another run may have started here since they were first checked.
+        self.check_settings(config)
+        self.check_content(provenance)
+        if not self.config.exists():
+            stored = {"format_version": FORMAT_VERSION, **config.to_dict(), "provenance": provenance}
+            files.write_json(self.config, stored)
+        return dict(files.read_json(self.config)["provenance"])
 
     def _refuse(self, changes: list[str]) -> None:
         listed = "".join(f"\n  {change}" for change in changes)
@@ -150,7 +174,7 @@ class RunFolder:
         raise InputError(f"{self.path} holds a different run:{listed}\n{advice}")
 
 
-def _read_versioned(path: Path, telltale: str) -> dict[str, Any]:
+def _read_versioned(path: Location, telltale: str) -> dict[str, Any]:
     content = files.read_json(path)
     version = content.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:

@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -23,7 +22,7 @@ from vitspur.run import epochs, recipe, runtime
 from vitspur.run.evaluation import Evaluation, Evaluator
 from vitspur.run.folder import RunFolder
 from vitspur.run.stopping import StopRequest
-from vitspur.training import compiling, devices, sharding, steps
+from vitspur.training import compiling, devices, hosts, sharding, steps
 from vitspur.training.checkpoints import Checkpoints
 from vitspur.weights.pretrained import Pretrained
 
@@ -53,11 +52,15 @@ def train_and_evaluate(
 ) -> Outcome:
     """`examine` gets the weights that were scored, while they are still on the devices."""
     loop = _Loop(config, folder, dataset, model, progress)
-    with loop.stop.listening(), contextlib.closing(loop.checkpoints), contextlib.closing(loop.board):
+    with loop.stop.listening(), contextlib.closing(loop):
         try:
-            loop.train()
-            return loop.evaluate(examine)
+            with loop.saving_on_a_stop():
+                loop.train()
+                outcome = loop.evaluate(examine)
+            loop.checkpoints.wait()
+            return outcome
         except DivergedError as error:
+            loop.checkpoints.wait()
             saved = loop.checkpoints.latest_step()
             kept = f"The last good checkpoint, of step {saved:,}, is kept." if saved else "Nothing had been saved yet."
             raise DivergedError(
@@ -81,43 +84,56 @@ class _Loop:
         self.layout = runtime.batch_layout(config, model)
         _announce(self.layout, model)
         mesh, self.epoch_size = self.layout.mesh, len(dataset.records("train"))
-        self.schedule, sgd = recipe.schedule(config), recipe.sgd(config)
-        self.train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh)
+        self.schedule, sgd, divided = recipe.schedule(config), recipe.sgd(config), config.train.shard_weights
+        self.train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh, divided)
         self.stop = StopRequest()
         self.evaluator = Evaluator(
             dataset, model, self.layout, progress, self._check_stop, config.eval.attention_metric
         )
 
-        self.checkpoints = Checkpoints(folder.checkpoints)
+        self.checkpoints = Checkpoints(folder.checkpoints, folder.check_claim)
         self.resumed_from = self.checkpoints.latest_step()
-        start = jax.jit(lambda params: steps.initial_state(params, sgd), out_shardings=sharding.replicated(mesh))
-        self.state_shapes = start.eval_shape(model.params)
+        self.state_shapes = steps.state_shapes(model.params, sgd, mesh, divided)
         self.history: History = []
         if self.resumed_from is None:
-            self.state = start(model.params)
+            self.state = steps.place_initial_state(model.params, sgd, self.state_shapes)
         else:
             log.info("Resuming from step %d.", self.resumed_from)
             self.state, self.history = self.checkpoints.restore(self.resumed_from, self.state_shapes)
         self.step = self.resumed_from or 0
-        self.board = Board(folder.tensorboard, self.history)
+        self.board = Board(folder.tensorboard, self.history) if hosts.is_leader() else None
         if self.layout.passes == 1:  # Several passes already share their scratch memory.
             compiling.keep_cpu_scratch_memory()
 
     def train(self) -> None:
         train = self.config.train
+        if self.resumed_from:
+            self._validate_and_save()  # The last attempt may have been stopped while it validated.
+        with self._batches() as batches, self.progress("Training", "steps", self.step, train.steps) as advance:
+            while self.step < train.steps:
+                logged = self._update(batches)
+                advance(1, f"loss {logged['train/loss']:.4f}, {logged['speed/images_per_second']:,.1f} images/s")
+                self._check_stop()
+                self._validate_and_save()
+
+    @contextlib.contextmanager
+    def saving_on_a_stop(self) -> Iterator[None]:
         try:
-            if self.resumed_from:
-                self._validate_and_save()  # The last attempt may have been stopped while it validated.
-            with self._batches() as batches, self.progress("Training", "steps", self.step, train.steps) as advance:
-                while self.step < train.steps:
-                    started = time.perf_counter()
-                    loss = self._update(next(batches))
-                    advance(1, f"loss {loss:.4f}, {train.batch_size / (time.perf_counter() - started):,.1f} images/s")
-                    self._check_stop()
-                    self._validate_and_save()
+            yield
         except StoppedError:
             self._save()
+            self.checkpoints.wait()
             raise
+
+    def _save(self) -> None:
+        if not steps.all_finite(self.state.params):
+            raise DivergedError(f"The weights are not finite after step {self.step:,}.")
+        self.checkpoints.save(self.step, self.state, self.history, pinned=self._best_step())
+
+    def close(self) -> None:
+        self.checkpoints.close()
+        if self.board:
+            self.board.close()
 
     def evaluate(self, examine: Callable[[Evaluator, Params], None]) -> Outcome:
         step, state = self._best_step() or self.step, self.state
@@ -127,7 +143,7 @@ class _Loop:
         for evaluation in evaluations:
             if evaluation.split != "val" or not self.config.train.eval_every:
                 self._log(step, evaluation.scalars())
-        examine(self.evaluator, state.params)
+        examine(self.evaluator, sharding.whole(state.params))
         return Outcome(step, self.resumed_from, evaluations, self.history)
 
     @contextlib.contextmanager
@@ -142,12 +158,14 @@ class _Loop:
                 precrop_size=recipe.precrop_size(config),
                 seed=config.seed,
                 first_step=self.step,
+                own_rows=self.layout.own_rows(config.train.batch_size),
             ) as batches,
             contextlib.closing(sharding.prefetch(batches, self.layout.put_train)) as on_devices,
         ):
             yield on_devices
 
-    def _update(self, batch: sharding.Batch) -> float:
+    def _update(self, batches: Iterator[sharding.Batch]) -> dict[str, float]:
+        started, batch, fetched = time.perf_counter(), next(batches), time.perf_counter()
         self.state, measured = self.train_step(self.state, batch, self.config.seed)
         rate = self.schedule(self.step)
         self.step += 1
@@ -155,8 +173,11 @@ class _Loop:
         for name in ("loss", "gradient_norm"):
             if not math.isfinite(value := scalars[f"train/{name}"]):
                 raise DivergedError(f"The {name.replace('_', ' ')} is not finite ({value}) at step {self.step:,}.")
+        seconds = time.perf_counter() - started
+        scalars["speed/images_per_second"] = self.config.train.batch_size / seconds
+        scalars["speed/waiting_for_data"] = hosts.largest(round(1e6 * (fetched - started) / seconds)) / 1e6
         self._log(self.step, scalars)
-        return scalars["train/loss"]
+        return scalars
 
     def _validate_and_save(self) -> None:
         train, last = self.config.train, self.step == self.config.train.steps
@@ -174,11 +195,6 @@ class _Loop:
         if last or best or (train.checkpoint_every and self.step % train.checkpoint_every == 0):
             self._save()
 
-    def _save(self) -> None:
-        if not steps.all_finite(self.state.params):
-            raise DivergedError(f"The weights are not finite after step {self.step:,}.")
-        self.checkpoints.save(self.step, self.state, self.history, pinned=self._best_step())
-
     def _best_step(self) -> int | None:
         """By `train.select`, on validation; the earliest of equals. None if the rule is `last`."""
         if self.config.train.select == "last":
@@ -192,4 +208,5 @@ class _Loop:
     def _log(self, step: int, scalars: dict[str, float]) -> None:
         entry = Entry(step=step, time=time.time(), scalars=scalars)
         self.history.append(entry)
-        self.board.write(entry)
+        if self.board:
+            self.board.write(entry)

@@ -16,8 +16,10 @@ from vitspur.run import data, epochs, pictures, provenance
 from vitspur.run.analyses import Found
 from vitspur.run.folder import FORMAT_VERSION, RunFolder
 from vitspur.run.loop import Outcome
+from vitspur.training import hosts
 
 
+@hosts.on_leader
 def write(
     config: ConfigDict,
     folder: RunFolder,
@@ -28,6 +30,7 @@ def write(
     already_written: Collection[str] = (),
 ) -> dict[str, Any]:
     """The predictions of the splits that are `already_written` are left alone."""
+    folder.check_claim()
     results = (folder.stored_results() or {}) | _results(config, dataset, origins, outcome)
     results |= found.results if found else {}
     source = dataset.source

@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, cast
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from vitspur.analysis.groups import SplitResult
+from vitspur.buckets import Location
 from vitspur.config import EVALUATION_KEYS, check_key, defaults, flatten, update, validate
 from vitspur.data.store import Dataset
 from vitspur.errors import InputError
@@ -19,7 +18,7 @@ from vitspur.run import analyses, data, export, loop, outputs, probes, runtime
 from vitspur.run.evaluation import Evaluation, Evaluator
 from vitspur.run.folder import RunFolder
 from vitspur.run.stopping import StopRequest
-from vitspur.training import checkpoints, sharding
+from vitspur.training import checkpoints, hosts, sharding
 from vitspur.weights import adapt
 
 CHANGEABLE = (*EVALUATION_KEYS, "data.source", "data.image_folder", "train.micro_batch_size")
@@ -43,7 +42,7 @@ def merged_config(folder: RunFolder, changes: Mapping[str, Any]) -> ConfigDict:
     return config
 
 
-def reevaluate(workdir: str | Path, changes: Mapping[str, Any], progress: Progress = silent) -> dict[str, Any]:
+def reevaluate(workdir: str | Location, changes: Mapping[str, Any], progress: Progress = silent) -> dict[str, Any]:
     """Needs the run's data, but not its pretrained weights. Stored splits keep their figures."""
     folder = RunFolder(workdir)
     folder.finished()
@@ -51,13 +50,10 @@ def reevaluate(workdir: str | Path, changes: Mapping[str, Any], progress: Progre
     with folder.lock():
         config, (stored, results) = merged_config(folder, changes), folder.finished()
         began = stored["provenance"]
-        dataset = data.prepare(config, progress)
-        if dataset.fingerprint != began["data"]["fingerprint"]:
-            raise InputError(
-                f"data.source: the images, labels or splits in {config.data.source} are not those that the run had. "
-                "Give those as --config.data.source=PATH. To classify others, use `vitspur export` and `predict`."
-            )
-        given = probes.read(config, dataset, progress)
+        with hosts.failing_together():
+            dataset = _same_data(config, began, progress)
+            given = probes.read(config, dataset, progress)
+        runtime.check_hosts_agree(config, given.fingerprints)
         model = adapt.with_settings(export.scored_model(folder), dtype=np.dtype(began["precision"]))
         history, step = checkpoints.read_history(folder.checkpoints), results["step"]
         kept = {split: one for split in results["splits"] if (one := _stored(folder, dataset, results, split))}
@@ -65,7 +61,7 @@ def reevaluate(workdir: str | Path, changes: Mapping[str, Any], progress: Progre
         stop = StopRequest("Stopped by {signal}. Run the same command to go on from the last finished pass.")
         with stop.listening(), runtime.explaining_out_of_memory():
             layout = runtime.batch_layout(config, model)
-            params = jax.device_put(model.params, sharding.replicated(layout.mesh))
+            params = sharding.from_host(model.params, sharding.of_weights(model.params, layout.mesh, divided=False))
             model = dataclasses.replace(model, params=params)
             metric = config.eval.attention_metric
             evaluator = Evaluator(dataset, model, layout, progress, lambda: stop.check(step), metric)
@@ -76,8 +72,26 @@ def reevaluate(workdir: str | Path, changes: Mapping[str, Any], progress: Progre
         return outputs.write(config, folder, dataset, began, outcome, found, already_written=kept)
 
 
+def _same_data(config: ConfigDict, began: Mapping[str, Any], progress: Progress) -> Dataset:
+    dataset = data.prepare(config, progress)
+    if dataset.fingerprint != began["data"]["fingerprint"]:
+        raise InputError(
+            f"data.source: the images, labels or splits in {config.data.source} are not those that the run had. "
+            "Give those as --config.data.source=PATH. To classify others, use `vitspur export` and `predict`."
+        )
+    return dataset
+
+
 def _stored(folder: RunFolder, dataset: Dataset, results: Mapping[str, Any], split: str) -> Evaluation | None:
     """None if its predictions are gone or were changed."""
-    path, result = folder.predictions / f"{split}.csv", dict(results["splits"][split])
-    logits, loss = predictions.read_logits(path, dataset.records(split)), result.pop("loss")
-    return None if logits is None else Evaluation(split, results["step"], cast(SplitResult, result), loss, logits)
+
+    @hosts.on_leader
+    def read() -> list[list[float]] | None:
+        logits = predictions.read_logits(folder.predictions / f"{split}.csv", dataset.records(split))
+        return None if logits is None else logits.tolist()
+
+    result, logits = dict(results["splits"][split]), read()
+    if logits is None:
+        return None
+    loss = result.pop("loss")
+    return Evaluation(split, results["step"], cast(SplitResult, result), loss, np.array(logits, np.float32))

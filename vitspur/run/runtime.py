@@ -1,29 +1,40 @@
 """What training and evaluation both need of the devices."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import jax
 from ml_collections import ConfigDict
 
+from vitspur.config import flatten
 from vitspur.errors import InputError, VitspurError
-from vitspur.training import compiling, devices, sharding
+from vitspur.run.folder import BY_CONTENT
+from vitspur.training import compiling, devices, hosts, sharding
 from vitspur.weights.pretrained import Pretrained
 
 
 def start() -> None:
     compiling.use_persistent_cache()
     compiling.run_cpu_steps_inline()
-    if jax.process_count() > 1:
-        raise InputError(
-            f"This job spans {jax.process_count()} hosts, and vitspur runs on one. Use a single-host machine."
-        )
+    if jax.process_count() > hosts.count():
+        raise InputError(f"This machine is one of {jax.process_count()} hosts. Run on all of them, with --distributed.")
+
+
+def check_hosts_agree(config: ConfigDict, inputs: Mapping[str, object]) -> None:
+    """Each reads its own copy of the settings and files. `inputs` has the files' fingerprints, by key."""
+    ours = {key: value for key, value in flatten(config).items() if key not in BY_CONTENT} | dict(inputs)
+    first, *others = hosts.gather(ours)
+    for index, theirs in enumerate(others, start=1):
+        if keys := sorted(key for key in first | theirs if first.get(key) != theirs.get(key)):
+            raise InputError(f"Hosts 0 and {index} differ in {', '.join(keys)}. Give all the same settings and files.")
 
 
 def batch_layout(config: ConfigDict, model: Pretrained) -> sharding.BatchLayout:
-    largest = config.train.micro_batch_size
-    largest = largest or devices.micro_batch_that_fits(model.network, model.image_size, devices.memory_limit())
-    return sharding.BatchLayout(sharding.data_mesh(), config.train.batch_size, largest)
+    mesh = sharding.data_mesh()
+    largest = config.train.micro_batch_size or devices.micro_batch_that_fits(
+        model.network, model.image_size, devices.memory_limit(), compiling.kernels(mesh)
+    )
+    return sharding.BatchLayout(mesh, config.train.batch_size, min(hosts.gather(largest)))
 
 
 @contextlib.contextmanager

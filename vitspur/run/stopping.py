@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterator
 
 from vitspur.errors import StoppedError
+from vitspur.training import hosts
 
 SAVED = "Stopped by {signal} and saved at step {step:,}. Run the same command to go on."
 
@@ -15,9 +16,9 @@ class StopRequest:
         self._signal: signal.Signals | None = None
 
     def check(self, step: int) -> None:
-        """Call where the state of `step` is saved, or will be saved on the way out."""
-        if self._signal:
-            raise StoppedError(self._message.format(signal=self._signal.name, step=step), self._signal)
+        """Call where the state of `step` is saved, or will be saved on the way out. A signal to one host stops all."""
+        if number := hosts.largest(self._signal or 0):
+            raise StoppedError(self._message.format(signal=signal.Signals(number).name, step=step), number)
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """What a study leaves beside its runs: tables, figures and a page."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Any
 
 import filelock
 
-from vitspur import files
+from vitspur import buckets, files
+from vitspur.buckets import Location
 from vitspur.report import figures, page, study_figures, table_files
 from vitspur.report.sections import Section
 from vitspur.report.study_figures import Panel, Point
@@ -27,13 +29,12 @@ class Written:
     status: str
     warnings: list[str]
     states: dict[str, tuple[State, str]]
-    page: Path
+    page: Location
 
 
 def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> Written:
     """From the runs that are finished now, whoever ran them."""
-    folder.path.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.path / ".tables.lock"):  # Shards may end at the same time.
+    with _one_at_a_time(folder.path):
         states = {run.name: folder.state(run) for run in runs}
         finished = [
             Finished(run, folder.run(run), folder.run(run).finished()[1])
@@ -87,6 +88,14 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
 def states_table(states: Mapping[str, tuple[State, str]]) -> Table:
     rows: list[Sequence[str]] = [[run, ": ".join(filter(None, state))] for run, state in states.items()]
     return Table("Runs", ["run", "state"], rows, [])
+
+
+def _one_at_a_time(folder: Location) -> contextlib.AbstractContextManager[object]:
+    """Shards may end together. In a bucket their writes cannot mix: each file is the last writer's."""
+    if buckets.is_remote(folder):
+        return contextlib.nullcontext()
+    folder.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(Path(folder, ".tables.lock"))
 
 
 def _panels(view: View, rows: Sequence[Row]) -> list[Panel]:

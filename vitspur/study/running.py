@@ -7,12 +7,12 @@ import gc
 import logging
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from vitspur import files
+from vitspur.buckets import Location
 from vitspur.config import ANALYSES, EVALUATION_KEYS, flatten
 from vitspur.errors import InputError, StoppedError, VitspurError
 from vitspur.progress import Progress
@@ -38,19 +38,19 @@ class State(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True)
 class StudyFolder:
-    path: Path
+    path: Location
 
     def run(self, run: Run) -> RunFolder:
         return RunFolder(self.path / "runs" / run.name, any_evaluation=True)
 
-    def failure(self, run: Run) -> Path:
+    def failure(self, run: Run) -> Location:
         return self.path / "failures" / f"{run.name}.txt"
 
     def state(self, run: Run) -> tuple[State, str]:
         """With the cause, if it failed. Reads neither data nor weights."""
         folder = self.run(run)
         with contextlib.suppress(FileNotFoundError):
-            return State.FAILED, self.failure(run).read_text(encoding="utf-8", errors="replace").partition("\n")[0]
+            return State.FAILED, self.failure(run).read_bytes().decode(errors="replace").partition("\n")[0]
         try:
             folder.check_settings(run.config)
             if not folder.stored_results():

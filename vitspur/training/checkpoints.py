@@ -1,25 +1,39 @@
-"""Orbax checkpoints: the training state, and the run's history beside it."""
+"""Orbax checkpoints: the training state, and the run's history beside it.
 
+They hold whole arrays and are written by one host, so they open on any number of hosts and devices.
+"""
+
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import functools
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
+from vitspur import buckets
+from vitspur.buckets import Location
 from vitspur.errors import InputError
 from vitspur.models.layers import Params
+from vitspur.training import hosts, sharding
 from vitspur.training.steps import TrainState
 
 FORMAT_VERSION = 1
 KEEP_LATEST = 2
+# Orbax's own mark of a whole checkpoint, for where a folder cannot be renamed.
+WHOLE = "commit_success.txt"
+LEADER_ONLY = ocp.options.MultiprocessingOptions(active_processes={0})
 
 
 @dataclasses.dataclass
 class _LatestAndPinned:
-    pinned: int | None = None
+    pinned: int | None
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: object) -> list[bool]:
         latest = sorted(checkpoint.step for checkpoint in checkpoints)[-KEEP_LATEST:]
@@ -27,71 +41,138 @@ class _LatestAndPinned:
 
 
 class Checkpoints:
-    """Saves in the background. A checkpoint gets its step's name only once it is whole."""
+    """Saves in the background. A checkpoint counts only once it is whole."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._policy = _LatestAndPinned()
-        options = ocp.CheckpointManagerOptions(preservation_policy=self._policy, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
+    def __init__(self, folder: Location, before_writing: Callable[[], None] = lambda: None) -> None:
+        self._folder, self._before_writing = folder, before_writing
+        self._latest = max(saved_steps(folder), default=None)
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._saving: Future[None] | None = None
 
     def latest_step(self) -> int | None:
-        return self._manager.latest_step()
+        return self._latest
 
     def save(self, step: int, state: TrainState, history: Sequence[Any], pinned: int | None) -> None:
         """Older checkpoints are removed, except that of step `pinned`."""
-        if step == self.latest_step():
+        if step == self._latest:
             return
-        self._policy.pinned = pinned
-        progress = ocp.args.JsonSave({"format_version": FORMAT_VERSION, "history": list(history)})
-        self._manager.save(
-            step, args=ocp.args.Composite(state=ocp.args.StandardSave(state), progress=progress), force=True
-        )
+        self.wait()
+        on_host, self._latest = sharding.to_host(state), step
+        if hosts.is_leader():
+            self._saving = self._thread.submit(self._store, step, on_host, list(history), pinned)
 
     def restore(self, step: int, shapes: TrainState) -> tuple[TrainState, list[Any]]:
         """`shapes` carry the shardings wanted, which need not be those saved."""
-        self._manager.wait_until_finished()
-        wanted = ocp.args.Composite(state=ocp.args.StandardRestore(shapes), progress=ocp.args.JsonRestore())
-        try:
-            restored = self._manager.restore(step, args=wanted)
-        except Exception as error:  # Orbax and TensorStore have no common class for a damaged file.
-            advice = "If it is damaged, move it away: the run then goes on from the checkpoint before."
-            raise _unreadable(self._folder / str(step), error, advice) from None
-        if restored["progress"]["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{self._folder / str(step)} was written by a newer vitspur. Upgrade to open it.")
-        return restored["state"], restored["progress"]["history"]
+        self.wait()
+        advice = "If it is damaged, move it away: the run then goes on from the checkpoint before."
+        history = _read_history(self._folder / str(step), advice)
+        state = _read_state(self._folder / str(step), shapes, advice)
+        return sharding.from_host(state, jax.tree.map(lambda leaf: leaf.sharding, shapes)), history
+
+    @hosts.on_leader
+    def wait(self) -> None:
+        """For the last save, whose failure is raised here."""
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
     def close(self) -> None:
-        """Waits for the last save."""
-        self._manager.close()
+        """Waits for the last save, on this host alone."""
+        self._thread.shutdown()
+        if self._saving:
+            self._saving.result()
+
+    def _store(self, *content: Any) -> None:
+        self._before_writing()
+        if buckets.is_remote(self._folder):
+            _upload(self._folder, *content)
+        else:
+            _write(Path(self._folder), *content)
 
 
-def read_params(folder: Path, step: int, shapes: Params) -> Params:
-    """The weights alone, on the host, whatever devices saved them. Unlike `Checkpoints`, it writes nothing."""
-    wanted = {"params": shapes}
-    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), wanted)
+@hosts.on_leader
+def saved_steps(folder: Location) -> list[int]:
+    return _steps_in(folder)
+
+
+def read_params(folder: Location, step: int, shapes: Params) -> Params:
+    """The weights alone, on the host, whatever devices saved them."""
+    advice = "The run's results are of that checkpoint: put it back."
+    return _read_state(folder / str(step), {"params": shapes}, advice)["params"]
+
+
+def read_history(folder: Location) -> list[Any]:
+    """As far as the latest checkpoint."""
+    latest = max(saved_steps(folder), default="<step>")
+    return _read_history(folder / str(latest), "It holds the run's curves: put it back.")
+
+
+def _steps_in(folder: Location) -> list[int]:
+    whole = [path for path in _numbered(folder) if not buckets.is_remote(path) or (path / WHOLE).exists()]
+    return sorted(int(path.name) for path in whole)
+
+
+def _numbered(folder: Any) -> list[Any]:
+    return [path for path in folder.iterdir() if path.name.isdecimal()] if folder.exists() else []
+
+
+def _write(folder: Path, step: int, state: TrainState, history: list[Any], pinned: int | None) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=_LatestAndPinned(pinned),
+        cleanup_tmp_directories=True,
+        create=False,
+        enable_async_checkpointing=False,
+        multiprocessing_options=LEADER_ONLY,
+    )
+    progress = ocp.args.JsonSave({"format_version": FORMAT_VERSION, "history": history})
+    with ocp.CheckpointManager(folder.absolute(), options=options) as manager:
+        manager.save(step, args=ocp.args.Composite(state=ocp.args.StandardSave(state), progress=progress), force=True)
+
+
+def _upload(folder: epath.Path, step: int, state: TrainState, history: list[Any], pinned: int | None) -> None:
+    buckets.remove_folder(folder / str(step), first=WHOLE)  # An upload that was cut off.
+    with tempfile.TemporaryDirectory() as scratch:
+        _write(Path(scratch), step, state, history, pinned)
+        buckets.upload_folder(Path(scratch, str(step)), folder / str(step), last=WHOLE)
+    kept = [*_steps_in(folder)[-KEEP_LATEST:], pinned]
+    for path in _numbered(folder):
+        if int(path.name) not in kept:
+            buckets.remove_folder(path, first=WHOLE)
+
+
+def _read_state(checkpoint: Location, shapes: Any, advice: str) -> Any:
+    def read() -> Any:
+        wanted = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shapes)
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), wanted)
+        args = ocp.args.PyTreeRestore(wanted, restore_args=as_numpy, partial_restore=True)
+        with _reading(checkpoint, "state", ocp.PyTreeCheckpointHandler, advice) as restore:
+            state = restore(args=args)
+            # A partial restore passes over a tensor that is missing.
+            for found, leaf in zip(jax.tree.leaves(state), jax.tree.leaves(wanted), strict=True):
+                if not isinstance(found, np.ndarray) or found.shape != leaf.shape:
+                    raise ValueError("it lacks some of this model's tensors")
+        return state
+
+    return hosts.arrays_from_leader(read, shapes)
+
+
+@hosts.on_leader
+def _read_history(checkpoint: Location, advice: str) -> list[Any]:
+    with _reading(checkpoint, "progress", ocp.JsonCheckpointHandler, advice) as restore:
+        progress = restore()
+        version, history = progress["format_version"], list(progress["history"])
+    if version > FORMAT_VERSION:
+        raise InputError(f"{checkpoint} was written by a newer vitspur. Upgrade to open it.")
+    return history
+
+
+@contextlib.contextmanager
+def _reading(checkpoint: Location, item: str, handler: Any, advice: str) -> Iterator[Callable[..., Any]]:
     try:
-        with ocp.PyTreeCheckpointer() as reader:
-            args = ocp.args.PyTreeRestore(wanted, restore_args=as_numpy, partial_restore=True)
-            params = reader.restore(folder.absolute() / str(step) / "state", args=args)["params"]
-        # A partial restore passes over a tensor that is missing.
-        if not all(isinstance(tensor, np.ndarray) for tensor in jax.tree.leaves(params)):
-            raise ValueError("it lacks some of this model's tensors")
-        return params
-    except Exception as error:
-        raise _unreadable(folder / str(step), error, "The run's results are of that checkpoint: put it back.") from None
-
-
-def read_history(folder: Path) -> list[Any]:
-    """As far as the latest checkpoint. Writes nothing."""
-    latest = folder.absolute() / str(max(ocp.utils.checkpoint_steps(folder.absolute())))
-    try:
-        with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
-            return list(reader.restore(latest / "progress")["history"])
-    except Exception as error:
-        raise _unreadable(latest, error, "It holds the run's curves: put it back.") from None
-
-
-def _unreadable(path: Path, error: Exception, advice: str) -> InputError:
-    cause = str(error).partition("\n")[0][:200]
-    return InputError(f"Cannot restore {path} ({cause}). {advice}")
+        reader = ocp.Checkpointer(handler(multiprocessing_options=LEADER_ONLY), multiprocessing_options=LEADER_ONLY)
+        with buckets.on_disk(checkpoint / item) as path, reader:
+            yield functools.partial(reader.restore, path)
+    except Exception as error:  # Orbax and TensorStore have no common class for a damaged file.
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f"Cannot restore {checkpoint} ({cause}). {advice}") from None

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.sharding import Mesh
 
-from vitspur import files
+from vitspur.models.layers import Kernels
 
 # Less scratch memory and wider vectors: some percent off a ViT-B step.
 CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
@@ -16,12 +17,25 @@ GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
-def jit(function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
+def jit(function: Callable[..., Any], mesh: Mesh | None = None, **options: Any) -> jax.stages.Wrapped:
+    """For the devices of `mesh`, else for the default ones."""
+    backend = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
     by_backend: dict[str, dict[str, Any]] = {"cpu": CPU_OPTIONS, "gpu": GPU_OPTIONS}
-    return jax.jit(function, compiler_options=by_backend.get(jax.default_backend()), **options)
+    return jax.jit(function, compiler_options=by_backend.get(backend), **options)
+
+
+def kernels(mesh: Mesh) -> Kernels:
+    device = mesh.devices.flat[0]
+    if device.platform == "cpu":
+        return "cpu"
+    # cuDNN's fused attention starts with Ampere. An AMD card has a name here, not a number.
+    generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return "cudnn" if generation.isdecimal() and int(generation) >= 8 else "plain"
 
 
 def use_persistent_cache() -> None:
+    from vitspur import files  # Not above: the steps need no more than JAX, Flax and optax.
+
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
 

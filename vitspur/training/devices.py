@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from vitspur.models import zoo
-from vitspur.models.layers import Params
+from vitspur.models.layers import Kernels, Params
 from vitspur.training.steps import summed_loss
 
 # On a CPU, larger passes are no faster.
@@ -22,7 +22,8 @@ def compute_dtype(precision: str) -> str:
 
 
 def describe() -> str:
-    return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+    spread = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{spread}"
 
 
 def memory_limit() -> int | None:
@@ -30,16 +31,16 @@ def memory_limit() -> int | None:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
-def micro_batch_that_fits(network: zoo.Network, image_size: int, device_bytes: int | None) -> int:
+def micro_batch_that_fits(
+    network: zoo.Network, image_size: int, device_bytes: int | None, kernels: Kernels = "plain"
+) -> int:
     """From what the backward pass keeps of each example. Nothing is compiled or allocated to find out."""
     params = zoo.param_shapes(network, image_size)
 
     def kept_bytes(count: int) -> int:
         def backward(params: Params, pixels: jax.Array, batch: dict[str, jax.Array]) -> object:
-            keys = jax.random.split(jax.random.key(0), count)
-            return jax.vjp(lambda params: summed_loss(params, network, pixels, batch | {"dropout_key": keys}), params)[
-                1
-            ]
+            batch = batch | {"dropout_key": jax.random.split(jax.random.key(0), count)}
+            return jax.vjp(lambda params: summed_loss(params, network, pixels, batch, kernels), params)[1]
 
         pixels = jax.ShapeDtypeStruct((count, image_size, image_size, 3), jnp.float32)
         batch = {"label": jax.ShapeDtypeStruct((count,), jnp.int32), "mask": jax.ShapeDtypeStruct((count,), bool)}

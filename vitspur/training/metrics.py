@@ -50,7 +50,7 @@ def make_eval_step(
 
     def eval_step(params: Params, batch: Batch, distance: int | None = None) -> tuple[metrics.Collection, jax.Array]:
         masking = {} if distance is None else {"attention_distance": distance, "attention_metric": attention_metric}
-        logits = network.run(params, normalise(batch["image"]), **masking)
+        logits = network.run(params, normalise(batch["image"]), kernels=compiling.kernels(mesh), **masking)
         loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
         outputs = {"logits": logits, "loss": loss, "batch": batch, "num_attributes": num_attributes}
         return EvalMetrics.single_from_model_output(mask=batch["mask"], **outputs), logits

@@ -1,4 +1,4 @@
-"""Data parallelism: weights on every device, each batch divided among them."""
+"""Data parallelism: each batch is divided among the devices of all hosts, and on request so are the weights."""
 
 import collections
 import dataclasses
@@ -16,11 +16,51 @@ Batch = dict[str, Any]
 
 def data_mesh() -> Mesh:
     # Not jax.make_mesh, whose explicit axes refuse the reshapes in the network.
-    return Mesh(np.array(jax.devices()), ("data",))
+    return Mesh(np.array(sorted(jax.devices(), key=lambda device: device.process_index)), ("data",))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
+
+
+def of_weights(shapes: Any, mesh: Mesh, divided: bool) -> Any:
+    """If `divided`, each matrix is cut along its longest axis that the devices divide. The rest is copied."""
+
+    def one(leaf: jax.Array) -> NamedSharding:
+        axes = [axis for axis, size in enumerate(leaf.shape) if size % mesh.size == 0]
+        if not (divided and axes and leaf.ndim > 1):
+            return replicated(mesh)
+        return NamedSharding(mesh, PartitionSpec(*[None] * max(axes, key=leaf.shape.__getitem__), "data"))
+
+    return jax.tree.map(one, shapes)
+
+
+def from_host(tree: Any, shardings: Any) -> Any:
+    """Every host has the whole of each array, and gives its own devices their parts."""
+
+    def one(whole: np.ndarray, sharding: NamedSharding) -> jax.Array:
+        # A copy, as a CPU device would share the memory, and a training step overwrites its input.
+        return jax.make_array_from_callback(whole.shape, sharding, lambda part: np.array(whole[part]))
+
+    return jax.tree.map(one, jax.device_get(tree), shardings)
+
+
+def whole(tree: Any) -> Any:
+    """With all of each array on every device."""
+
+    def one(array: jax.Array) -> jax.Array:
+        assert array.is_fully_replicated or isinstance(array.sharding, NamedSharding)
+        return array if array.is_fully_replicated else _gather(array, replicated(array.sharding.mesh))
+
+    return jax.tree.map(one, tree)
+
+
+def to_host(tree: Any) -> Any:
+    """An array at a time, so that no device needs room for the whole tree."""
+    return jax.tree.map(lambda array: np.array(whole(array)), tree)
+
+
+_gather = jax.jit(jax.lax.with_sharding_constraint, static_argnums=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,15 +84,26 @@ class BatchLayout:
     def pass_size(self) -> int:
         return self.mesh.size * self.micro_batch
 
+    @property
+    def train_sharding(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(None, "data"))
+
+    def own_rows(self, count: int) -> list[int]:
+        """Those of a batch of `count` examples that this host's devices take, and so the ones that it reads."""
+        is_own = [device.process_index == jax.process_index() for device in self.mesh.devices.flat]
+        return [row for row in range(count) if is_own[row % self.pass_size // self.micro_batch]]
+
     def put_train(self, batch: Batch) -> Batch:
-        """Arrays of shape (passes, pass_size, ...), on the devices."""
-        padded = pad(batch, self.passes * self.pass_size)
-        stacked = {key: rows.reshape(self.passes, self.pass_size, *rows.shape[1:]) for key, rows in padded.items()}
-        return jax.device_put(stacked, NamedSharding(self.mesh, PartitionSpec(None, "data")))
+        """From this host's rows to arrays of shape (passes, pass_size, ...), on the devices."""
+        width = len(self.own_rows(self.pass_size))
+        padded = pad(batch, self.passes * width)
+        stacked = {key: rows.reshape(self.passes, width, *rows.shape[1:]) for key, rows in padded.items()}
+        return jax.make_array_from_process_local_data(self.train_sharding, stacked)
 
     def put_eval(self, batch: Batch) -> Batch:
-        """Arrays of shape (pass_size, ...), on the devices."""
-        return jax.device_put(pad(batch, self.pass_size), NamedSharding(self.mesh, PartitionSpec("data")))
+        """From this host's rows to arrays of shape (pass_size, ...), on the devices."""
+        padded = pad(batch, len(self.own_rows(self.pass_size)))
+        return jax.make_array_from_process_local_data(NamedSharding(self.mesh, PartitionSpec("data")), padded)
 
 
 def pad(batch: Batch, size: int) -> Batch:

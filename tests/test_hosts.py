@@ -1,0 +1,158 @@
+"""Two processes of two devices each, on loopback, against one device."""
+
+import json
+import shutil
+import socket
+
+import numpy as np
+import pytest
+from helpers import (
+    ALL_ANALYSES,
+    STEPS,
+    Result,
+    after_step,
+    config_flags,
+    logits,
+    predictions,
+    refused,
+    results,
+    saved_steps,
+    start,
+    train_flags,
+    untimed_curves,
+)
+
+from vitspur.config import flatten
+from vitspur.data import pipeline
+
+COUNT_READS = """
+import atexit, sys
+from vitspur.data import pipeline
+seen, batches = [], pipeline.eval_batches
+def counted(examples, **options):
+    seen.append([len(examples), 0])
+    class Spy:
+        __len__ = lambda self: len(examples)
+        def __getitem__(self, row):
+            reads.append(row)
+            return examples[row]
+    seen[-1][1] = reads = []
+    return batches(Spy(), **options)
+pipeline.eval_batches = counted
+atexit.register(lambda: print(seen, file=sys.stderr))
+"""
+
+
+def on_two_hosts(first, second, preludes=("", "")):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        where = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--hosts=2"]
+    processes = [
+        start(*flags, *where, f"--host={host}", env={"JAX_NUM_CPU_DEVICES": "2"}, prelude=prelude)
+        for host, (flags, prelude) in enumerate(zip((first, second), preludes, strict=True))
+    ]
+    try:
+        outputs = [process.communicate(timeout=600) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [Result(process.returncode, *output) for process, output in zip(processes, outputs, strict=True)]
+
+
+def assert_same_result(workdir, reference):
+    for split in ("val", "test"):
+        ids = ([row["id"] for row in predictions(folder, split)] for folder in (workdir, reference))
+        assert next(ids) == next(ids)
+        np.testing.assert_allclose(logits(workdir, split), logits(reference, split), atol=2e-5)
+        assert results(workdir)["splits"][split]["groups"] == results(reference)["splits"][split]["groups"]
+    losses = (untimed_curves(folder)["train/loss"] for folder in (workdir, reference))
+    np.testing.assert_allclose(*losses, atol=2e-5)
+
+
+def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finished, birds, probes, tmp_path, command):
+    """Batches of 10 in passes of 8. Of 23 test images the last batch is short; of 13 val images, host 1 gets 5."""
+    analyses = probes | {"eval__analyses": ALL_ANALYSES, "eval__attention_distances": 0}
+    flags = [train_flags(birds, tmp_path / name, train__micro_batch_size=2, **analyses) for name in ("run", "other")]
+    first, second = on_two_hosts(*flags, preludes=(COUNT_READS, COUNT_READS))
+    assert (first.status, second.status) == (0, 0), first.stderr + second.stderr
+    assert "4 x cpu on 2 hosts" in first.stderr
+    assert "worst group" in first.stdout and "worst group" not in second.stdout
+    assert not (tmp_path / "other").exists()
+    assert_same_result(tmp_path / "run", finished[0])
+
+    passes = (json.loads(host.stderr.splitlines()[-1]) for host in (first, second))
+    for (count, ours), (_, theirs) in zip(*passes, strict=True):
+        assert ours and theirs and sorted(ours + theirs) == list(range(count))
+
+    alone = shutil.copytree(finished[0], tmp_path / "alone")
+    assert command("eval", f"--workdir={alone}", *config_flags(analyses)).status == 0
+    for name in ALL_ANALYSES.split(","):
+        together, expected = (flatten(results(folder)[name]) for folder in (tmp_path / "run", alone))
+        assert together == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_signal_to_one_host_saves_both_and_any_number_goes_on(finished, birds, tmp_path, command):
+    def stop_at(step):
+        return f"""
+import os, signal
+from vitspur.run.stopping import StopRequest
+check = StopRequest.check
+def signalled(self, step):
+    if step == {step}:
+        os.kill(os.getpid(), signal.SIGTERM)
+    check(self, step)
+StopRequest.check = signalled
+"""
+
+    workdir = tmp_path / "run"
+    divided = train_flags(birds, workdir, train__shard_weights=True)
+    for host in on_two_hosts(divided, divided, preludes=("", stop_at(3))):
+        assert host.status == 143, host.stderr
+    assert saved_steps(workdir) == [3]
+
+    with start(*train_flags(birds, workdir), prelude=after_step(7, "os.kill(os.getpid(), signal.SIGTERM)")) as one:
+        assert "Resuming from step 3" in one.communicate()[1]
+    assert [host.status for host in on_two_hosts(divided, divided)] == [0, 0]
+    assert (results(workdir)["resumed_from"], results(workdir)["step"]) == (7, STEPS)
+    assert_same_result(workdir, finished[0])
+
+    more = ("eval", f"--workdir={workdir}", "--config.eval.splits=train")
+    assert [host.status for host in on_two_hosts(more, more)] == [0, 0]
+    assert results(workdir)["splits"]["train"]["count"] == len(predictions(workdir, "train")) == 37
+
+
+@pytest.mark.parametrize("fault", ["missing", "changed"])
+def test_hosts_with_other_files_are_all_refused(birds, tmp_path, fault):
+    theirs = tmp_path / "birds"
+    if fault == "changed":
+        shutil.copy(shutil.copytree(birds, theirs) / "001.Bird/1.jpg", theirs / "001.Bird/2.jpg")
+    for host in on_two_hosts(*(train_flags(source, tmp_path / "run") for source in (birds, theirs))):
+        refused(host, {"missing": "On host 1: data.source", "changed": "Hosts 0 and 1 differ in data.source"}[fault])
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_hosts_shares_make_up_every_batch(seed):
+    rng = np.random.default_rng(seed)
+    count, batch_size, hosts = (int(value) for value in rng.integers((1, 1, 2), (20, 9, 5)))
+    examples = [{"image": rng.integers(0, 256, (6, 6, 3), np.uint8), "label": i, "attribute": 0} for i in range(count)]
+    owners = rng.integers(hosts, size=batch_size)
+
+    def first_batches(make, **options):
+        with make(examples, size=4, batch_size=batch_size, **options) as batches:
+            return [batch for batch, _ in zip(batches, range(20), strict=False)]
+
+    training = {"crop": True, "seed": seed, "first_step": 3}
+    for make, options in ((pipeline.eval_batches, {}), (pipeline.train_batches, training)):
+        whole = first_batches(make, **options)
+        for host in range(hosts):
+            rows = np.flatnonzero(owners == host)
+            for batch, share in zip(whole, first_batches(make, own_rows=rows.tolist(), **options), strict=True):
+                for key, values in batch.items():
+                    np.testing.assert_array_equal(share[key], values[rows[rows < len(values)]], strict=True)
+
+
+@pytest.mark.parametrize("flags", [["--hosts=2"], ["--coordinator=127.0.0.1:1", "--hosts=2", "--host=2"]])
+def test_incomplete_flags_are_refused(command, capsys, flags):
+    with pytest.raises(SystemExit, match="2"):
+        command("train", *flags)
+    assert "go together" in capsys.readouterr().err

@@ -1,0 +1,201 @@
+"""The launch scripts, with stand-ins for gcloud, Slurm, pip, uv and the Python that they install."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import ROOT
+
+from vitspur.commands import flags
+
+NAME = """Bob's "big" run $(touch pwned) `touch pwned` & 100%"""
+TRAIN = ["train", "--config=vit_b16_waterbirds", "--config.data.source=it's $HOME"]
+TPU = [f"--name={NAME}", "--zone=europe-west4-b", "--bucket=gs://bucket/", "--spot"]
+ACTIVE = ["WAITING_FOR_RESOURCES", "network down", "PROVISIONING", "ACTIVE"]
+
+PROGRAMS = {
+    "gcloud": f'exec {sys.executable} -S {ROOT / "tests/fake_gcloud.py"} "$@"',
+    "python3": 'mkdir -p "$7/bin" && cp "$FAKE_CLOUD/bin/fake-uv" "$7/bin/uv"',
+    "fake-uv": '[ "$1" = pip ] || { mkdir -p "$6/bin" && cp "$FAKE_CLOUD/bin/fake-python" "$6/bin/python"; }',
+    "fake-python": '[ "$1" != -c ] || exit "${FAKE_NO_GPU:-0}"\n'
+    '{ printf "%s\\t" "$@"; echo; } >> "$FAKE_CLOUD/ran"; exit "${FAKE_STATUS:-0}"',
+    "sbatch": 'while [ "${1#--}" != "$1" ]; do echo "$1" >> "$FAKE_CLOUD/slurm"; shift; done; "$@"',
+    "srun": 'shift; for i in $(seq 0 $((SLURM_NTASKS - 1))); do SLURM_PROCID=$i "$@"; s=$?; done; exit $s',
+    "scontrol": '[ "$1" = show ] && printf "node1\\nnode2\\n" || echo "$*" >> "$FAKE_CLOUD/slurm"',
+    "squeue": 'echo "${FAKE_JOB_STATE:-RUNNING}"',
+}
+
+
+class Cloud:
+    def __init__(self, folder):
+        self.folder, self.clone = folder, folder / "my clone"
+        for name in ("launch", "configs"):
+            shutil.copytree(ROOT / name, self.clone / name)
+        for name in ("vitspur", "setup.py", "pyproject.toml", "constraints.txt", "README.md", "LICENSE"):
+            (self.clone / name).touch()
+        (folder / "bin").mkdir()
+        for name, code in PROGRAMS.items():
+            (folder / "bin" / name).write_text(f"#!/bin/sh\n{code}\n")
+            (folder / "bin" / name).chmod(0o755)
+
+    def start(self, script, *words, plan=None, **env):
+        (self.folder / "plan.json").write_text(json.dumps(plan or {}))
+        env = {"PATH": f"{self.folder / 'bin'}:{os.defpath}", "FAKE_CLOUD": str(self.folder), "HOME": "/home/me"} | env
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        command = [self.clone / "launch" / script, *words]
+        return subprocess.Popen(command, cwd=self.folder, env=env | {"VITSPUR_POLL_SECONDS": "0"}, **pipes)
+
+    def run(self, *words, **options):
+        with self.start(*words, **options) as process:
+            self.output = process.communicate(timeout=120)[0]
+        assert not list(self.folder.rglob("pwned"))
+        return process.returncode
+
+    def lines(self, name):
+        return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []
+
+    def calls(self, verb):
+        return [words for words in map(json.loads, self.lines("calls")) if verb in words]
+
+    def ran(self):
+        """As vitspur itself reads the words that reached it."""
+        return [flags.parse(line.split("\t")[2:-1]) for line in self.lines("ran")]
+
+    @property
+    def is_billed(self):
+        return "states" in json.loads((self.folder / "plan.json").read_text())
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    return Cloud(tmp_path)
+
+
+def test_the_scripts_pass_shellcheck():
+    if not shutil.which("shellcheck"):
+        pytest.skip("shellcheck is not installed")
+    scripts = [*ROOT.glob("launch/*.sh"), *ROOT.glob("scripts/*.sh"), ROOT / ".ci/run"]
+    assert subprocess.run(["shellcheck", "-x", *scripts], cwd=ROOT).returncode == 0
+
+
+def test_a_tpu_is_created_used_and_deleted(cloud):
+    more = ["--type=v5e-16", "--data=gs://bucket/my data", "--project=ours"]
+    assert cloud.run("tpu.sh", *TPU, *more, "--", *TRAIN, plan={"requests": [ACTIVE], "runs": [0]}) == 0, cloud.output
+    [(args, overrides)], [created] = cloud.ran(), cloud.calls("create")
+    assert (args.workdir, args.distributed, overrides) == (f"gs://bucket/{NAME}", True, {"data.source": "it's $HOME"})
+    wanted = {"--accelerator-type=v5litepod-16", "--runtime-version=v2-alpha-tpuv5-lite", "--spot", "--project=ours"}
+    assert wanted < set(created)
+    copies = [words[-2:] for words in cloud.calls("rsync")]
+    assert copies == [["gs://bucket/my data", "data"], [f"gs://bucket/{NAME}", f"runs/{NAME}"]]
+    assert not cloud.is_billed
+
+
+@pytest.mark.parametrize(
+    ("requests", "runs", "status", "message"),
+    [
+        ([ACTIVE, ACTIVE], ["preempted", 0], 0, "SUSPENDED"),
+        ([ACTIVE, ACTIVE], [143, 0], 0, "SUSPENDED"),  # It saved first.
+        ([ACTIVE, ACTIVE], [134, 0], 0, "SUSPENDED"),  # It lost another worker.
+        ([ACTIVE], ["cut off", 0], 0, "Attempt 2"),
+        ([["WAITING_FOR_RESOURCES", "FAILED"], ACTIVE], [0], 0, "FAILED"),
+        ([ACTIVE] * 3, ["preempted"] * 3, 1, "Not finished after 3 attempts"),
+        ([["FAILED"]] * 3, [], 1, "Not finished after 3 attempts"),
+        ([ACTIVE], [2], 2, "status 2"),
+        ([ACTIVE], [1], 1, "status 1"),
+    ],
+)
+def test_only_a_lost_tpu_is_tried_again_and_none_is_left(cloud, requests, runs, status, message):
+    plan = {"requests": requests, "runs": runs}
+    assert cloud.run("tpu.sh", *TPU, "--attempts=3", "--", *TRAIN, plan=plan) == status, cloud.output
+    assert message in cloud.output
+    assert (len(cloud.calls("create")), len(cloud.calls("ssh"))) == (len(requests), len(runs))
+    assert len({tuple(words) for words in cloud.calls("ssh")}) <= 1
+    assert bool(cloud.calls("rsync")) == (status == 0)
+    assert not cloud.is_billed
+
+
+@pytest.mark.parametrize(
+    ("verb", "status", "message", "billed"),
+    [("buckets", 2, "Cannot reach", False), ("create", 1, "quota", False), ("delete", 1, "NOT DELETED", True)],
+)
+def test_a_refusal_by_the_cloud_is_said(cloud, verb, status, message, billed):
+    plan = {"requests": [ACTIVE], "runs": [0], "refuse": [verb]}
+    assert cloud.run("tpu.sh", *TPU, "--", *TRAIN, plan=plan) == status
+    assert message in cloud.output and cloud.is_billed == billed
+
+
+def test_a_stopped_script_withdraws_its_request(cloud):
+    with cloud.start("tpu.sh", *TPU, "--", *TRAIN, plan={"requests": [["WAITING_FOR_RESOURCES"]]}) as process:
+        while not cloud.calls("create") and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGTERM)
+        process.communicate(timeout=60)
+    assert process.returncode == 143 and not cloud.is_billed
+
+
+def test_a_kept_tpu_is_deleted_by_its_runs_name(cloud):
+    assert cloud.run("tpu.sh", *TPU, "--keep", "--", *TRAIN, plan={"requests": [ACTIVE], "runs": [0]}) == 0
+    assert cloud.is_billed and "costs money until: gcloud" in cloud.output
+    assert cloud.run("tpu.sh", *TPU[:2], "--delete", plan={"states": ["ACTIVE"]}) == 0
+    assert cloud.calls("delete")[0][4] == cloud.calls("create")[0][4]
+
+
+@pytest.mark.parametrize(
+    ("script", "words", "step"),
+    [("tpu.sh", TPU, "queued-resources create"), ("gpu.sh", TPU[:1], "-m vitspur"), ("slurm.sh", TPU[:1], "sbatch")],
+)
+def test_a_dry_run_says_what_it_would_create_and_does_nothing(cloud, script, words, step):
+    before = set(cloud.folder.rglob("*"))
+    assert cloud.run(script, *words, "--dry-run", "--", *TRAIN) == 0, cloud.output
+    assert all(phrase in cloud.output for phrase in ("creates", "delete", step))
+    assert set(cloud.folder.rglob("*")) - before == {cloud.folder / "plan.json"}
+    assert cloud.run(script, "--help") == 0
+    assert "--dry-run" in cloud.output and "shellcheck" not in cloud.output
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--type=v9-8", "--", *TRAIN],
+        ["--attempts=0", "--", *TRAIN],
+        ["--bucket=bucket", "--", *TRAIN],
+        ["--name=a/b", "--", *TRAIN],
+        ["--type=v6e-16", "--", "study"],
+        ["--", *TRAIN, "--workdir=x"],
+        ["--"],
+    ],
+)
+def test_bad_flags_rent_nothing(cloud, words):
+    assert cloud.run("tpu.sh", *TPU, *words) == 2
+    assert cloud.output.startswith("Error: ") and not cloud.lines("calls")
+
+
+def test_one_gpu_machine(cloud):
+    assert cloud.run("gpu.sh", TPU[0], "--", *TRAIN, FAKE_NO_GPU="1") == 2
+    assert "finds no GPU" in cloud.output and not cloud.ran()
+    assert cloud.run("gpu.sh", TPU[0], "--runs=~/runs", "--", *TRAIN) == 0, cloud.output
+    assert cloud.ran()[0][0].workdir == f"/home/me/runs/{NAME}"
+
+
+@pytest.mark.parametrize(
+    ("env", "requeued"),
+    [
+        ({}, False),
+        ({"FAKE_STATUS": "143"}, True),
+        ({"FAKE_STATUS": "143", "SLURM_RESTART_COUNT": "4"}, False),
+        ({"FAKE_STATUS": "143", "FAKE_JOB_STATE": "COMPLETING"}, False),
+        ({"FAKE_STATUS": "1"}, False),
+    ],
+)
+def test_slurm_runs_on_each_node_and_requeues_a_saved_run(cloud, env, requeued):
+    job = {"SLURM_NTASKS": "2", "SLURM_JOB_ID": "77", "SLURM_JOB_NODELIST": "node[1-2]", "SLURM_CPUS_PER_TASK": "16"}
+    cloud.run("slurm.sh", TPU[0], "--nodes=2", "--sbatch=--partition=gpu", "--", *TRAIN, **job | env)
+    ran = [(args.workdir, args.coordinator, args.hosts, args.host) for args, _ in cloud.ran()]
+    assert ran == [(f"runs/{NAME}", "node1:20077", 2, host) for host in (0, 1)]
+    assert {"--nodes=2", "--partition=gpu"} < set(cloud.lines("slurm"))
+    assert ("requeue 77" in cloud.lines("slurm")) == requeued

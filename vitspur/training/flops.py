@@ -1,0 +1,23 @@
+"""The arithmetic that a model needs for one image, whatever kernels a device then uses."""
+
+import jax
+import jax.numpy as jnp
+
+from vitspur.models import zoo
+from vitspur.models.layers import Params
+
+
+def per_image(network: zoo.Network, image_size: int, training: bool) -> float:
+    """By XLA's count, in which a multiply-add is two. Work that a batch shares, such as on the kernels, is left out."""
+    params = zoo.param_shapes(network, image_size)
+
+    def forward(params: Params, pixels: jax.Array) -> jax.Array:
+        return network.run(params, pixels).sum()
+
+    def count(images: int) -> float:
+        cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+        pixels = jax.ShapeDtypeStruct((images, image_size, image_size, 3), jnp.float32, sharding=cpu)
+        work = jax.jit(jax.value_and_grad(forward) if training else forward)
+        return float(work.lower(params, pixels).cost_analysis()["flops"])
+
+    return count(3) - count(2)

@@ -1,0 +1,108 @@
+"""One job on several hosts. Only the first, the leader, touches the run's folder, so they need share no disk.
+
+Every host must make the same calls here, in the same order. On one host they cost nothing.
+"""
+
+import contextlib
+import contextvars
+import functools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from vitspur.errors import InputError, VitspurError
+from vitspur.training import compiling
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# How long a host that fails by itself waits for the others, which learn of it only when it has gone.
+SECONDS_TO_PART = 20
+
+_alone = contextvars.ContextVar("alone", default=False)
+
+
+def join(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
+    """Before JAX first touches a device. Without arguments it asks Cloud TPU or Slurm for them."""
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    compiling.run_cpu_steps_inline()
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            count,
+            index,
+            cluster_detection_method="deactivate" if coordinator else None,
+            coordinator_bind_address=coordinator if (coordinator or "").startswith("127.") else None,
+            shutdown_timeout_seconds=SECONDS_TO_PART,
+        )
+    except ValueError as error:
+        raise InputError(f"Cannot find the other hosts ({error}) Give --coordinator, --hosts and --host.") from None
+    largest(0)  # Connects them while they are in step.
+
+
+def count() -> int:
+    """Asks no device, so that commands which only read a folder leave the accelerator alone."""
+    return jax.process_count() if jax.distributed.is_initialized() and not _alone.get() else 1
+
+
+def is_leader() -> bool:
+    return count() == 1 or jax.process_index() == 0
+
+
+def largest(number: int) -> int:
+    return number if count() == 1 else int(multihost_utils.process_allgather(np.int32(number)).max())
+
+
+def gather(value: Any) -> list[Any]:
+    """Each host's `value`, which JSON must be able to hold."""
+    if count() == 1:
+        return [value]
+    text = json.dumps(value).encode()
+    padded = text.ljust(1 << max(largest(len(text)), 1024).bit_length())  # Few sizes, as each is compiled.
+    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))]
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """For work that a host does by itself. If one fails, all raise, so that none is left waiting."""
+    if count() == 1:
+        yield
+        return
+    token, failure = _alone.set(True), None
+    try:
+        yield
+    except (VitspurError, OSError) as error:
+        failure = [str(error), isinstance(error, InputError)]
+    finally:
+        _alone.reset(token)
+    failures = gather(failure)
+    for index, (message, is_input) in [item for item in enumerate(failures) if item[1]]:
+        where = "" if index == 0 else f"On host {index}: "
+        raise (InputError if is_input else VitspurError)(where + message)
+
+
+def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The leader runs it by itself. All get its failure, or its result, which JSON must be able to hold."""
+
+    @functools.wraps(function)
+    def shared(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        leading, result = is_leader(), None
+        with failing_together():
+            result = function(*arguments, **options) if leading else None
+        return gather(result)[0]
+
+    return shared
+
+
+def arrays_from_leader(read: Callable[[], Result], shapes: Result) -> Result:
+    """The tree of NumPy arrays that the leader reads."""
+    if count() == 1:
+        return read()
+    leading = is_leader()
+    with failing_together():
+        tree = read() if leading else jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return jax.tree.map(multihost_utils.broadcast_one_to_all, tree)
