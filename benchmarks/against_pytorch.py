@@ -39,7 +39,7 @@ class Setting(NamedTuple):
     matmul_side: int
 
 
-SETTINGS = {"cpu": Setting("float32", 8, 2, 1e-3, 2048), "gpu": Setting("bfloat16", 128, 5, 5e-2, 8192)}
+SETTINGS = {"cpu": Setting("float32", 8, 1, 1e-3, 2048), "gpu": Setting("bfloat16", 128, 5, 5e-2, 8192)}
 
 
 def images_per_second(job: str, sides: list[Side], rounds: int, setting: Setting) -> list[list[float]]:

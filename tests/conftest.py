@@ -8,6 +8,21 @@ import fake_bucket
 import pytest
 from helpers import Result, make_probes, make_waterbirds, run, train_flags
 
+# Tiny models spend their time compiling. JAX reads these when it is imported, here and in every child process.
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+
+
+@pytest.fixture
+def as_users_compile(monkeypatch):
+    """For real models, which need the compiler's optimisations and should be checked with them."""
+    import jax
+
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):

@@ -87,7 +87,7 @@ def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finishe
     assert command("eval", f"--workdir={alone}", *config_flags(analyses)).status == 0
     for name in ALL_ANALYSES.split(","):
         together, expected = (flatten(results(folder)[name]) for folder in (tmp_path / "run", alone))
-        assert together == pytest.approx(expected, abs=1e-4)
+        assert together == {key: pytest.approx(value, abs=1e-4) for key, value in expected.items()}
 
 
 def test_a_signal_to_one_host_saves_both_and_any_number_goes_on(finished, birds, tmp_path, command):

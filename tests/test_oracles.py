@@ -18,6 +18,8 @@ EXPECTED = json.loads((Path(__file__).parent / "oracles" / "expected.json").read
 HUB_VIT = "google/vit-base-patch16-224"
 TOLERANCE = 3e-4
 
+pytestmark = pytest.mark.usefixtures("as_users_compile")
+
 
 def load_synthetic(case, folder):
     tensors = getattr(synthetic, case["make"])(**case["args"])

@@ -242,7 +242,7 @@ sys.addaudithook(forbid)
 
 
 @pytest.mark.hub
-def test_the_quick_start_shows_a_shortcut(tmp_path):
+def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
     done = subprocess.run([sys.executable, "-m", "vitspur.main"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "google/vit-base-patch16-224, not the paper's" in done.stdout

@@ -1,5 +1,6 @@
 """`vitspur.load` and the model that it returns."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable
@@ -18,7 +19,7 @@ from vitspur.data import images
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
 from vitspur.models.vit import VisionTransformer
-from vitspur.training import compiling, devices
+from vitspur.training import compiling, devices, sharding
 from vitspur.weights import adapt, exported, loading
 from vitspur.weights.pretrained import Pretrained
 
@@ -45,7 +46,8 @@ class Model:
         # The heads of Google's ImageNet-21k files are zeros.
         head = pretrained.params.get("head")
         self._has_head = head is not None and (pretrained.from_a_run or np.any(head["kernel"]))
-        self._forward = compiling.jit(self.network.run, static_argnames=("features_only", "attention_metric"))
+        run = functools.partial(self.network.run, kernels=compiling.kernels(sharding.data_mesh()))
+        self._forward = compiling.jit(run, static_argnames=("features_only", "attention_metric"))
         self._rollout = compiling.jit(lambda params, pixels: rollout(self._transformer().attention(params, pixels)))
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:

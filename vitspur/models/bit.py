@@ -3,15 +3,40 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
 from vitspur.models.convnet import ConvNet
-from vitspur.models.layers import Conv, Kernels
+from vitspur.models.layers import Conv, Kernels, max_pool
 
 
-def group_norm(groups: int, dtype: DTypeLike, name: str) -> nn.GroupNorm:
-    # Flax's own epsilon and its one-pass variance both change what these weights compute.
-    return nn.GroupNorm(groups, epsilon=1e-5, use_fast_variance=False, dtype=dtype, name=name)
+class GroupNorm(nn.Module):
+    """Flax's, with the epsilon and the two-pass variance that these weights need, and several times faster on a CPU."""
+
+    groups: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+
+        def group_mean(values: jax.Array) -> jax.Array:
+            # Over the image first, as whole rows of channels add up quickly.
+            means = values.mean((1, 2)).reshape(len(values), self.groups, -1).mean(-1)
+            return checkpoint_name(means.repeat(len(scale) // self.groups, -1)[:, None, None], "statistics")
+
+        def normalise(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
+            centred = x - group_mean(x.astype(jnp.float32))
+            return (centred * (scale * jax.lax.rsqrt(group_mean(centred**2) + 1e-5)) + bias).astype(self.dtype)
+
+        # With less than float32, the backward pass keeps the input and the statistics, and no wider copy.
+        sparing = jax.checkpoint(normalise, policy=jax.checkpoint_policies.save_only_these_names("statistics"))
+        return (normalise if x.dtype == jnp.float32 else sparing)(x, scale, bias)
+
+
+def group_norm(groups: int, dtype: DTypeLike, name: str) -> GroupNorm:
+    return GroupNorm(groups, dtype, name=name)
 
 
 class Unit(nn.Module):
@@ -53,8 +78,8 @@ class BigTransfer(ConvNet):
         kernels: Kernels = "plain",
     ) -> jax.Array:
         x = Conv(self.width, 7, 2, self.dtype, self.weight_epsilon, kernels, name="root_conv")(pixels)
-        # Zeros, not the pool's own padding: no ReLU came before, so a zero can win.
-        x = nn.max_pool(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (2, 2))
+        # Zeros, not minus infinity: no ReLU came before, so a zero can win.
+        x = max_pool(x, 0, kernels)
         for fields in self.unit_fields():
             x = Unit(groups=self.groups, weight_epsilon=self.weight_epsilon, kernels=kernels, **fields)(x)
         x = nn.relu(group_norm(self.groups, jnp.float32, "final_norm")(x))

@@ -1,6 +1,7 @@
 """Layers that differ from Flax's own, for speed or for repeatability."""
 
 import functools
+import itertools
 import math
 from typing import Any, Literal, Self, cast
 
@@ -85,13 +86,41 @@ class Conv(nn.Module):
         if self.weight_epsilon is not None:
             kernel = (kernel - kernel.mean((0, 1, 2))) * jax.lax.rsqrt(kernel.var((0, 1, 2)) + self.weight_epsilon)
         x, kernel, precision = x.astype(self.dtype), kernel.astype(self.dtype), matmul_precision(self.dtype)
-        # Much faster on a CPU. Not at stride 2: a strided slice that feeds a matmul aborts XLA's GPU compiler.
+        # On a CPU, XLA's own backward pass is up to four times slower. Three colours are too few to gather quickly.
+        if self.kernels == "cpu" and x.shape[-1] > 3:
+            patches = _patches(x, self.size, self.stride)
+            rows = jnp.dot(
+                patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, self.features), precision=precision
+            )
+            return rows.reshape(*patches.shape[:3], self.features)
+        # Not at stride 2: a strided slice that feeds a matmul aborts XLA's GPU compiler.
         if self.size == self.stride == 1:
             return jnp.dot(x, kernel[0, 0], precision=precision)
         strides, padding = (self.stride,) * 2, [(self.size // 2,) * 2] * 2
         return jax.lax.conv_general_dilated(
             x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), precision=precision
         )
+
+
+def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
+    """Each output position's window, along the last axis."""
+    (height, width), margin = x.shape[1:3], (size // 2,) * 2
+    x = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
+    shifts = itertools.product(range(size), repeat=2)
+    return jnp.concatenate(
+        [x[:, top : top + height : stride, left : left + width : stride] for top, left in shifts], -1
+    )
+
+
+def max_pool(x: jax.Array, padding: float, kernels: Kernels) -> jax.Array:
+    """Over 3 x 3 at stride 2, with a margin of the value `padding`."""
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=padding)
+    if kernels != "cpu":
+        return nn.max_pool(x, (3, 3), (2, 2))
+    for axis in (1, 2):  # Five times faster there.
+        shifted = (jax.lax.slice_in_dim(x, start, start + x.shape[axis] - 2, 2, axis) for start in range(3))
+        x = functools.reduce(jnp.maximum, shifted)
+    return x
 
 
 class Dropout(struct.PyTreeNode):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from vitspur.models.convnet import ConvNet
-from vitspur.models.layers import Conv, Kernels
+from vitspur.models.layers import Conv, Kernels, max_pool
 
 # These sit in the parameter tree, but are not trained.
 STATISTICS = ("mean", "var")
@@ -68,7 +68,7 @@ class ResNet(ConvNet):
     ) -> jax.Array:
         x = Conv(self.width, 7, 2, self.dtype, kernels=kernels, name="root_conv")(pixels)
         x = nn.relu(FrozenBatchNorm(name="root_norm")(x))
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        x = max_pool(x, -jnp.inf, kernels)
         for fields in self.unit_fields():
             x = Unit(kernels=kernels, **fields)(x)
         return self.pool_and_classify(x, dropout_keys, features_only)
