@@ -27,6 +27,7 @@ setup(
     install_requires=[
         "array-record>=0.10,<0.11",
         "clu>=0.0.12,<0.1",
+        "etils[epath-gcs]>=1.15,<2",
         "filelock>=3.16,<5",
         "flatbuffers>=24",  # jax.export imports it without declaring it.
         "flax>=0.12.8,<0.13",

@@ -42,10 +42,12 @@ class Setting(NamedTuple):
 SETTINGS = {"cpu": Setting("float32", 8, 1, 1e-3, 2048), "gpu": Setting("bfloat16", 128, 5, 5e-2, 8192)}
 
 
-def images_per_second(job: str, sides: list[Side], rounds: int, setting: Setting) -> list[list[float]]:
-    """For each side, in each round."""
+def images_per_second(job: str, sides: list[Side], rounds: int, setting: Setting) -> tuple[list[list[float]], float]:
+    """For each side, in each round; and the device's matmul rate in between."""
     rates: list[list[float]] = [[] for _ in sides]
+    meter, matmul_rates = our_side.matmul_meter(setting.matmul_side, setting.dtype), []
     for index in range(rounds):
+        matmul_rates.append(meter())
         outputs = []
         # Who goes first alternates too, as a shared machine's speed drifts.
         for turn in sorted(range(len(sides)), reverse=index % 2 == 1):
@@ -57,13 +59,20 @@ def images_per_second(job: str, sides: list[Side], rounds: int, setting: Setting
             rates[turn].append(setting.timed_calls * setting.batch_size / (time.perf_counter() - started))
         if not (np.isfinite(outputs).all() and np.allclose(outputs[0], outputs[-1], 0, setting.tolerance)):
             raise SystemExit(f"The outputs of {job} are not finite, or differ between the sides:\n{np.array(outputs)}")
-    return rates
+    return rates, statistics.median(matmul_rates)
 
 
 def row(job: str, rates: list[list[float]], flops_per_image: float, matmul_rate: float) -> str:
     ours = statistics.median(rates[0])
     achieved = ours * flops_per_image
-    cells = [job, f"{ours:,.2f}", f"{achieved / 1e9:,.0f}", f"{achieved / matmul_rate:.0%}", "", ""]
+    cells = [
+        job,
+        f"{ours:,.2f}",
+        f"{achieved / 1e9:,.0f}",
+        f"{achieved / matmul_rate:.0%} of {matmul_rate / 1e9:,.0f}",
+        "",
+        "",
+    ]
     if rates[1:]:
         ratios = [first / second for first, second in zip(*rates, strict=True)]
         spread = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
@@ -105,15 +114,14 @@ def main() -> None:
         sides.append(pytorch_side.side(network, params, batch, on_gpu))
         versions.append(pytorch_side.VERSIONS)
 
-    matmul_rate = our_side.matmul_rate(setting.matmul_side, setting.dtype)
     print(
         f"{args.model}, {size} px, batch {setting.batch_size}, {setting.dtype}, medians of {args.rounds} rounds, on "
-        f"{jax.devices()[0].device_kind}, whose matmuls reach {matmul_rate / 1e9:,.0f} GFLOP/s. "
+        f"{jax.devices()[0].device_kind}. "
         f"Python {platform.python_version()}, {', '.join(versions)}.\n\n"
         f"| Job | Images/s | GFLOP/s | Of the matmul rate | PyTorch, images/s | Ratio (range) |\n{'|---' * 6}|"
     )
     for job in [args.job] if args.job else Side._fields:
-        rates = images_per_second(job, sides, args.rounds, setting)
+        rates, matmul_rate = images_per_second(job, sides, args.rounds, setting)
         print(row(job, rates, flops.per_image(network, size, job == "training"), matmul_rate), flush=True)
 
 

@@ -1,6 +1,6 @@
 """vitspur's side of the benchmark. It imports JAX, Flax, optax and NumPy only, and downloads nothing."""
 
-import time
+import timeit
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -68,13 +68,9 @@ def side(network: zoo.Network, params: Params, batch: sharding.Batch) -> Side:
     return Side(inference, training)
 
 
-def matmul_rate(side_length: int, dtype: str) -> float:
-    """FLOP/s of one large product: the best of ten."""
+def matmul_meter(side_length: int, dtype: str) -> Callable[[], float]:
+    """Measures the FLOP/s of one large product: the best of three."""
     matrix = jax.random.normal(jax.random.key(0), (side_length, side_length), dtype)
     product = compiling.jit(lambda matrix: jnp.dot(matrix, matrix, precision=matmul_precision(matrix.dtype)))
-    seconds = []
-    for _ in range(11):
-        started = time.perf_counter()
-        product(matrix).block_until_ready()
-        seconds.append(time.perf_counter() - started)
-    return 2 * side_length**3 / min(seconds)
+    timer = timeit.Timer(lambda: product(matrix).block_until_ready())
+    return lambda: 2 * side_length**3 / min(timer.repeat(3, 1))

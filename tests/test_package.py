@@ -11,7 +11,7 @@ from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
 LAYERS = ["main", "__main__", "commands", "api", "study", "run", "training", "analysis", "report", "data", "weights"]
-LAYERS += ["models", "config", "download", "files", "threads", "progress", "errors"]
+LAYERS += ["models", "config", "download", "files", "buckets", "threads", "progress", "errors"]
 
 
 def test_the_wheel_trains_from_another_folder(birds, tmp_path):
@@ -50,3 +50,27 @@ def test_the_jitted_steps_import_nothing_of_the_data_stack():
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "jax" in imported
     assert not {"grain", "tensorflow_datasets", "PIL", "vitspur.data"} & set(imported)
+
+
+def test_our_side_of_the_benchmark_needs_only_jax_flax_and_optax():
+    absent = [
+        "clu",
+        "filelock",
+        "platformdirs",
+        "etils.epath",
+        "fsspec",
+        "ml_collections",
+        "safetensors",
+        "PIL",
+        "grain",
+        "torch",
+        "orbax",
+    ]
+    code = (
+        f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); sys.path.insert(0, 'benchmarks');"
+        "runpy.run_module('against_pytorch', run_name='__main__')"
+    )
+    flags = ["--alone", "--model=vit_test", "--image-size=32", "--rounds=1", "--job=inference"]
+    done = subprocess.run([sys.executable, "-c", code, *flags], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "| inference |" in done.stdout

@@ -1,5 +1,6 @@
 """`vitspur train`: what it prints and what it leaves."""
 
+import itertools
 import json
 import os
 import pty
@@ -7,6 +8,8 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+import types
 
 import numpy as np
 import pytest
@@ -254,3 +257,14 @@ def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
     sections = ["Groups", "Curves", "Mistakes", "Consistency", "Masked attention", "Attention maps"]
     assert re.findall("<h2>(.*)</h2>", page) == [*sections, "Spurious OOD detection", "Data", "Settings"]
     assert "a sample, 1 of the 20 recolourings" in page
+
+
+def test_speed_and_the_wait_for_data_are_logged(birds, tmp_path, command, monkeypatch):
+    """On a clock that the test drives: each step waits one second for its batch, and then takes three."""
+    from vitspur.run import loop
+
+    ticks = itertools.accumulate(itertools.cycle([0, 1, 3]))
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(perf_counter=ticks.__next__, time=time.time))
+    assert command(*train_flags(birds, tmp_path, train__eval_every=0, eval__splits="")).status == 0
+    assert curves(tmp_path)["speed/images_per_second"] == [(step, 10 / 4) for step in range(1, STEPS + 1)]
+    assert {share for _, share in curves(tmp_path)["speed/waiting_for_data"]} == {0.25}

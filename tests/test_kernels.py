@@ -1,0 +1,81 @@
+"""A device's own kernels, and divided weights, compute what the plain model does."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+from jax.sharding import AbstractMesh
+
+from vitspur.models import bit, layers, zoo
+from vitspur.training import sharding
+
+
+def assert_same_with_gradients(ours, reference, *inputs, tolerance=1e-5):
+    def with_gradients(function):
+        def compute(*inputs):
+            result, backward = jax.vjp(function, *inputs)
+            return result, backward(jax.random.normal(jax.random.key(0), result.shape).astype(result.dtype))
+
+        return np.float32(ravel_pytree(jax.jit(compute)(*inputs))[0])
+
+    actual, expected = with_gradients(ours), with_gradients(reference)
+    assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
+
+
+def noise(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2)])
+def test_a_convolution_as_a_matmul(size, stride):
+    def conv(kernels):
+        layer = layers.Conv(5, size, stride, jnp.float32, kernels=kernels)
+        return lambda kernel, x: layer.apply({"params": {"kernel": kernel}}, x)
+
+    assert_same_with_gradients(conv("cpu"), conv("plain"), noise(size, size, 4, 5), noise(2, 7, 6, 4))
+
+
+@pytest.mark.parametrize("padding", [0, -np.inf])
+def test_pooling_by_slices(padding):
+    pools = (lambda x, kernels=kernels: layers.max_pool(x, padding, kernels) for kernels in ("cpu", "plain"))
+    assert_same_with_gradients(*pools, noise(2, 7, 6, 3) - 1)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-4), (jnp.bfloat16, 1e-2)])
+def test_group_norm_is_flaxs(dtype, tolerance):
+    norms = bit.GroupNorm(4, dtype), nn.GroupNorm(4, epsilon=1e-5, use_fast_variance=False, dtype=dtype)
+    params = {"params": {"scale": noise(12), "bias": noise(12)[::-1]}}
+    x = (noise(2, 5, 3, 12) + 20).astype(dtype)
+    assert_same_with_gradients(*(norm.apply for norm in norms), params, x, tolerance=tolerance)
+
+
+def test_fused_attention_gets_its_arguments_right_and_only_what_it_takes(monkeypatch):
+    """cuDNN itself needs a GPU: benchmarks/numerical_checks.py. JAX's reference for it stands in."""
+    calls, attention = [], jax.nn.dot_product_attention
+
+    def counted(*arrays, implementation):
+        calls.append(implementation)
+        return attention(*(array.astype(jnp.float32) for array in arrays))
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", counted)
+    network = zoo.VisionTransformer(32, 32, num_heads=2, num_layers=3, dtype=jnp.bfloat16)
+    params, pixels = jax.jit(lambda: zoo.random_params(network, 48, jax.random.key(0)))(), noise(2, 48, 48, 3)
+    fused, plain = (
+        jax.jit(network.run, static_argnames="kernels")(params, pixels, kernels=k) for k in ("cudnn", "plain")
+    )
+    np.testing.assert_allclose(fused, plain, atol=0.05)
+    assert calls == ["cudnn"] * 2  # The last block has one query.
+    jax.eval_shape(lambda: network.run(params, pixels, kernels="cudnn", attention_distance=1))
+    jax.eval_shape(lambda: network.clone(dtype=jnp.float32).run(params, pixels, kernels="cudnn"))
+    assert len(calls) == 2
+
+
+def test_divided_weights_take_their_share_of_each_device():
+    shapes = zoo.param_shapes(zoo.lookup("bit_m_r50x3").network.clone(num_classes=2), 32)
+    for divided, share in ((False, 1), (True, 1 / 8)):
+        placed = jax.tree.leaves(sharding.of_weights(shapes, AbstractMesh((8,), ("data",)), divided))
+        leaves = jax.tree.leaves(shapes)
+        held = sum(np.prod(where.shard_shape(leaf.shape)) for leaf, where in zip(leaves, placed, strict=True))
+        assert held / sum(leaf.size for leaf in leaves) == pytest.approx(share, rel=0.01)
