@@ -43,6 +43,7 @@ def main() -> None:
         write_photographs(Path(folder))
         config = vit_recipe("vit_b16", "table")
         config.data.source, config.eval.splits, config.train.eval_every = f"{folder}/images.csv", (), 0
+        config.data.val_share = config.data.test_share = 0.0
         examples = data.prepare(config, silent).examples("train")
 
         cores = len(os.sched_getaffinity(0))

@@ -1,5 +1,7 @@
 """A device's own kernels, and divided weights, compute what the plain model does."""
 
+from types import SimpleNamespace
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import AbstractMesh
 
 from vitspur.models import bit, layers, zoo
-from vitspur.training import sharding
+from vitspur.training import compiling, optimizer, sharding, steps
 
 
 def assert_same_with_gradients(ours, reference, *inputs, tolerance=1e-5):
@@ -55,13 +57,13 @@ def test_fused_attention_gets_its_arguments_right_and_only_what_it_takes(monkeyp
     """cuDNN itself needs a GPU: benchmarks/numerical_checks.py. JAX's reference for it stands in."""
     calls, attention = [], jax.nn.dot_product_attention
 
-    def counted(*arrays, implementation):
+    def counted(*arrays, implementation, **lengths):
         calls.append(implementation)
-        return attention(*(array.astype(jnp.float32) for array in arrays))
+        return attention(*(array.astype(jnp.float32) for array in arrays), **lengths)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", counted)
     network = zoo.VisionTransformer(32, 32, num_heads=2, num_layers=3, dtype=jnp.bfloat16)
-    params, pixels = jax.jit(lambda: zoo.random_params(network, 48, jax.random.key(0)))(), noise(2, 48, 48, 3)
+    params, pixels = jax.jit(lambda: zoo.random_params(network, 32, jax.random.key(0)))(), noise(2, 32, 32, 3)
     fused, plain = (
         jax.jit(network.run, static_argnames="kernels")(params, pixels, kernels=k) for k in ("cudnn", "plain")
     )
@@ -70,6 +72,40 @@ def test_fused_attention_gets_its_arguments_right_and_only_what_it_takes(monkeyp
     jax.eval_shape(lambda: network.run(params, pixels, kernels="cudnn", attention_distance=1))
     jax.eval_shape(lambda: network.clone(dtype=jnp.float32).run(params, pixels, kernels="cudnn"))
     assert len(calls) == 2
+
+
+def test_jax_lowers_a_training_step_with_cudnn(monkeypatch):
+    """Its checks of shapes and types are real; only the card and the library's version are made up."""
+    from jax._src.cudnn import fused_attention_stablehlo as cudnn
+
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 92_000)
+    for name in ("check_compute_capability", "is_cuda_compute_capability_equal"):
+        monkeypatch.setattr(cudnn, name, lambda *_: True, raising=False)
+    monkeypatch.setattr(compiling, "kernels", lambda mesh: "cudnn")
+    network = zoo.lookup("vit_ti16").network.clone(num_layers=2, dtype=jnp.bfloat16)
+    mesh, sgd = sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
+    state = steps.state_shapes(zoo.param_shapes(network, 384), sgd, mesh, divided=False)
+    batch = {"image": np.zeros((4, 384, 384, 3), np.uint8), "label": np.zeros(4, np.int32)}
+    batch = sharding.BatchLayout(mesh, 4, 2).put_train(batch)
+    traced = steps.make_train_step(network, zoo.CENTRED, sgd, mesh).trace(state, batch, 0)
+    assert "fmhaSoftmaxBackward" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.parametrize(
+    ("platform", "capability", "expected"),
+    [
+        ("cpu", "", "cpu"),
+        ("tpu", "", "plain"),
+        ("gpu", "7.5", "plain"),
+        ("gpu", "10.0", "cudnn"),
+        ("gpu", "gfx90a", "plain"),
+    ],
+)
+def test_each_device_gets_its_kernels(monkeypatch, platform, capability, expected):
+    mesh = SimpleNamespace(devices=np.array([SimpleNamespace(platform=platform, compute_capability=capability)]))
+    assert compiling.kernels(mesh) == expected
+    monkeypatch.setenv("VITSPUR_PLAIN_KERNELS", "1")
+    assert compiling.kernels(mesh) == "plain"
 
 
 def test_divided_weights_take_their_share_of_each_device():

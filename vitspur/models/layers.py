@@ -51,6 +51,16 @@ def _softmax_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple
     return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
 
 
+def fused_attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+    """cuDNN's, for (batch, tokens, heads, width). JAX refuses to train it on an odd number of tokens."""
+    batch, tokens = query.shape[:2]
+    query, key, value = (jnp.pad(part, ((0, 0), (0, tokens % 2), (0, 0), (0, 0))) for part in (query, key, value))
+    real = jnp.full(batch, tokens, jnp.int32)
+    return jax.nn.dot_product_attention(
+        query, key, value, query_seq_lengths=real, key_value_seq_lengths=real, implementation="cudnn"
+    )[:, :tokens]
+
+
 class Dense(nn.Module):
     """Holds a kernel in the shape that Google's files give it, and applies it as one 2-D matmul."""
 

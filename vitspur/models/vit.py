@@ -11,7 +11,17 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from vitspur.models.layers import Dense, Dropout, Kernels, Params, Runnable, gelu, matmul_precision, softmax
+from vitspur.models.layers import (
+    Dense,
+    Dropout,
+    Kernels,
+    Params,
+    Runnable,
+    fused_attention,
+    gelu,
+    matmul_precision,
+    softmax,
+)
 
 
 def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
@@ -51,7 +61,7 @@ class MultiHeadDotProductAttention(nn.Module):
         query, key, value = project("query", queries), project("key", tokens), project("value", tokens)
         cudnn_takes_it = self.dtype == jnp.bfloat16 and heads[1] % 8 == 0 and query.shape == key.shape
         if self.kernels == "cudnn" and cudnn_takes_it and mask is None:
-            mixed = jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+            mixed = fused_attention(query, key, value)
         else:
             mixed = self.attend(*(part.swapaxes(1, 2) for part in (query, key, value)), mask).swapaxes(1, 2)
         return Dense(heads, (width,), self.dtype, name="out")(mixed.reshape(-1, width))

@@ -1,6 +1,7 @@
 """How the steps are compiled and run."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,8 @@ def jit(function: Callable[..., Any], mesh: Mesh | None = None, **options: Any) 
 
 
 def kernels(mesh: Mesh) -> Kernels:
+    if os.environ.get("VITSPUR_PLAIN_KERNELS") == "1":
+        return "plain"
     device = mesh.devices.flat[0]
     if device.platform == "cpu":
         return "cpu"
