@@ -17,7 +17,7 @@ import os
 import platform
 import statistics
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -28,7 +28,7 @@ from vitspur.models import zoo
 from vitspur.training import compiling, flops
 
 # Without these, transformers' model computes something a little different.
-AS_IN_TRANSFORMERS = {"gelu": "erf", "weight_epsilon": 1e-8}
+AS_IN_TRANSFORMERS: dict[str, Any] = {"gelu": "erf", "weight_epsilon": 1e-8}
 
 
 class Setting(NamedTuple):

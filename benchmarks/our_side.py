@@ -2,7 +2,7 @@
 
 import timeit
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ def random_params(network: zoo.Network, size: int) -> Params:
     """From NumPy, which spares a compilation. Residual units are faint: at full strength, random ones are chaotic."""
     rng = np.random.default_rng(0)
 
-    def draw(path: tuple[str, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+    def draw(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
         centre = 0.1 if path[-2:] == ("norm3", "scale") else float(path[-1].endswith(("scale", "var")))
         return centre + 0.02 * rng.standard_normal(leaf.shape, np.float32)
 

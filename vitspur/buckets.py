@@ -8,14 +8,14 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeGuard
+from typing import BinaryIO, TypeAlias
 
 import fsspec.config
 from etils import epath
 
 from vitspur.errors import InputError, VitspurError
 
-Location = Path | epath.Path
+Location: TypeAlias = Path | epath.Path
 
 # Else gcsfs never sees what another machine writes after it has listed a folder.
 fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
@@ -34,7 +34,7 @@ def locate(workdir: str | Location) -> Location:
     return epath.Path(text)
 
 
-def is_remote(path: Location) -> TypeGuard[epath.Path]:
+def is_remote(path: Location) -> bool:
     return os.fspath(path).startswith("gs://")
 
 

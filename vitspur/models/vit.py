@@ -63,18 +63,19 @@ class MultiHeadDotProductAttention(nn.Module):
         if self.kernels == "cudnn" and cudnn_takes_it and mask is None:
             mixed = fused_attention(query, key, value)
         else:
-            mixed = self.attend(*(part.swapaxes(1, 2) for part in (query, key, value)), mask).swapaxes(1, 2)
+            mixed = self.attend(query, key, value, mask)
         return Dense(heads, (width,), self.dtype, name="out")(mixed.reshape(-1, width))
 
     def attend(self, query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array | None) -> jax.Array:
         precision = matmul_precision(self.dtype)
+        query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
         scores = jnp.einsum("bhqd,bhkd->bhqk", query / math.sqrt(query.shape[-1]), key, precision=precision)
         if mask is not None:
             scores = jnp.where(mask[: scores.shape[2]], scores, -jnp.inf)
         weights = softmax(scores.astype(jnp.float32))
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "attention", weights.mean(axis=1))
-        return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(self.dtype), value, precision=precision)
+        return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(self.dtype), value, precision=precision).swapaxes(1, 2)
 
 
 class MlpBlock(nn.Module):

@@ -18,6 +18,8 @@ def per_image(network: zoo.Network, image_size: int, training: bool) -> float:
         cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
         pixels = jax.ShapeDtypeStruct((images, image_size, image_size, 3), jnp.float32, sharding=cpu)
         work = jax.jit(jax.value_and_grad(forward) if training else forward)
-        return float(work.lower(params, pixels).cost_analysis()["flops"])
+        cost = work.lower(params, pixels).cost_analysis()
+        assert cost, "the CPU's compiler always counts"
+        return float(cost["flops"])
 
     return count(3) - count(2)

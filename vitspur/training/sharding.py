@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -49,8 +49,7 @@ def whole(tree: Any) -> Any:
     """With all of each array on every device."""
 
     def one(array: jax.Array) -> jax.Array:
-        assert array.is_fully_replicated or isinstance(array.sharding, NamedSharding)
-        return array if array.is_fully_replicated else _gather(array, replicated(array.sharding.mesh))
+        return array if array.is_fully_replicated else _gather(array, replicated(cast(Any, array.sharding).mesh))
 
     return jax.tree.map(one, tree)
 
