@@ -2,4 +2,4 @@
 # Sets up if need be, then runs the tests. Arguments go to pytest.
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$0")/setup.sh"
-exec python -m pytest -n 2 --dist loadfile -ra "$@"
+exec python -m pytest -n 2 --dist loadfile --no-loadscope-reorder -ra "$@"

@@ -23,7 +23,8 @@ PROGRAMS = {
     "python3": 'mkdir -p "$7/bin" && cp "$FAKE_CLOUD/bin/fake-uv" "$7/bin/uv"',
     "fake-uv": '[ "$1" = pip ] || { mkdir -p "$6/bin" && cp "$FAKE_CLOUD/bin/fake-python" "$6/bin/python"; }',
     "fake-python": '[ "$1" != -c ] || exit "${FAKE_NO_GPU:-0}"\n'
-    '{ printf "%s\\t" "$@"; echo; } >> "$FAKE_CLOUD/ran"; exit "${FAKE_STATUS:-0}"',
+    '{ printf "%s\\t" "$@"; echo; } >> "$FAKE_CLOUD/ran"\n'
+    '[ -z "$FAKE_HANGS" ] || exec sleep 600; exit "${FAKE_STATUS:-0}"',
     "sbatch": 'while [ "${1#--}" != "$1" ]; do echo "$1" >> "$FAKE_CLOUD/slurm"; shift; done; "$@"',
     "srun": 'shift; for i in $(seq 0 $((SLURM_NTASKS - 1))); do SLURM_PROCID=$i "$@"; s=$?; done; exit $s',
     "scontrol": '[ "$1" = show ] && printf "node1\\nnode2\\n" || echo "$*" >> "$FAKE_CLOUD/slurm"',
@@ -136,6 +137,14 @@ def test_a_stopped_script_withdraws_its_request(cloud):
         process.send_signal(signal.SIGTERM)
         process.communicate(timeout=60)
     assert process.returncode == 143 and not cloud.is_billed
+
+
+def test_an_attempt_that_outlived_its_connection_is_stopped_by_the_next(cloud):
+    with cloud.start("tpu_worker.sh", "", *TRAIN, FAKE_HANGS="1") as first:
+        while not cloud.lines("ran") and first.poll() is None:
+            time.sleep(0.05)
+        assert cloud.run("tpu_worker.sh", "", *TRAIN) == 0
+        assert "ended with status 143" in first.communicate(timeout=60)[0]
 
 
 def test_a_kept_tpu_is_deleted_by_its_runs_name(cloud):
