@@ -148,6 +148,7 @@ class Dropout(struct.PyTreeNode):
     def __call__(self, x: jax.Array) -> jax.Array:
         if self.keys is None or self.rate == 0:
             return x
-        per_example = x.size // len(self.keys)
-        keep = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - self.rate, (per_example,)))(self.keys)
+        # Not one flat row: reshaping that costs the TPU's compiler minutes and gigabytes.
+        per_example = (len(x) // len(self.keys), *x.shape[1:])
+        keep = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - self.rate, per_example))(self.keys)
         return jnp.where(keep.reshape(x.shape), x / (1 - self.rate), 0)
