@@ -5,14 +5,18 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import jax
 import pytest
 from helpers import config_flags, refused
 
 from vitspur.models import zoo
-from vitspur.training import flops
+from vitspur.training import flops, sharding, tpus
 
 NO_NETWORK = ["unshare", "--map-root-user", "--net"]
+SMALL = {"model__name": "vit_test", "data__image_size": 32, "train__batch_size": 8}
+GIB = 2**30
 
 
 @pytest.fixture(scope="module")
@@ -33,21 +37,49 @@ def plan():
 
 
 def test_a_papers_recipe_compiles_and_fits(plan):
-    done = plan("vit_ti16_waterbirds", "v5e-8", "--json")
+    # The time to compile grows with the micro-batch, to many minutes at the usual 32.
+    done = plan("vit_ti16_waterbirds", "v5e-8", "--json", train__micro_batch_size=2)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     assert found["chips"] * found["micro_batch"] * found["passes"] >= 512
     assert found["micro_batch"] == found["first_tried"]
     weights_and_momentum = 2 * 4 * 5.5e6
-    assert weights_and_momentum < found["peak_bytes"] < found["chip_bytes"] < 16 * 2**30
+    assert weights_and_momentum < found["peak_bytes"] < found["chip_bytes"] < 16 * GIB
 
 
-def test_a_micro_batch_that_does_not_fit_is_halved(plan):
-    huge = {"model__name": "bit_test", "data__image_size": 1024, "train__batch_size": 4096}
-    done = plan("bit_m_r50x1_waterbirds", "V5litepod-8", train__micro_batch_size=512, **huge)
-    assert done.returncode == 0, done.stderr
-    assert "512 images at a time do not fit. Train with --config.train.micro_batch_size=" in done.stderr
-    assert "GiB per chip" in done.stdout
+@pytest.fixture
+def plan_without_libtpu(command, monkeypatch):
+    """The real step is lowered. The stand-in compiler wants a GiB for each image of a pass, and gives up above 4."""
+
+    def compile_step(lowered):
+        images = lowered.args_info[0][1]["image"].shape[1]
+        if images > 4:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: 8.00G exceeds available HBM (4.00G)")
+        return SimpleNamespace(memory_analysis=lambda: SimpleNamespace(peak_memory_in_bytes=images * GIB))
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", compile_step)
+    monkeypatch.setattr(tpus, "imagined_mesh", lambda name: sharding.data_mesh())
+
+    def call(chip_bytes, micro_batch, *flags):
+        monkeypatch.setattr(tpus, "chip_bytes", lambda mesh: chip_bytes)
+        settings = config_flags(SMALL | {"train__micro_batch_size": micro_batch})
+        return command("plan", "--config=vit_b16_waterbirds", "--tpu=V5litepod-1", *flags, *settings)
+
+    return call
+
+
+def test_a_micro_batch_that_does_not_fit_is_halved(plan_without_libtpu):
+    """The compiler refuses 8, and 4 leave no room for the batches that wait."""
+    done = plan_without_libtpu(4 * GIB, 8)
+    assert done.status == 0, done.stderr
+    assert "8 images at a time do not fit. Train with --config.train.micro_batch_size=2." in done.stderr
+    assert done.stdout.partition("v5e-1")[2].split()[:5] == ["1", "2", "4", "2.00", "4.00"]
+
+
+def test_it_fails_if_not_one_image_fits(plan_without_libtpu):
+    done = plan_without_libtpu(GIB, 1, "--json")
+    assert (done.status, json.loads(done.stdout)["micro_batch"]) == (1, None)
+    assert "Not even one image at a time fits v5e-1" in done.stderr
 
 
 def test_an_unknown_tpu_and_a_missing_compiler_are_named(command, monkeypatch):

@@ -44,7 +44,7 @@ def plan(config: ConfigDict, tpu: str) -> Plan:
     mesh, size = tpus.imagined_mesh(tpu), config.data.image_size
     precision = "bfloat16" if config.precision == "auto" else config.precision
     network = _network(config, precision)
-    chip_bytes = mesh.devices.flat[0].device_memory_bytes_limit
+    chip_bytes = tpus.chip_bytes(mesh)
     largest = config.train.micro_batch_size or devices.micro_batch_that_fits(network, size, chip_bytes)
     layout = sharding.BatchLayout(mesh, config.train.batch_size, largest)
     work = config.train.batch_size * flops.per_image(network, size, training=True)

@@ -45,3 +45,7 @@ def imagined_mesh(name: str) -> Mesh:
     options: dict[str, object] = {"chip_config_name": "megacore"} if topology.count("x") == 2 else {}
     options |= {"chips_per_host_bounds": (1, 1, 1)} if topology.endswith(":1x1") else {}
     return Mesh(np.array(topologies.get_topology_desc(topology, "tpu", **options).devices), ("data",))
+
+
+def chip_bytes(mesh: Mesh) -> int:
+    return int(mesh.devices.flat[0].device_memory_bytes_limit)
