@@ -11,6 +11,7 @@ import pytest
 from helpers import config_flags, refused, results, save_noise, snapshot
 from PIL import Image
 
+from vitspur.analysis.bootstrap import Difference
 from vitspur.commands import study_flags
 from vitspur.commands.cli import main
 from vitspur.commands.config_flags import shipped_configs
@@ -18,7 +19,7 @@ from vitspur.config import flatten
 from vitspur.run import provenance
 from vitspur.run.experiment import Experiment
 from vitspur.run.stopping import StopRequest
-from vitspur.study import paper, spec
+from vitspur.study import comparison, paper, spec
 
 TINY = {"data__image_size": 32, "train__steps": 8, "train__batch_size": 10, "train__eval_every": 8}
 SHIPPED = [
@@ -136,6 +137,15 @@ def test_the_table_is_of_the_runs(whole):
     assert (gap["model"], gap["minus"], gap["metric"]) == ("vit_test", "bit_test", "average")
     assert float(gap["difference"]) == pytest.approx(means["vit_test"] - means["bit_test"])
     assert float(gap["low"]) <= float(gap["difference"]) <= float(gap["high"])
+    assert "beyond the noise" not in (whole / "tables/table2_differences.md").read_text(), "no group has 8 images"
+
+
+@pytest.mark.parametrize(
+    ("low", "counts", "expected"),
+    [(0.01, [20, 0], "beyond the noise"), (0.01, [500, 19], "unclear: tiny groups"), (0, [20], "within the noise")],
+)
+def test_tiny_groups_never_put_a_gap_beyond_the_noise(low, counts, expected):
+    assert comparison.verdict(Difference(0.05, low, 0.09), counts) == expected
 
 
 def test_an_interrupted_study_reruns_only_what_is_missing(whole, small, tmp_path, command, monkeypatch):

@@ -20,11 +20,12 @@ class GroupNorm(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+        group_width = x.shape[-1] // self.groups
 
         def group_mean(values: jax.Array) -> jax.Array:
             # Over the image first, as whole rows of channels add up quickly.
-            means = values.mean((1, 2)).reshape(len(values), self.groups, -1).mean(-1)
-            return checkpoint_name(means.repeat(len(scale) // self.groups, -1)[:, None, None], "statistics")
+            means = values.mean((1, 2)).reshape(-1, self.groups, group_width).mean(-1)
+            return checkpoint_name(means.repeat(group_width, -1)[:, None, None], "statistics")
 
         def normalise(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
             centred = x - group_mean(x.astype(jnp.float32))

@@ -62,13 +62,15 @@ def _lines(panels: Sequence[Panel], names: Sequence[str], x_label: str) -> Figur
             handles[name] = axes.plot(xs, means, marker=marker, fillstyle="none", color=colour)[0]
             axes.fill_between(xs, means - deviations, means + deviations, color=colour, alpha=0.15, linewidth=0)
         if not numeric:
-            axes.set_xticks(range(len(places)), [short(str(x), 14) for x in places], parse_math=False)
+            labels = [short(str(x), 14) for x in places]
+            axes.set_xticks(range(len(places)), labels, parse_math=False, rotation=40, ha="right")
         elif all(isinstance(x, int) for x in places):
             axes.xaxis.get_major_locator().set_params(integer=True)
         if panel.is_share:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             low, high = axes.get_ylim()
-            axes.set_ylim(max(low, -0.02), min(high, 1.02))
+            margin = 0.02 * (high - low)
+            axes.set_ylim(max(low, -margin), min(high, 1 + margin))
         axes.set(xlabel=x_label, ylabel=panel.title)
         tidy(axes)
     legend(figure, handles.values(), [short(name, 48) for name in handles], "mean ± deviation")

@@ -11,6 +11,7 @@ from vitspur.analysis import bootstrap
 from vitspur.errors import InputError
 from vitspur.report import predictions
 from vitspur.report.tables import Table
+from vitspur.run.data import TINY
 from vitspur.study.metrics import METRICS
 from vitspur.study.summary import KEY_HEADINGS, Finished
 
@@ -39,15 +40,14 @@ def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[di
                 notes.append(f"{baseline} and {rival} are not compared: {error}")
                 continue
             seeds = f"{len(models[baseline])} and {len(models[rival])}"
+            counts = [group["count"] for group in models[baseline][0].results["splits"]["test"]["groups"].values()]
             for metric, difference in differences.items():
                 which = {"model": baseline, "minus": rival, **dict(others), "metric": metric}
-                records.append(
-                    which
-                    | {"difference": difference.value, "low": difference.low, "high": difference.high, "seeds": seeds}
-                )
+                gap = {"difference": difference.value, "low": difference.low, "high": difference.high}
+                records.append(which | gap | {"seeds": seeds, "verdict": verdict(difference, counts)})
     if not records and not notes[1:]:
         return None
-    keys = list(records[0])[:-5] if records else []
+    keys = list(records[0])[:-6] if records else []
     header = [
         *(KEY_HEADINGS.get(key, key) for key in keys),
         "metric",
@@ -59,11 +59,17 @@ def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[di
     return Table("Differences between models", header, [_line(record, keys) for record in records], [], notes), records
 
 
+def verdict(difference: bootstrap.Difference, group_counts: Sequence[int]) -> str:
+    if difference.low <= 0 <= difference.high:
+        return "within the noise"
+    # Resampling a few images understates their noise, down to an interval of no width.
+    return "unclear: tiny groups" if any(0 < count < TINY["test"] for count in group_counts) else "beyond the noise"
+
+
 def _line(record: dict[str, Any], keys: Sequence[str]) -> Sequence[str]:
     value, low, high = (f"{100 * record[part]:+.1f}" for part in ("difference", "low", "high"))
-    verdict = "within the noise" if record["low"] <= 0 <= record["high"] else "beyond the noise"
     which = [str(record[key]) for key in keys]
-    return [*which, METRICS[record["metric"]].heading, value, f"{low} to {high}", record["seeds"], verdict]
+    return [*which, METRICS[record["metric"]].heading, value, f"{low} to {high}", record["seeds"], record["verdict"]]
 
 
 def _differences(first: Sequence[Finished], second: Sequence[Finished]) -> dict[str, bootstrap.Difference]:
