@@ -85,7 +85,7 @@ def test_a_run_on_a_split_file_that_is_not_the_papers(tmp_path, command):
 def test_a_run_does_not_depend_on_the_ood_images(tmp_path, no_internet, caplog):
     authors_lists(made_up(tmp_path, "kaggle"))
     first = store.store("celeba", readers.read("celeba", str(tmp_path)), silent)
-    assert [record.id for record in first.records("ood")] == ["000047.jpg", "000048.jpg"]
+    assert [record.id for record in first.source.ood] == ["000047.jpg", "000048.jpg"]
     (tmp_path / "celebA_ood.csv").unlink()
     second = store.store("celeba", readers.read("celeba", str(tmp_path)), silent)
     assert "Going on without the OOD images" in caplog.text

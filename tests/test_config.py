@@ -21,6 +21,7 @@ from vitspur.weights import adapt
 from vitspur.weights.pretrained import Pretrained
 
 param_shapes = functools.cache(zoo.param_shapes)
+traced = set()
 
 
 @pytest.mark.parametrize("name", config_flags.shipped_configs())
@@ -34,6 +35,11 @@ def test_every_shipped_config_loads_and_its_step_traces(name):
     model = Pretrained(spec.network, {}, size, spec.normalisation)
     network = adapt.with_settings(model, num_classes=2, **recipe.network_settings(config)).network
     sgd, rows = recipe.sgd(config), (4, config.train.batch_size // 4)
+    weights = np.ones(2, np.float32)
+    assert jax.eval_shape(lambda: sgd.update(weights, sgd.init(weights))[0]).shape == (2,)
+    # Tracing takes seconds, and most configs differ from another only in their data, weights and numbers.
+    if (program := (network, size, rows, config.train.schedule, bool(config.train.clip_norm))) in traced:
+        return
     state = jax.eval_shape(lambda params: steps.initial_state(params, sgd), param_shapes(network, size))
     batch = {
         "image": jax.ShapeDtypeStruct((*rows, size, size, 3), np.uint8),
@@ -44,6 +50,7 @@ def test_every_shipped_config_loads_and_its_step_traces(name):
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
     assert measured["loss"].shape == ()
     assert sum(array.nbytes for array in jax.live_arrays()) < allocated + (1 << 20)
+    traced.add(program)
 
 
 def test_every_model_of_the_paper_has_its_three_configs():
