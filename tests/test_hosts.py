@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 
+import jax
 import numpy as np
 import pytest
 from helpers import (
@@ -24,6 +25,10 @@ from helpers import (
 
 from vitspur.config import flatten
 from vitspur.data import pipeline
+
+hangs_with_newer_jax = pytest.mark.xfail(
+    jax.__version_info__ >= (0, 12), run=False, reason="known fault: several CPU hosts hang (docs/accelerators.md)"
+)
 
 COUNT_READS = """
 import atexit, sys
@@ -68,6 +73,7 @@ def assert_same_result(workdir, reference):
     np.testing.assert_allclose(*losses, atol=2e-5)
 
 
+@hangs_with_newer_jax
 def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finished, birds, probes, tmp_path, command):
     """Batches of 10 in passes of 8. Of 23 test images the last batch is short; of 13 val images, host 1 gets 5."""
     analyses = probes | {"eval__analyses": ALL_ANALYSES, "eval__attention_distances": 0}
@@ -90,6 +96,7 @@ def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finishe
         assert together == {key: pytest.approx(value, abs=1e-4) for key, value in expected.items()}
 
 
+@hangs_with_newer_jax
 def test_a_signal_to_one_host_saves_both_and_any_number_goes_on(finished, birds, tmp_path, command):
     def stop_at(step):
         return f"""
