@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,7 +48,7 @@ def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[di
                 records.append(which | gap | {"seeds": seeds, "verdict": verdict(difference, counts)})
     if not records and not notes[1:]:
         return None
-    keys = list(records[0])[:-6] if records else []
+    keys = list(itertools.takewhile(lambda key: key != "metric", records[0])) if records else []
     header = [
         *(KEY_HEADINGS.get(key, key) for key in keys),
         "metric",
