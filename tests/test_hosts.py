@@ -4,7 +4,6 @@ import json
 import shutil
 import socket
 
-import jax
 import numpy as np
 import pytest
 from helpers import (
@@ -25,10 +24,6 @@ from helpers import (
 
 from vitspur.config import flatten
 from vitspur.data import pipeline
-
-hangs_with_newer_jax = pytest.mark.xfail(
-    jax.__version_info__ >= (0, 12), run=False, reason="known fault: several CPU hosts hang (docs/accelerators.md)"
-)
 
 COUNT_READS = """
 import atexit, sys
@@ -73,12 +68,13 @@ def assert_same_result(workdir, reference):
     np.testing.assert_allclose(*losses, atol=2e-5)
 
 
-@hangs_with_newer_jax
 def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finished, birds, probes, tmp_path, command):
     """Batches of 10 in passes of 8. Of 23 test images the last batch is short; of 13 val images, host 1 gets 5."""
     analyses = probes | {"eval__analyses": ALL_ANALYSES, "eval__attention_distances": 0}
     flags = [train_flags(birds, tmp_path / name, train__micro_batch_size=2, **analyses) for name in ("run", "other")]
-    first, second = on_two_hosts(*flags, preludes=(COUNT_READS, COUNT_READS))
+    prelude = f"import os; os.environ['JAX_COMPILATION_CACHE_DIR'] = {str(tmp_path / 'compiled')!r}\n{COUNT_READS}"
+    first, second = on_two_hosts(*flags, preludes=(prelude, prelude))
+    assert not list(tmp_path.glob("compiled/*_step*")), "read back, such a program can hang"
     assert (first.status, second.status) == (0, 0), first.stderr + second.stderr
     assert "4 x cpu on 2 hosts" in first.stderr
     assert "worst group" in first.stdout and "worst group" not in second.stdout
@@ -96,7 +92,6 @@ def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finishe
         assert together == {key: pytest.approx(value, abs=1e-4) for key, value in expected.items()}
 
 
-@hangs_with_newer_jax
 def test_a_signal_to_one_host_saves_both_and_any_number_goes_on(finished, birds, tmp_path, command):
     def stop_at(step):
         return f"""

@@ -14,8 +14,8 @@ from vitspur.weights.pretrained import Pretrained
 
 
 def start() -> None:
-    compiling.use_persistent_cache()
     compiling.run_cpu_steps_inline()
+    compiling.use_persistent_cache()
     if jax.process_count() > hosts.count():
         raise InputError(f"This machine is one of {jax.process_count()} hosts. Run on all of them, with --distributed.")
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh
 
 from vitspur.models.layers import Kernels
@@ -39,7 +40,11 @@ def kernels(mesh: Mesh) -> Kernels:
 def use_persistent_cache() -> None:
     from vitspur import files  # Not above: the steps need no more than JAX, Flax and optax.
 
-    if not jax.config.values["jax_compilation_cache_dir"]:
+    if jax.default_backend() == "cpu" and jax.process_count() > 1:
+        # With JAX 0.12.1, CPU hosts hang if one reads a program from the cache and another compiles it.
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
+    elif not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
 
 

@@ -29,6 +29,8 @@ _alone = contextvars.ContextVar("alone", default=False)
 def join(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
     """Before JAX first touches a device. Without arguments it asks Cloud TPU or Slurm for them."""
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    # The leader reaches some steps through other lines. With JAX 0.12.1, programs that differ even so hang on CPUs.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     compiling.run_cpu_steps_inline()
     try:
         jax.distributed.initialize(
