@@ -5,18 +5,8 @@ Plain fine-tuning, so that the first result shows whatever shortcut the data off
 
 from ml_collections import ConfigDict
 
-from vitspur.config import defaults, set_schedule
+from vitspur.config import own_data_recipe
 
 
 def get_config() -> ConfigDict:
-    config = defaults()
-    config.model.name = "dinov2_s14"  # Small enough for a laptop.
-    config.data.name = "table"
-    config.data.image_size = 224  # Patches of 14 and of 16 px both divide it.
-    config.data.augmentation = "random_crop"  # Mild, so that a small object stays in the picture.
-    config.train.batch_size = 32
-    config.train.learning_rate = 0.001
-    config.train.eval_every = 100
-    config.train.checkpoint_every = 50
-    set_schedule(config, steps=300, warmup_steps=30)
-    return config
+    return own_data_recipe()

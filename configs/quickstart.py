@@ -1,4 +1,4 @@
-"""A real ViT-B/16 picks up a shortcut, in minutes on a laptop: digits whose background colour gives the class away."""
+"""A real ViT-B/16 picks up a shortcut and has it repaired, in minutes: digits whose colour gives the class away."""
 
 from ml_collections import ConfigDict
 
@@ -18,5 +18,6 @@ def get_config() -> ConfigDict:
     config.train.checkpoint_every = 25
     config.eval.recolourings = 1  # A sample of the 20, which the report says.
     config.eval.attention_distances = (1,)  # On a grid of 3 x 3, distance 2 would hide nothing.
+    config.refit.method = "best"
     set_schedule(config, steps=50, warmup_steps=5)
     return config

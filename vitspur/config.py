@@ -9,6 +9,13 @@ from ml_collections import ConfigDict
 from vitspur.errors import InputError, suggest
 
 ANALYSES = ("consistency", "masked_attention", "rollout", "ood")
+# `_class` weighs classes instead of groups; `_train` fits on the training split instead of validation.
+REFIT_METHODS = (
+    "dfr", "dfr_train", "dfr_class", "dfr_class_train",
+    "ridge", "ridge_train", "ridge_class", "ridge_class_train",
+    "afr",
+)  # fmt: skip
+AFR_HOLDOUT = 0.2
 
 CHOICES: dict[str, tuple[str, ...]] = {
     "precision": ("auto", "bfloat16", "float32"),
@@ -18,6 +25,17 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "data.split": ("auto", "official", "seeded"),
     "train.schedule": ("cosine", "staircase"),
     "train.select": ("last", "best_average", "best_worst_group"),
+    "train.loss": (
+        "erm",
+        "group_dro",
+        "group_weighted",
+        "class_weighted",
+        "group_logit_adjusted",
+        "class_logit_adjusted",
+    ),
+    "train.sampler": ("uniform", "group_balanced", "class_balanced", "group_subsampled", "class_subsampled", "jtt"),
+    "refit.method": ("none", "best", *REFIT_METHODS),
+    "eval.slices": ("auto", "on", "off"),
     "eval.splits": ("train", "val", "test"),
     "eval.analyses": ANALYSES,
     "eval.attention_metric": ("chebyshev", "euclidean"),
@@ -34,12 +52,19 @@ RANGES: dict[str, tuple[float, float]] = {
     "data.val_share": (0, 0.9),
     "data.test_share": (0, 0.9),
     "data.drop_minority": (0, 1),
+    "data.holdout": (0, 0.9),
     "train.steps": (1, 10_000_000),
     "train.warmup_steps": (0, 10_000_000),
     "train.batch_size": (1, 65_536),
     "train.micro_batch_size": (0, 65_536),
     "train.learning_rate": (0, math.inf),
     "train.clip_norm": (0, math.inf),
+    "train.weight_decay": (0, math.inf),
+    "train.dro_step_size": (0, 100),
+    "train.dro_adjustment": (0, 100),
+    "train.logit_adjustment": (0, 100),
+    "train.jtt_steps": (0, 10_000_000),
+    "train.jtt_copies": (0, 1000),
     "train.eval_every": (0, math.inf),
     "train.checkpoint_every": (0, math.inf),
     "eval.attention_distances": (0, 2048),
@@ -61,7 +86,7 @@ READER_OPTIONS: dict[str, Any] = {
     "correct_labels": False,
 }
 
-# The keys that say how a trained model is examined, and have no say in the model.
+# The keys that say how a trained model is examined or given another head, and have no say in its training.
 ANALYSIS_OPTIONS: dict[str, Any] = {
     "data.pairs": "",
     "data.ood": "",
@@ -71,6 +96,9 @@ ANALYSIS_OPTIONS: dict[str, Any] = {
     "eval.attention_metric": "chebyshev",
     "eval.recolourings": 20,
     "eval.feature_bank": 10_000,
+    "eval.slices": "auto",
+    "refit.method": "none",
+    "refit.groups": "",
 }
 EVALUATION_KEYS = ("eval.splits", *ANALYSIS_OPTIONS)
 
@@ -80,6 +108,16 @@ OPTIONAL: dict[str, Any] = {
     "data.precrop_ratio": 512 / 480,
     **{f"data.{name}": value for name, value in READER_OPTIONS.items()},
     "data.drop_minority": 0.0,
+    "data.holdout": 0.0,
+    "train.frozen": False,
+    "train.loss": "erm",
+    "train.sampler": "uniform",
+    "train.weight_decay": 0.0,
+    "train.dro_step_size": 0.01,
+    "train.dro_adjustment": 0.0,
+    "train.logit_adjustment": 1.0,
+    "train.jtt_steps": 0,
+    "train.jtt_copies": 0,
     "train.schedule": "cosine",
     "train.epoch_curves": False,
     "train.shard_weights": False,
@@ -116,6 +154,8 @@ def defaults() -> ConfigDict:
 def fill_in(config: ConfigDict) -> None:
     """Gives the optional keys that a config lacks their defaults."""
     with config.unlocked():
+        if "refit" not in config:
+            config.refit = ConfigDict()
         for key, value in OPTIONAL.items():
             section, name = key.split(".")
             if isinstance(config.get(section), ConfigDict) and name not in config[section]:
@@ -158,6 +198,21 @@ def bit_recipe(model: str, dataset: str) -> ConfigDict:
     return config
 
 
+def own_data_recipe() -> ConfigDict:
+    """Short and mild, for a few thousand images on a laptop."""
+    config = defaults()
+    config.model.name = "dinov2_s14"
+    config.data.name = "table"
+    config.data.image_size = 224  # Patches of 14 and of 16 px both divide it.
+    config.data.augmentation = "random_crop"  # A small object stays in the picture.
+    config.train.batch_size = 32
+    config.train.learning_rate = 0.001
+    config.train.eval_every = 100
+    config.train.checkpoint_every = 50
+    set_schedule(config, steps=300, warmup_steps=30)
+    return config
+
+
 def paper_recipe(model: str, dataset: str) -> ConfigDict:
     return (bit_recipe if model.startswith("bit_") else vit_recipe)(model, dataset)
 
@@ -193,7 +248,7 @@ def check_key(key: str) -> None:
 
 
 def validate(config: ConfigDict) -> None:
-    """Fills in the optional keys, and refuses settings that cannot work with any model or data."""
+    """Fills in the optional keys and AFR's holdout, and refuses settings that cannot work with any model or data."""
     fill_in(config)
     values, expected = flatten(config), flatten(defaults())
     for key in values:
@@ -221,6 +276,10 @@ def validate(config: ConfigDict) -> None:
         raise InputError(f"train.warmup_steps ({train.warmup_steps}) exceeds train.steps ({train.steps}). Lower it.")
     if train.select != "last" and not train.eval_every:
         raise InputError(f"train.select={train.select} chooses on validation, so train.eval_every cannot be 0.")
+    if config.refit.groups and config.refit.method == "none":
+        raise InputError("refit.groups is set, but refit.method is none. Name a method, such as ridge.")
+    if config.refit.method == "afr" and not config.data.holdout:
+        config.data.holdout = AFR_HOLDOUT
 
 
 def _items(value: Any) -> tuple[Any, ...]:

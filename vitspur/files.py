@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import filelock
 import platformdirs
+from etils import epath
 
 from vitspur import buckets
 from vitspur.buckets import Location
@@ -74,6 +75,11 @@ def write_atomically(path: Location, content: str | bytes) -> None:
 
 def write_json(path: Location, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def remove_folder(folder: Location) -> None:
+    if folder.exists():
+        epath.Path(folder).rmtree()
 
 
 def check_empty(folder: Path) -> None:

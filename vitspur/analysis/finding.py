@@ -5,13 +5,15 @@ import numpy as np
 from vitspur.analysis.groups import Groups, SplitResult, only_prediction, wilson_interval
 
 
-def finding(result: SplitResult, split: str, groups: Groups, attribute_name: str) -> str:
+def finding(result: SplitResult, split: str, groups: Groups, attribute_name: str, model_labelled: bool = False) -> str:
     if only := only_prediction(result):
         return f"The model predicts {only} for every {split} image, so the table says nothing about a shortcut."
 
     worst = f"{result['worst_group_name']}, at {result['worst_group']:.1%}"
     if not any(groups.attributes):
         return f"The data has no attribute, so the table cannot show a shortcut; the worst class is {worst}."
+    if model_labelled:  # Slices are where a model fails, so a gap between them proves nothing.
+        return f"The attribute is model-labelled, so the table cannot prove a shortcut; the worst group is {worst}."
 
     shape = groups.train_counts.shape
     correct = np.reshape([group["correct"] for group in result["groups"].values()], shape)

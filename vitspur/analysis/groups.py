@@ -66,7 +66,8 @@ def summarise(confusion: np.ndarray, groups: Groups) -> SplitResult:
     accuracies = correct[present] / counts[present]
     train_counts = groups.train_counts.ravel()
     # A training group that this split lacks has a weight but no accuracy.
-    weighted = None if train_counts[~present].any() else float(np.average(accuracies, weights=train_counts[present]))
+    unknown = train_counts[~present].any() or not train_counts.any()
+    weighted = None if unknown else float(np.average(accuracies, weights=train_counts[present]))
     return SplitResult(
         count=int(counts.sum()),
         average=float(correct.sum() / counts.sum()),

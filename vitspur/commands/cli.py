@@ -72,11 +72,16 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
     elif args.command == "export":
         from vitspur.commands import export
 
-        export.run(args.workdir, args.output, args.format, terminal)
+        export.run(args.workdir, args.output, args.format, terminal, args.trained_head)
     elif args.command == "predict":
         from vitspur.commands import predict
 
         predict.run(args.model, args.inputs, args.precision)
+    elif args.command == "score":
+        from vitspur.commands import score
+
+        columns = args.label_column, args.attribute_column, args.prediction_column
+        score.run(args.table, columns, args.split, args.json, terminal)
     elif args.command == "compose":
         from vitspur.commands import compose
 

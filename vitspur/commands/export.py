@@ -10,15 +10,17 @@ from vitspur.models import zoo
 from vitspur.run.export import export
 
 
-def run(workdir: str, output: Path, formats: Sequence[str], terminal: Terminal) -> None:
+def run(workdir: str, output: Path, formats: Sequence[str], terminal: Terminal, trained_head: bool = False) -> None:
     names = (name.strip().lower() for listed in formats for name in listed.split(","))
     # The safetensors are always written.
-    done = export(workdir, output, [name for name in dict.fromkeys(names) if name != "safetensors"])
+    done = export(workdir, output, [name for name in dict.fromkeys(names) if name != "safetensors"], trained_head)
     model, origin = done.description, done.description["run"]
     terminal.say(
         f"Exported {model['model']} at step {origin['step']:,} ({origin['selection']}) to {output}: "
         f"{model['image_size']} px, classes {first_few(model['class_names'])}."
     )
+    if refitted := origin.get("refit"):
+        terminal.say(f"It has the refitted head, {refitted['name']}. {refitted['method']}")
     if origin["precision"] != "float32":
         terminal.say(
             f"The run computed in {origin['precision']} and an export computes in float32, so a prediction "

@@ -12,7 +12,7 @@ OVERRIDE_HELP = (
 )
 EVAL_HELP = (
     "For example: --config.eval.splits=train --config.data.pairs=DIR --config.data.ood=DIR --config.data.masks=DIR "
-    "--config.eval.attention_distances=2,4,8"
+    "--config.eval.attention_distances=2,4,8 --config.refit.method=best"
 )
 STUDY_HELP = (
     "A key overrides every run (--config.train.steps=100), or those of one dataset or model "
@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
 
     train = _with_config(add("train", "Fine-tune a model and report its accuracy by group. Run again, it resumes."))
     train.add_argument("--workdir", help="the run's folder, or gs://BUCKET/FOLDER (default: runs/<config name>)")
-    evaluate = add("eval", "Add splits and analyses to a finished run, without training it again.")
+    evaluate = add("eval", "Add splits, analyses or a refitted head to a finished run, without training it again.")
     evaluate.add_argument("--workdir", required=True, help="the run's folder")
     evaluate.epilog = EVAL_HELP
     for command in (train, evaluate):
@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     _with_config(add("prepare", "Build and check the dataset, and print its groups."))
     _export_flags(add("export", "Write a finished run's model to a folder of its own."))
     _predict_flags(add("predict", "Classify images with an exported model. Prints path,prediction,probability."))
+    _score_flags(add("score", "Accuracy by group, for predictions that any tool has made."))
     _compose_flags(add("compose", "Make a Waterbirds set, its pairs and its OOD scenes from CUB and Places."))
     add("models", "List the models, and whether their weights are at hand.")
     return parser
@@ -113,12 +114,22 @@ def _export_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--format", action="append", default=[], help="what to write beside the safetensors: npz,transformers,jax"
     )
+    command.add_argument("--trained-head", action="store_true", help="even if the run has a refitted one")
 
 
 def _predict_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", required=True, help="an export's folder, or a model's name for its own head")
     command.add_argument("--precision", default="float32", help="float32 (default), bfloat16 or auto")
     command.add_argument("inputs", nargs="+", type=_path, metavar="IMAGE_OR_FOLDER", help="folders with all below them")
+
+
+def _score_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("table", type=_path, metavar="PREDICTIONS.csv", help="with the columns label,attribute,prediction")
+    add("--json", action="store_true", help="print one JSON object, in the form of a split in results.json")
+    add("--split", choices=("train", "val", "test"), help="only these rows, by the column split")
+    for role, default in (("label", "label"), ("attribute", ""), ("prediction", "prediction")):
+        add(f"--{role}-column", default=default, metavar="NAME", help=f"if it is not called {role}")
 
 
 def _compose_flags(command: argparse.ArgumentParser) -> None:

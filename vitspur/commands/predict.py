@@ -12,8 +12,8 @@ from PIL import Image
 
 from vitspur import api, threads
 from vitspur.data import folders, images
+from vitspur.data.tables import as_text
 from vitspur.errors import InputError, first_few
-from vitspur.report.predictions import as_text
 
 log = logging.getLogger(__name__)
 

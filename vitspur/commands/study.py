@@ -49,6 +49,8 @@ def run(
         terminal.show(table)
     for warning in written.warnings:
         log.warning(warning)
+    if written.finding:
+        terminal.say(f"\n{written.finding}", style="bold")
     terminal.say(f"\n{written.status}\nReport: {written.page}")
     if failed := [run.name for run in ours if written.states[run.name][0] == State.FAILED]:
         raise VitspurError(

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from vitspur.commands import config_flags
 from vitspur.data.readers import READERS
-from vitspur.errors import InputError
+from vitspur.errors import InputError, suggest
 from vitspur.models.zoo import MODELS
 from vitspur.study.spec import NAMING_KEYS, Study
 
@@ -32,6 +32,11 @@ def _override(study: Study, key: str, text: str) -> Study:
         return dataclasses.replace(
             study, seeds=[config_flags.parse_as(key, item, 0) for item in config_flags.split(text)]
         )
+    if key == "methods":
+        for method in (names := config_flags.split(text)):
+            if method not in study.methods:
+                raise InputError(f"The study has no method {method!r}. {suggest(method, study.methods)}")
+        return dataclasses.replace(study, methods={method: study.methods[method] for method in names})
     if key == "baseline":
         return dataclasses.replace(study, baseline=text)
     if key in study.vary or key in NAMING_KEYS:

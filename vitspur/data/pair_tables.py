@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from unicodedata import normalize
 
-from vitspur.data import folders, path_table, tables, waterbirds
+from vitspur.data import folders, names, path_table, tables, waterbirds
 from vitspur.data.records import SPLIT_NAMES, SPLITS, Record, Source
 from vitspur.errors import InputError, suggest
 
@@ -41,17 +40,17 @@ def _own_pairs(table: Path, source: Source) -> Iterator[Listed]:
     path_table.check_split_column(rows, "split")
     numbers = {name: number for number, name in enumerate(source.classes)}
     for row in rows:
-        label = normalize("NFC", path_table.as_name(row.filled("label")))
+        label = names.as_name(row.filled("label"))
         if label not in numbers:
             raise row.error(f"the data has no class {label!r}. {suggest(label, source.classes)}")
         split = SPLITS[row.code("split", SPLIT_NAMES)] if has_split else ""
-        names = row.filled("first"), row.filled("second")
-        paths = tuple(table.parent / name.replace("\\", "/") for name in names)
+        listed = row.filled("first"), row.filled("second")
+        paths = tuple(table.parent / name.replace("\\", "/") for name in listed)
         if paths[0] == paths[1]:
             raise row.error("first and second are the same image. Name two that differ in the attribute.")
         if lines.setdefault(paths, row.line) != row.line:
             raise row.error(f"this pair is on line {lines[paths]} too. List each pair once.")
-        yield Listed(*(Record(name, path, numbers[label], 0, split) for name, path in zip(names, paths, strict=True)))
+        yield Listed(*(Record(name, path, numbers[label], 0, split) for name, path in zip(listed, paths, strict=True)))
 
 
 def _bird_pairs(table: Path, source: Source, correct_labels: bool) -> Iterator[Listed]:

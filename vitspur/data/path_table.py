@@ -1,11 +1,10 @@
 """A CSV that lists images with their classes, and perhaps their attributes and splits."""
 
 import logging
-import re
-from decimal import Decimal
 from pathlib import Path
 
 from vitspur.data import folders, tables
+from vitspur.data.names import as_name
 from vitspur.data.records import SPLIT_NAMES, SPLITS, Entry
 from vitspur.errors import InputError, first_few
 
@@ -24,8 +23,7 @@ def required_columns(named: dict[str, str]) -> list[str]:
 def locate(source: str, key: str, columns: list[str]) -> tuple[Path, Path | None]:
     """The folder that `source` stands for, and its table: `source` itself, or the one at the folder's top."""
     path = Path(source).expanduser()
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):  # Else it would be unpacked, being a zip.
-        raise InputError(f"{key}: {source} is a workbook. Save its sheet as CSV UTF-8, and name that.")
+    tables.refuse_workbook(path, key)  # Else it would be unpacked, being a zip.
     if tables.is_table(path):
         return path.parent, path
     folder = top = folders.as_folder(source, key)
@@ -45,7 +43,9 @@ def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
         listed = ", ".join(f"{role} from {column}" for role, column in columns.items())
         raise InputError(f"One column cannot serve twice, but the config reads {listed}. Check data.*_column.")
     try:
-        header, rows = tables.read_table(path, required_columns(named), optional=list(columns.values()))
+        header, rows = tables.read_table(
+            path, required_columns(named), optional=[*columns.values(), tables.LABELLED_BY]
+        )
     except tables.MissingColumnError as error:
         raise InputError(f"{error} Other names go in data.path_column, data.label_column and the like.") from None
     if not rows:
@@ -68,7 +68,7 @@ def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
         if lines.setdefault((image, split), row.line) != row.line:
             raise row.error(f"{cells['path']} is on line {lines[image, split]} too. List each image once.")
         label, attribute = as_name(cells["label"]), as_name(cells.get("attribute", ""))
-        entries.append(Entry(cells["path"], image, label, attribute, split))
+        entries.append(Entry(cells["path"], image, label, attribute, split, tables.is_model_labelled([row])))
     return entries
 
 
@@ -78,11 +78,3 @@ def check_split_column(rows: list[tables.Row], column: str) -> None:
             f"{rows[0].path}: {column} holds only 0 and 1, and datasets differ on which is training. "
             "Write train, val or test."
         )
-
-
-def as_name(cell: str) -> str:
-    """Whole numbers without the decimals or the exponent that pandas, NumPy and spreadsheets give them."""
-    if re.fullmatch(r"-?\d+[.,]00?|-?\d([.,]\d+)?[eE]\+0\d", cell):
-        number = Decimal(cell.replace(",", "."))
-        return f"{number.to_integral():f}" if number == number.to_integral() else cell
-    return cell

@@ -9,6 +9,7 @@ import numpy as np
 
 from vitspur import threads
 from vitspur.data import images
+from vitspur.data.sampling import Sampling
 
 Example = dict[str, Any]
 Batch = dict[str, np.ndarray]
@@ -24,6 +25,7 @@ def train_batches(
     first_step: int,
     precrop_size: int = 0,
     own_rows: Sequence[int] | None = None,
+    sampling: Sampling | None = None,
 ) -> contextlib.closing[Any]:
     """Endless, reshuffled each epoch. A step's batch depends on the seed and the step alone.
 
@@ -39,8 +41,14 @@ def train_batches(
             image = image.crop(images.random_crop_box(*image.size, rng))
         return _labelled(images.squash(image, size), example)
 
-    stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
-    return _batches(stream[first_step * batch_size :], batch_size, own_rows, size)
+    if sampling and sampling.chances is not None:
+        stream = (
+            grain.MapDataset.range(1).seed(seed).repeat().random_map(lambda _, rng: examples[int(sampling.draw(rng))])
+        )
+    else:
+        epoch = rows_of(examples, sampling.rows.tolist()) if sampling else examples
+        stream = grain.MapDataset.source(epoch).seed(seed).shuffle().repeat()
+    return _batches(stream.random_map(augment)[first_step * batch_size :], batch_size, own_rows, size)
 
 
 def eval_batches(

@@ -39,6 +39,7 @@ class Entry(NamedTuple):
     label: str
     attribute: str
     split: str
+    model_labelled: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Source:
     ood: Sequence[Record] = ()
     # Of test digits, by id: how much of each pixel the digit covers.
     ink: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    model_labelled: bool = False  # whether some of the attribute is a model's guess
 
     @property
     def has_attribute(self) -> bool:

@@ -40,6 +40,12 @@ def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed
     ]
 
 
+def holdout(records: Sequence[Record], share: float, seed: int) -> set[str]:
+    """The ids of that share of each class's training images. The attribute has no say."""
+    training = [dataclasses.replace(record, attribute=0) for record in records if record.split == "train"]
+    return {record.id for record in draw_from_train(training, {"holdout": share}, seed) if record.split == "holdout"}
+
+
 def _training_groups(records: Sequence[Record]) -> dict[tuple[int, int], list[Record]]:
     groups = collections.defaultdict(list)
     for record in records:

@@ -35,20 +35,26 @@ class Dataset:
     # By an image's digest, the record of the earliest split that has it.
     by_digest: Mapping[str, Record] = dataclasses.field(default_factory=dict)
     train_rows: Sequence[int] | None = None  # if not all the stored ones
+    digests: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # of each stored split's images
+    holdout: Mapping[int, Record] = dataclasses.field(default_factory=dict)  # by row of the stored training split
 
     def records(self, split: str) -> list[Record]:
         """In the order of `examples`."""
         return self.source.in_split(split)
 
     def examples(self, split: str) -> Sequence[dict[str, Any]]:
+        stored = self.stored(split)
+        return stored if split != "train" or self.train_rows is None else pipeline.rows_of(stored, self.train_rows)
+
+    def stored(self, split: str) -> Sequence[dict[str, Any]]:
+        """With the training images that the run goes without."""
         # TFDS's own decoder misreads palette and CMYK images.
         decoders = {"image": tfds.decode.SkipDecoding()}
-        stored = tfds.builder_from_directory(self.folder).as_data_source(split, decoders=decoders)
-        return stored if split != "train" or self.train_rows is None else pipeline.rows_of(stored, self.train_rows)
+        return tfds.builder_from_directory(self.folder).as_data_source(split, decoders=decoders)
 
     def without(self, training_ids: Set[str], description: str) -> Self:
         """Fewer training images, from the same stored files."""
-        rows = [row for row, record in enumerate(self.records("train")) if record.id not in training_ids]
+        rows = [row for row, record in self._training().items() if record.id not in training_ids]
         kept = [record for record in self.source.records if record.split != "train" or record.id not in training_ids]
         return dataclasses.replace(
             self,
@@ -56,6 +62,14 @@ class Dataset:
             fingerprint=files.digest([self.fingerprint, sorted(training_ids)]),
             train_rows=rows,
         )
+
+    def holding_out(self, training_ids: Set[str], description: str) -> Self:
+        holdout = {row: record for row, record in self._training().items() if record.id in training_ids}
+        return dataclasses.replace(self.without(training_ids, description), holdout=holdout)
+
+    def _training(self) -> dict[int, Record]:
+        records = self.records("train")
+        return dict(zip(self.train_rows or range(len(records)), records, strict=True))
 
 
 def store(name: str, source: Source, progress: Progress) -> Dataset:
@@ -74,7 +88,8 @@ def store(name: str, source: Source, progress: Progress) -> Dataset:
     in_split_order = sorted(zip(source.records, contents, strict=True), key=lambda pair: SPLITS.index(pair[0].split))
     pairs = ((first.setdefault(content, record), record) for record, content in in_split_order)
     leaks = [(original, copy) for original, copy in pairs if original.split != copy.split]
-    return Dataset(source, digest.hexdigest(), folder, leaks, first)
+    by_split = {split: [content for record, content in in_split_order if record.split == split] for split in SPLITS}
+    return Dataset(source, digest.hexdigest(), folder, leaks, first, digests=by_split)
 
 
 def _write(name: str, source: Source, folder: Path, progress: Progress) -> None:

@@ -15,6 +15,10 @@ MAX_BYTES = 256 << 20
 SUFFIXES = (".csv", ".tsv", ".txt")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
+# A column that says `model` where the attribute is a model's guess.
+LABELLED_BY = "labelled_by"
+# What a spreadsheet takes for the start of a formula, and the apostrophe itself, so that escaping can be undone.
+_NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +57,30 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and path.is_file()
 
 
+def refuse_workbook(path: Path, key: str) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{key}: {path} is a workbook. Save its sheet as CSV UTF-8, and name that.")
+
+
+def check_file(path: Path, key: str) -> None:
+    refuse_workbook(path, key)
+    if not path.is_file():
+        raise InputError(f"{key}: {path} is not a file. Name a CSV.")
+
+
+def is_model_labelled(rows: Iterable[Row]) -> bool:
+    return any(row.cells[LABELLED_BY].lower() == "model" for row in rows)
+
+
+def as_text(cell: str) -> str:
+    """For a CSV that may be opened in a spreadsheet. Reading the table undoes it."""
+    return f"'{cell}" if cell.startswith(_NEEDS_APOSTROPHE) else cell
+
+
+def _unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell.startswith(_NEEDS_APOSTROPHE, 1) else cell
+
+
 def heading(cell: str) -> str:
     """The form in which column names are compared."""
     return re.sub(r"[\s-]+", "_", cell.strip().lower())
@@ -83,7 +111,7 @@ def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ())
             reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
             rows = []
             for cells in reader:
-                cells = [cell.strip() for cell in cells]
+                cells = [_unescaped(cell.strip()) for cell in cells]
                 if not any(cells):
                     continue
                 named = dict(zip(header, cells, strict=False))

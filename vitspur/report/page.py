@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from vitspur.report import sections
+from vitspur.report import repairs, sections
 from vitspur.report.gallery import Gallery
 from vitspur.report.sections import Section
 from vitspur.report.tables import Table, accuracy_tables
@@ -22,7 +22,7 @@ def render(
     pngs: Mapping[str, bytes],
     galleries: Mapping[str, Gallery] | None = None,
 ) -> str:
-    analyses = sections.analyses(results)
+    analyses = [*sections.analyses(results), *repairs.sections(results)]
     no_mistakes = not (galleries or {}).get("mistakes") and results["splits"]
     listed: list[Sequence[str]] = [[key, str(value)] for key, value in settings.items() if value != ""]
     parts = [

@@ -8,13 +8,7 @@ import numpy as np
 
 from vitspur.buckets import Location
 from vitspur.data.records import Record
-
-# What a spreadsheet takes for the start of a formula, and the apostrophe itself, so that escaping can be undone.
-_NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
-
-
-def as_text(cell: str) -> str:
-    return f"'{cell}" if cell.startswith(_NEEDS_APOSTROPHE) else cell
+from vitspur.data.tables import as_text
 
 
 def render(records: Sequence[Record], logits: np.ndarray, classes: Sequence[str], attributes: Sequence[str]) -> str:

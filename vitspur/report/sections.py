@@ -13,6 +13,7 @@ TITLES = {
     "rollout": "Attention maps",
     "attention_on_object": "Attention on the object",
     "ood": "Spurious OOD detection",
+    "slices": "Slices",
 }
 SCORE_NAMES = {"energy": "energy", "max_softmax": "maximum softmax", "feature_distance": "feature distance"}
 VARIANTS = {"test_only": "test only", "random": "random", "bw": "bw"}
@@ -40,11 +41,11 @@ def skipped(results: Mapping[str, Any]) -> list[str]:
 
 def scalars(results: Mapping[str, Any]) -> dict[str, float]:
     """For TensorBoard: the shares, less those of single groups."""
-    found = flatten({name: results.get(name) or {} for name in TITLES})
+    found = flatten({name: results.get(name) or {} for name in (*TITLES, "refit")})
     return {
         key.replace(".", "/"): value
         for key, value in found.items()
-        if isinstance(value, float) and ".groups." not in key and not key.endswith(".threshold")
+        if isinstance(value, float) and not any(part in key for part in (".groups.", ".settings.", ".threshold"))
     }
 
 

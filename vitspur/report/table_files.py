@@ -8,7 +8,7 @@ from typing import Any
 
 from vitspur import files
 from vitspur.buckets import Location
-from vitspur.report.predictions import as_text
+from vitspur.data.tables import as_text
 from vitspur.report.tables import Table
 
 # An underscore within a word starts no emphasis, and names are full of them.

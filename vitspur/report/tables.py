@@ -31,12 +31,12 @@ def counts_table(title: str, names: Sequence[str], counts: Mapping[str, Sequence
 
 def accuracy_tables(results: Mapping[str, Any]) -> list[Table]:
     return [
-        _accuracy_table(f"Accuracy on {split}, at step {results['step']:,} ({results['selection']})", result)
+        accuracy_table(f"Accuracy on {split}, at step {results['step']:,} ({results['selection']})", result)
         for split, result in results["splits"].items()
     ]
 
 
-def _accuracy_table(title: str, result: Mapping[str, Any]) -> Table:
+def accuracy_table(title: str, result: Mapping[str, Any]) -> Table:
     def row(label: str, group: Mapping[str, Any]) -> Sequence[str]:
         interval = " to ".join(map(percent, group["interval"])) if group["interval"] else "n/a"
         return [label, f"{group['correct']:,}", f"{group['count']:,}", percent(group["accuracy"]), interval]

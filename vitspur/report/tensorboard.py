@@ -26,7 +26,7 @@ class Board:
 
     def __init__(self, folder: Location, history: History, kind: str = "vitspur") -> None:
         if not buckets.is_remote(folder):
-            folder.mkdir(exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
         # Written afresh from the checkpoint's history: a killed attempt leaves steps that will be run again.
         for stale in list(folder.glob(f"events.out.tfevents.*.{kind}")):
             stale.unlink()

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,11 @@ from vitspur.data import pipeline, splitting
 from vitspur.data.pairs import Pairs
 from vitspur.data.records import Record, labels_and_attributes
 from vitspur.models.layers import Params
+from vitspur.run import discovery, refitting
 from vitspur.run.arrays import ArrayFolder, Arrays, read_rows, write_in_parts
 from vitspur.run.data import groups_of
 from vitspur.run.evaluation import Evaluator
+from vitspur.run.features import Features
 from vitspur.run.folder import RunFolder
 from vitspur.run.probes import Probes
 from vitspur.training import hosts
@@ -34,12 +36,18 @@ class Found:
     results: dict[str, Any]
     arrays: dict[str, Arrays]  # by analysis, for its pictures
     probes: Probes
+    refits: refitting.Refits = dataclasses.field(default_factory=refitting.Refits)
+    slices: discovery.Discovery | None = None
 
 
 def run(config: ConfigDict, folder: RunFolder, probes: Probes, evaluator: Evaluator, params: Params) -> Found:
     analyst = _Analyst(config, folder, probes, evaluator, params)
     results = {name: None if name in probes.skipped else getattr(analyst, name)() for name in ANALYSES}
-    return Found(results | {"analyses": analyst.about, "skipped": probes.skipped}, analyst.arrays, probes)
+    results |= {"analyses": analyst.about, "skipped": probes.skipped}
+    searched = discovery.is_wanted(config, evaluator.dataset) and "slices" not in probes.skipped
+    slices = discovery.run(config, analyst.features) if searched else None
+    refits = refitting.run(config, analyst.features, probes.groups)
+    return Found(results | {"slices": slices and slices.result}, analyst.arrays, probes, refits, slices)
 
 
 @dataclasses.dataclass
@@ -55,6 +63,7 @@ class _Analyst:
     def __post_init__(self) -> None:
         self.dataset = self.evaluator.dataset
         self.groups, self.test = groups_of(self.dataset.source), self.dataset.records("test")
+        self.features = Features(self.evaluator, self.params)
         self.arrays: dict[str, Arrays] = {}
         self.about: dict[str, dict[str, Any]] = {}
 
@@ -98,9 +107,10 @@ class _Analyst:
             return files.sha256(maps) if maps.exists() else ""
 
         def compute() -> Arrays:
-            parts = self.evaluator.attention_maps(self.params, examples, "attention")
-            write_in_parts(maps, (len(examples), self._grid, self._grid), parts)
-            flows = self.evaluator.rollouts(self.params, pipeline.rows_of(examples, rows), "attention")
+            write_in_parts(
+                maps, (len(examples), self._grid, self._grid), self._attention(self.evaluator.attention_maps)
+            )
+            flows = np.concatenate(list(self._attention(self.evaluator.each_rollout, rows)))
             arrays = {"rows": np.array(rows), "ids": _ids(self.test)[rows], "rollout": flows}
             return arrays | {"maps_sha256": np.array(digest_of_maps())}
 
@@ -123,13 +133,15 @@ class _Analyst:
         rows = [row for row, record in enumerate(training) if record.id in sample]
 
         def compute() -> Arrays:
-            features = functools.partial(self.evaluator.features, self.params)
-            bank = features(pipeline.rows_of(self.dataset.examples("train"), rows), "training features")
+            if self.config.train.frozen or len(rows) == len(training):
+                bank = self.features.of_split("train").features[rows]
+            else:
+                examples = pipeline.rows_of(self.dataset.examples("train"), rows)
+                bank = self.evaluator.features(self.params, examples, "training features")
             arrays = {"test_ids": _ids(self.test), "ood_ids": _ids(images.records)}
-            head = {name: np.asarray(tensor, np.float64) for name, tensor in self.params["head"].items()}
-            for side, examples in (("test", self.dataset.examples("test")), ("ood", images.examples())):
-                found = features(examples, f"{side} features")
-                scores = ood.scores(found @ head["kernel"] + head["bias"], found, bank)
+            sides = {"test": self.features.of_split("test").features, "ood": self.features.of_set(images, "ood")}
+            for side, found in sides.items():
+                scores = ood.scores(self.features.head.logits(found.astype(np.float64)), found, bank)
                 arrays |= {f"{side}_{name}": values for name, values in scores.items()}
             return arrays
 
@@ -148,6 +160,18 @@ class _Analyst:
     def _grid(self) -> int:
         return self.config.data.image_size // self.evaluator.model.network.patch_size
 
+    def _attention(
+        self, each: Callable[..., Iterator[np.ndarray]], rows: Sequence[int] | None = None
+    ) -> Iterator[np.ndarray]:
+        """Of the test images, or of some. A frozen backbone's is the same in every run, and so is cached."""
+        examples, digests = self.dataset.examples("test"), self.dataset.digests["test"]
+        if rows is not None:
+            examples, digests = pipeline.rows_of(examples, rows), [digests[row] for row in rows]
+        compute = functools.partial(each, self.params)
+        if not self.config.train.frozen:
+            return compute(examples, "attention")
+        return self.features.parts(each.__name__, compute, examples, digests, "attention")
+
     def _pass_test(self, distance: int) -> Arrays:
         def compute() -> Arrays:
             examples, what = self.dataset.examples("test"), f"test at distance {distance}"
@@ -160,7 +184,10 @@ class _Analyst:
 
         def compute() -> Arrays:
             what = f"pairs at distance {distance}" if masked else "pairs"
-            logits = self.evaluator.logits(self.params, pairs.images.examples(), what, distance)
+            if self.config.train.frozen and not masked:
+                logits = self.features.head.logits(self.features.of_set(pairs.images, what))
+            else:
+                logits = self.evaluator.logits(self.params, pairs.images.examples(), what, distance)
             return {"ids": ids, "logits": logits, "first": pairs.first, "second": pairs.second, "labels": pairs.labels}
 
         inputs = [pairs.fingerprint, ids.tolist(), masked and self.config.eval.attention_metric]

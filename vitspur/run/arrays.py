@@ -20,11 +20,7 @@ Arrays = dict[str, np.ndarray]
 
 class ArrayFolder:
     def __init__(self, path: Location, params: Params) -> None:
-        self.path = path
-        weights = hashlib.sha256()
-        for tensor in jax.tree.leaves(params):
-            weights.update(np.ascontiguousarray(tensor).data)
-        self._weights = weights.hexdigest()
+        self.path, self._weights = path, digest_of_weights(params)
 
     def remembered(self, name: str, inputs: object, compute: Callable[[], Arrays]) -> Arrays:
         """`<name>.npz`, computed unless it is there for these weights and `inputs`. Several hosts always compute."""
@@ -34,6 +30,13 @@ class ArrayFolder:
         arrays = compute() | {"key": np.array(key), "format_version": np.array(FORMAT_VERSION)}
         _write(path, arrays)
         return arrays
+
+
+def digest_of_weights(params: Params) -> str:
+    weights = hashlib.sha256()
+    for tensor in jax.tree.leaves(params):
+        weights.update(np.ascontiguousarray(tensor).data)
+    return weights.hexdigest()
 
 
 def write_in_parts(path: Location, shape: tuple[int, ...], parts: Iterable[np.ndarray]) -> None:

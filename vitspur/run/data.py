@@ -27,6 +27,9 @@ def prepare(config: ConfigDict, progress: Progress) -> store.Dataset:
     if config.data.drop_minority:
         dataset = _drop_minority(dataset, config.data.drop_minority, config.seed)
         _check_splits(config, dataset.source)
+    if config.data.holdout:
+        held = splitting.holdout(dataset.source.records, config.data.holdout, config.seed)
+        dataset = dataset.holding_out(held, f"{dataset.source.description}; {len(held):,} training images withheld")
     for warning in warnings(dataset):
         log.warning(warning)
     return dataset

@@ -6,7 +6,7 @@ from vitspur.analysis import minority
 from vitspur.data.records import labels_and_attributes
 from vitspur.report.history import History
 from vitspur.run.data import groups_of
-from vitspur.run.evaluation import Evaluator
+from vitspur.run.evaluation import Scorer
 from vitspur.training.steps import TrainState
 
 SPLITS = ("train", "test")
@@ -19,7 +19,7 @@ def completed(step: int, batch_size: int, training_images: int) -> int:
     return after if after > before else 0
 
 
-def scalars(epoch: int, evaluator: Evaluator, state: TrainState) -> dict[str, float]:
+def scalars(epoch: int, evaluator: Scorer, state: TrainState) -> dict[str, float]:
     dataset, found = evaluator.dataset, {TAG: float(epoch)}
     for split in SPLITS:
         labels, attributes = labels_and_attributes(dataset.records(split))

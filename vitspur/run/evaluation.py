@@ -3,15 +3,17 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
+from vitspur.analysis import minority
 from vitspur.analysis.groups import SplitResult, summarise
 from vitspur.analysis.rollout import class_token_map, rollout
 from vitspur.data import pipeline
 from vitspur.data.pipeline import Example
+from vitspur.data.records import labels_and_attributes
 from vitspur.data.store import Dataset
 from vitspur.errors import DivergedError
 from vitspur.models.layers import Params
@@ -46,6 +48,22 @@ class Evaluation:
         # `train/` belongs to the training steps, which see crops and dropout.
         prefix = "train_set" if self.split == "train" else self.split
         return {f"{prefix}/{name}": value for name, value in values.items() if value is not None}
+
+
+class Scorer(Protocol):
+    dataset: Dataset
+
+    def __call__(self, state: TrainState, split: str) -> Evaluation: ...
+
+
+def of_logits(dataset: Dataset, split: str, step: int, logits: np.ndarray) -> Evaluation:
+    if not np.isfinite(logits).all():
+        raise DivergedError(f"The model's outputs on {split} are not finite at step {step:,}.")
+    groups, (labels, attributes) = groups_of(dataset.source), labels_and_attributes(dataset.records(split))
+    result = summarise(groups.confusion(labels, attributes, logits.argmax(axis=-1)), groups)
+    return Evaluation(
+        split, step, result, minority.loss_and_accuracy(logits, labels, attributes, groups)["loss"], logits
+    )
 
 
 @dataclasses.dataclass
@@ -107,7 +125,10 @@ class Evaluator:
 
     def rollouts(self, params: Params, examples: Sequence[Example], what: str) -> np.ndarray:
         """Tokens squared for each image, so for a few only."""
-        return self._all(lambda batch: whole(self._rollout_step(params, batch)[1]), examples, what)
+        return np.concatenate(list(self.each_rollout(params, examples, what)))
+
+    def each_rollout(self, params: Params, examples: Sequence[Example], what: str) -> Iterator[np.ndarray]:
+        return self._each(lambda batch: whole(self._rollout_step(params, batch)[1]), examples, what)
 
     def attention_maps(self, params: Params, examples: Sequence[Example], what: str) -> Iterator[np.ndarray]:
         """The class token's, a batch at a time."""

@@ -61,6 +61,8 @@ class Experiment:
         with self.folder.claim(self.config, self.provenance) as began:
             for note in provenance.notes(self.config, began):
                 log.info(note)
+            for warning in recipe.warnings(self.config, self.dataset.source.has_attribute):
+                log.warning(warning)
             # `auto` keeps the meaning that it had when the run began.
             model = adapt.with_settings(self.model, dtype=np.dtype(began["precision"]))
             found: list[analyses.Found] = []

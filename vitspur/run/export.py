@@ -9,6 +9,7 @@ from vitspur import files
 from vitspur.config import flatten
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
+from vitspur.run import refitting
 from vitspur.run.folder import RunFolder
 from vitspur.training import checkpoints
 from vitspur.weights import exported, for_jax, for_transformers, google
@@ -28,7 +29,7 @@ class Export:
     notes: dict[Path, list[str]]  # for each format on request
 
 
-def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = ()) -> Export:
+def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (), trained_head: bool = False) -> Export:
     """Only reads the run. `output` is new or empty, or holds this very model, to which formats are then added."""
     folder, output = RunFolder(workdir), Path(output).expanduser()
     for name in formats:
@@ -39,8 +40,12 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = ())
     if "npz" in formats and not google.supports(zoo.lookup(name).network):
         raise InputError(f"Google's .npz holds only ViT, DeiT or BiT, not {name}. Take npz out of --format.")
 
-    model = scored_model(folder)
-    run = {
+    model, refit = scored_model(folder), {}
+    if (head := results.get("refitted_head")) and not trained_head:
+        params = model.params | {"head": refitting.stored_head(folder, results)._asdict()}
+        model = dataclasses.replace(model, params=params)
+        refit = {"refit": {"name": head, "method": results["refit"][head]["method"]}}
+    run = refit | {
         "step": results["step"],
         "selection": results["selection"],
         "precision": provenance["precision"],

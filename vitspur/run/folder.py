@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 # These change how the work is done, not its result.
 MAY_CHANGE = ("train.micro_batch_size", "train.checkpoint_every", "train.shard_weights")
 # These are compared by what they point at, so files may move.
-PROBE_PATHS = ("data.pairs", "data.ood", "data.masks")
+PROBE_PATHS = ("data.pairs", "data.ood", "data.masks", "refit.groups")
 DATA_PATHS = ("data.source", "data.image_folder", *PROBE_PATHS)
 BY_CONTENT = (*DATA_PATHS, "model.weights")
 
@@ -40,6 +40,11 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
         self.analyses = self.path / "analyses"
+        self.refit = self.path / "refit"
+        self.slices = self.path / "slices.csv"
+        self.cost = self.path / "cost.json"
+        self.jtt = self.path / "jtt"
+        self.jtt_errors = self.jtt / "errors.json"
         self.evaluation = self.analyses / "settings.json"
         self._any_evaluation = any_evaluation
         self._check_claim: Callable[[], None] = lambda: None
@@ -52,7 +57,7 @@ class RunFolder:
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
         folders = (self.predictions, self.figures, self.tensorboard, self.checkpoints, self.analyses)
-        for output in (self.results, self.report, *folders):
+        for output in (self.results, self.report, self.refit, self.slices, self.cost, self.jtt, *folders):
             if output.exists():
                 raise InputError(
                     f"{self.path} is not a vitspur run, but already has {output.name}. Use another --workdir."
@@ -120,7 +125,7 @@ class RunFolder:
             ]
         if "probes" in before and not self._any_evaluation:
             changes += [
-                f"{key}: not the images that it began with, from {flatten(stored)[key]!r}"
+                f"{key}: not the files that it began with, from {flatten(stored).get(key, '')!r}"
                 for key in PROBE_PATHS
                 if before["probes"].get(key) != provenance["probes"].get(key)
             ]
@@ -140,6 +145,12 @@ class RunFolder:
         with contextlib.ExitStack() as held:
             take()
             yield
+
+    def first_stage(self) -> "RunFolder":
+        """JTT's, which is held as long as this folder is."""
+        inner = RunFolder(self.jtt)
+        inner._check_claim = self.check_claim
+        return inner
 
     def check_claim(self) -> None:
         """Before writing to a bucket, which another run may have taken over."""

@@ -12,10 +12,11 @@ from vitspur.config import flatten
 from vitspur.data.records import SPLITS
 from vitspur.data.store import Dataset
 from vitspur.report import figures, page, predictions, sections, tensorboard
-from vitspur.run import data, epochs, pictures, provenance
+from vitspur.run import cost, data, epochs, jtt, pictures, provenance, recipe
 from vitspur.run.analyses import Found
 from vitspur.run.folder import FORMAT_VERSION, RunFolder
-from vitspur.run.loop import Outcome
+from vitspur.run.refitting import Refits
+from vitspur.run.stepping import Outcome
 from vitspur.training import hosts
 
 
@@ -33,7 +34,15 @@ def write(
     folder.check_claim()
     results = (folder.stored_results() or {}) | _results(config, dataset, origins, outcome)
     results |= found.results if found else {}
-    source = dataset.source
+    source, refits, jtt_stage = dataset.source, found.refits if found else Refits(), jtt.stored(folder)
+    results["training"] = _training(config, dataset, jtt_stage)
+    results |= {"refit": ((results.get("refit") or {}) | refits.entries) or None, "refitted_head": refits.chosen}
+    for name, content in refits.files.items():
+        files.write_atomically(folder.refit / name, content)
+    if found and found.slices and not folder.slices.exists():  # The user may have corrected it.
+        files.write_atomically(folder.slices, found.slices.table)
+    seconds = cost.of_steps(outcome.history, config.train.batch_size) + (jtt_stage["seconds"] if jtt_stage else 0)
+    cost.write(folder, seconds, refits.seconds)
 
     for evaluation in outcome.evaluations:
         if evaluation.split not in already_written:
@@ -61,8 +70,18 @@ def write(
     return results
 
 
+def _training(config: ConfigDict, dataset: Dataset, jtt_stage: dict[str, Any] | None) -> dict[str, Any]:
+    return {
+        **{key: config.train[key] for key in ("frozen", "loss", "sampler")},
+        "attribute_from": recipe.attribute_from(config, dataset.source.has_attribute),
+        "jtt": jtt_stage
+        and {key: jtt_stage[key] for key in ("steps", "copies")} | {"errors": len(jtt_stage["errors"])},
+    }
+
+
 def _results(config: ConfigDict, dataset: Dataset, origins: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
     source, headline = dataset.source, outcome.headline
+    attribute = source.attribute_name, source.model_labelled
     evaluations = sorted(outcome.evaluations, key=lambda evaluation: SPLITS.index(evaluation.split))
     one_class = [
         f"The model predicts one class, {name}, for every {evaluation.split} image. It has not learnt the task."
@@ -74,7 +93,7 @@ def _results(config: ConfigDict, dataset: Dataset, origins: dict[str, Any], outc
         "step": outcome.step,
         "resumed_from": outcome.resumed_from,
         "selection": config.train.select,
-        "finding": headline and finding(headline.result, headline.split, data.groups_of(source), source.attribute_name),
+        "finding": headline and finding(headline.result, headline.split, data.groups_of(source), *attribute),
         "paper": provenance.matches_paper(config, origins),
         "notes": provenance.notes(config, origins),
         "warnings": one_class + data.warnings(dataset),

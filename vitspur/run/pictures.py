@@ -1,6 +1,6 @@
 """Which images and plots a run's report shows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,29 @@ from scipy.special import log_softmax
 
 from vitspur.analysis import rollout
 from vitspur.data.pairs import Pairs
+from vitspur.data.records import Record
 from vitspur.data.store import Dataset
 from vitspur.report import analysis_figures, figures
 from vitspur.report.gallery import Gallery, Tile, heat_map, spotlight, thumbnail
+from vitspur.report.repairs import SLICE_PICTURES
 from vitspur.run.analyses import Found
 from vitspur.run.arrays import Arrays
 from vitspur.run.data import groups_of
 from vitspur.run.evaluation import Evaluation
-from vitspur.run.loop import Outcome
+from vitspur.run.stepping import Outcome
 
-NAMES = ("groups", "curves", "epochs", "masked_attention", "ood", "mistakes", "flipped_pairs", "attention")
-MISTAKES, FLIPPED_PAIRS = 12, 8
+NAMES = (
+    "groups",
+    "curves",
+    "epochs",
+    "masked_attention",
+    "ood",
+    "mistakes",
+    "flipped_pairs",
+    "attention",
+    *SLICE_PICTURES,
+)
+MISTAKES, FLIPPED_PAIRS, SLICE_VIEWS = 12, 8, 4
 TOP_PATCHES = (1, 5, 10)
 
 
@@ -30,6 +42,8 @@ def galleries(dataset: Dataset, outcome: Outcome, found: Found | None) -> dict[s
     if found and "rollout" in found.arrays:
         assert outcome.headline and outcome.headline.split == "test"
         made["attention"] = _attention(dataset, found.arrays["rollout"], outcome.headline.logits)
+    for number, sides in enumerate(found.slices.pictured if found and found.slices else ()):
+        made[SLICE_PICTURES[number]] = _slice(number + 1, *sides, dataset.source.classes)
     return {name: gallery for name, gallery in made.items() if gallery.tiles}
 
 
@@ -94,6 +108,16 @@ def _attention(dataset: Dataset, arrays: Arrays, logits: np.ndarray) -> Gallery:
         tiles.append(Tile(views, labels, record.id, str(names[record.label, record.attribute])))
     title = "Test images drawn at random from the groups: the class token's map, and every patch's top patches, lit"
     return Gallery(title, tiles)
+
+
+def _slice(number: int, inside: Sequence[Record], rest: Sequence[Record], classes: tuple[str, ...]) -> Gallery:
+    shown = min(len(inside), len(rest))
+    views, tiles = min(shown, SLICE_VIEWS), []
+    for start in range(0, shown - views + 1, views):
+        for caption, side in (("in the slice", inside), ("the rest of the class", rest)):
+            row = side[start : start + views]
+            tiles.append(Tile([thumbnail(r.image) for r in row], [""] * views, ", ".join(r.id for r in row), caption))
+    return Gallery(f"Slice {number}, of class {classes[inside[0].label]}: validation images drawn at random", tiles)
 
 
 def _log_confidence(logits: np.ndarray) -> np.ndarray:

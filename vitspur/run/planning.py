@@ -6,9 +6,11 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
 from vitspur.config import validate
+from vitspur.errors import InputError
 from vitspur.models import zoo
 from vitspur.run import recipe
 from vitspur.training import devices, flops, sharding, steps, tpus
@@ -41,6 +43,8 @@ def plan(config: ConfigDict, tpu: str) -> Plan:
     """Starts from the micro-batch that `train` would use, and halves it until the step compiles and fits."""
     validate(config)
     zoo.check_image_size(config.model.name, config.data.image_size)
+    if config.train.frozen:
+        raise InputError("With train.frozen=True only a head is trained, on one device: there is no step to plan.")
     mesh, size = tpus.imagined_mesh(tpu), config.data.image_size
     precision = "bfloat16" if config.precision == "auto" else config.precision
     network = _network(config, precision)
@@ -68,13 +72,15 @@ def _network(config: ConfigDict, precision: str) -> zoo.Network:
 def _peak_bytes(config: ConfigDict, network: zoo.Network, layout: sharding.BatchLayout) -> int | None:
     """On one chip. None if the compiler finds no room."""
     size, sgd, divided = config.data.image_size, recipe.sgd(config), config.train.shard_weights
-    state = steps.state_shapes(zoo.param_shapes(network, size), sgd, layout.mesh, divided)
+    loss = recipe.loss(config, np.ones((CLASSES, CLASSES)), np.full((CLASSES, CLASSES), CLASSES**-2))
+    state = steps.state_shapes(zoo.param_shapes(network, size), sgd, layout.mesh, divided, loss)
 
     def rows(dtype: type, *shape: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((layout.passes, layout.pass_size, *shape), dtype, sharding=layout.train_sharding)
 
-    batch = {"image": rows(jnp.uint8, size, size, 3), "label": rows(jnp.int32), "mask": rows(bool)}
-    step = steps.make_train_step(network, zoo.lookup(config.model.name).normalisation, sgd, layout.mesh, divided)
+    labels = {"label": rows(jnp.int32), "attribute": rows(jnp.int32), "mask": rows(bool)}
+    batch = {"image": rows(jnp.uint8, size, size, 3), **labels}
+    step = steps.make_train_step(network, zoo.lookup(config.model.name).normalisation, sgd, layout.mesh, divided, loss)
     try:
         compiled = cast(jax.stages.Wrapped, step).lower(state, batch, config.seed).compile()
     except jax.errors.JaxRuntimeError as error:

@@ -6,11 +6,12 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from vitspur.config import ANALYSES
-from vitspur.data import masks, pairs, unfamiliar
+from vitspur.data import masks, pairs, relabelling, unfamiliar
 from vitspur.data.store import Dataset
 from vitspur.models import zoo
 from vitspur.models.vit import VisionTransformer
 from vitspur.progress import Progress
+from vitspur.run import discovery, refitting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Probes:
     ood: unfamiliar.OodImages | None
     masks: masks.Masks | None
     fingerprints: dict[str, str]  # of the files that the config names, by key
+    groups: relabelling.Relabelling | None = None
 
 
 def read(config: ConfigDict, dataset: Dataset, progress: Progress) -> Probes:
@@ -50,7 +52,13 @@ def read(config: ConfigDict, dataset: Dataset, progress: Progress) -> Probes:
 
     if "rollout" not in skipped and not objects:
         skipped["attention_on_object"] = "there are no object masks: set data.masks"
-    return Probes(skipped, None if "consistency" in skipped else paired, ood, objects, fingerprints)
+    if discovery.is_wanted(config, dataset) and (reason := discovery.reason_to_skip(dataset)):
+        skipped["slices"] = reason
+
+    refitting.check(config, dataset)
+    if groups := relabelling.read(config.refit.groups, source) if config.refit.groups else None:
+        fingerprints["refit.groups"] = groups.fingerprint
+    return Probes(skipped, None if "consistency" in skipped else paired, ood, objects, fingerprints, groups)
 
 
 def reason_to_skip(analysis: str, config: ConfigDict, dataset: Dataset) -> str | None:

@@ -22,7 +22,8 @@ NOT_RECIPE = (
     "seed", "precision", "model.weights", "data.source", *EVALUATION_KEYS,
     "train.micro_batch_size", "train.eval_every", "train.checkpoint_every", "train.epoch_curves",
     "train.shard_weights",
-    "data.drop_minority", *(f"data.{name}" for name in READER_OPTIONS),  # They decide whether the data is the paper's.
+    # These decide whether the data is the paper's.
+    "data.drop_minority", "data.holdout", *(f"data.{name}" for name in READER_OPTIONS),
 )  # fmt: skip
 
 

@@ -14,10 +14,11 @@ from vitspur.data.store import Dataset
 from vitspur.errors import InputError
 from vitspur.progress import Progress, silent
 from vitspur.report import predictions
-from vitspur.run import analyses, data, export, loop, outputs, probes, runtime
+from vitspur.run import analyses, data, export, outputs, probes, runtime
 from vitspur.run.evaluation import Evaluation, Evaluator
 from vitspur.run.folder import RunFolder
-from vitspur.run.stopping import StopRequest
+from vitspur.run.stepping import Outcome
+from vitspur.run.stopping import NOT_SAVED, StopRequest
 from vitspur.training import checkpoints, hosts, sharding
 from vitspur.weights import adapt
 
@@ -38,6 +39,13 @@ def merged_config(folder: RunFolder, changes: Mapping[str, Any]) -> ConfigDict:
             )
         merged = tuple(dict.fromkeys((*earlier.get(key, ()), *value))) if isinstance(value, tuple) else value
         update(config, {key: merged})
+    if config.refit.method == "afr" and not config.data.holdout:
+        raise InputError(
+            "refit.method=afr needs training images that the model has not seen, and this run withheld none. "
+            "Train again with --config.refit.method=afr, or take a method that needs none, such as ridge_class."
+        )
+    if config.refit.method == "none" and "refit.groups" not in changes:
+        config.refit.groups = ""
     validate(config)
     return config
 
@@ -58,17 +66,17 @@ def reevaluate(workdir: str | Location, changes: Mapping[str, Any], progress: Pr
         history, step = checkpoints.read_history(folder.checkpoints), results["step"]
         kept = {split: one for split in results["splits"] if (one := _stored(folder, dataset, results, split))}
 
-        stop = StopRequest("Stopped by {signal}. Run the same command to go on from the last finished pass.")
+        stop = StopRequest(NOT_SAVED)
         with stop.listening(), runtime.explaining_out_of_memory():
             layout = runtime.batch_layout(config, model)
-            params = sharding.from_host(model.params, sharding.of_weights(model.params, layout.mesh, divided=False))
+            params = sharding.replicate(model.params, layout.mesh)
             model = dataclasses.replace(model, params=params)
             metric = config.eval.attention_metric
             evaluator = Evaluator(dataset, model, layout, progress, lambda: stop.check(step), metric)
             splits = dict.fromkeys(config.eval.splits)
             evaluations = [kept.get(split) or evaluator.evaluate(params, step, split) for split in splits]
             found = analyses.run(config, folder, given, evaluator, params)
-        outcome = loop.Outcome(step, results["resumed_from"], evaluations, history)
+        outcome = Outcome(step, results["resumed_from"], evaluations, history)
         return outputs.write(config, folder, dataset, began, outcome, found, already_written=kept)
 
 

@@ -8,6 +8,7 @@ from vitspur.errors import StoppedError
 from vitspur.training import hosts
 
 SAVED = "Stopped by {signal} and saved at step {step:,}. Run the same command to go on."
+NOT_SAVED = "Stopped by {signal}. Run the same command to go on from the last finished pass."
 
 
 class StopRequest:

@@ -14,7 +14,7 @@ from vitspur.report import figures, page, study_figures, table_files
 from vitspur.report.sections import Section
 from vitspur.report.study_figures import Panel, Point
 from vitspur.report.tables import Table
-from vitspur.study import comparison, summary
+from vitspur.study import comparison, repair, summary
 from vitspur.study.metrics import METRICS
 from vitspur.study.running import State, StudyFolder
 from vitspur.study.spec import Run, Study, View
@@ -30,6 +30,7 @@ class Written:
     warnings: list[str]
     states: dict[str, tuple[State, str]]
     page: Location
+    finding: str = ""
 
 
 def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> Written:
@@ -60,6 +61,13 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
                 pngs[view.name] = figures.save(figure, folder.path / "figures", view.name)
             else:
                 figures.remove(folder.path / "figures", view.name)
+        finding = ""
+        if study.methods and (ranking := repair.rank(study, finished)):
+            made[f"{name}_methods"], best = (ranking.table, ranking.records), folder.path / f"{name}_best.py"
+            figure = study_figures.plot(ranking.panels, "")
+            pngs[f"{name}_methods"] = figures.save(figure, folder.path / "figures", f"{name}_methods")
+            files.write_atomically(best, ranking.best_config)
+            finding = f"{ranking.finding} Its config is {best.name}."
         if compared := comparison.compare(study.baseline or runs[0].config.model.name, finished):
             made[f"{name}_differences"] = compared
         else:
@@ -74,7 +82,7 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
         parts = [Section(table.title, pictures=[stem], tables=[table]) for stem, (table, _) in made.items()]
         parts.append(Section("Runs", tables=[states_table(states)]))
         html = folder.path / f"{name}.html"
-        files.write_atomically(html, page.frame(study.title, [status], warnings, [], parts, pngs))
+        files.write_atomically(html, page.frame(study.title, [finding, status], warnings, [], parts, pngs))
         content = {
             "format_version": FORMAT_VERSION,
             "runs": {run: state for run, (state, _) in states.items()},
@@ -82,7 +90,7 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
             "tables": {stem: records for stem, (_, records) in made.items()},
         }
         files.write_json(folder.path / f"{name}.json", content)
-    return Written([table for table, _ in made.values()], status, warnings, states, html)
+    return Written([table for table, _ in made.values()], status, warnings, states, html, finding)
 
 
 def states_table(states: Mapping[str, tuple[State, str]]) -> Table:

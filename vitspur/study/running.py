@@ -13,7 +13,7 @@ import jax
 
 from vitspur import files
 from vitspur.buckets import Location
-from vitspur.config import ANALYSES, EVALUATION_KEYS, flatten
+from vitspur.config import ANALYSES, EVALUATION_KEYS, OPTIONAL, flatten
 from vitspur.errors import InputError, StoppedError, VitspurError
 from vitspur.progress import Progress
 from vitspur.run import data, probes
@@ -68,7 +68,7 @@ def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progres
         folder.run(run).check_settings(run.config)
     alike: dict[str, list[Run]] = {}
     for run in runs:
-        settings = [item for item in flatten(run.config).items() if item[0].startswith(("data.", "eval."))]
+        settings = [item for item in flatten(run.config).items() if item[0].startswith(("data.", "eval.", "refit."))]
         alike.setdefault(files.digest([item for item in settings if item[0] not in NOT_READING]), []).append(run)
     gaps = {}
     for first, *others in alike.values():
@@ -118,13 +118,14 @@ def _complete(run: Run, folder: RunFolder, progress: Progress) -> None:
 
 
 def _wishes(run: Run) -> dict[str, Any]:
-    """Files that the run was given earlier stay, unless the study names others."""
-    return {key: value for key, value in flatten(run.config).items() if key in CHANGEABLE and value != ""}
+    """The files and the head that the run was given earlier stay, unless the study names others."""
+    return {key: value for key, value in flatten(run.config).items() if key in CHANGEABLE and value not in ("", "none")}
 
 
 def _is_evaluated(run: Run, folder: RunFolder) -> bool:
-    done, wanted = flatten(folder.stored_evaluation()["settings"]), flatten(merged_config(folder, _wishes(run)))
-    return bool(done) and all(
+    stored, wanted = flatten(folder.stored_evaluation()["settings"]), flatten(merged_config(folder, _wishes(run)))
+    done = OPTIONAL | stored
+    return bool(stored) and all(
         bool(done[key]) == bool(wanted[key]) if key in PROBE_PATHS else done[key] == wanted[key]
         for key in EVALUATION_KEYS
     )

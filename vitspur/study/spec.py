@@ -18,6 +18,7 @@ from vitspur.study.metrics import METRICS, SWEEPS
 
 MAX_RUNS = 10_000
 NAMING_KEYS = ("model.name", "data.name")
+METHOD = "method"  # beside the varied keys, in a study that has `methods`
 FILE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"
 
 
@@ -45,6 +46,8 @@ class Study:
     scoped: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     baseline: str = ""  # the model that each other one is compared with; by default the first
     variant: str = ""  # in the runs' names, to keep them apart from another study's in one workdir
+    # Named sets of settings, each of which gets runs of its own. They are ranked on validation.
+    methods: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +61,8 @@ def runs(study: Study) -> list[Run]:
     """A seed at a time, so that a study cut short has every row. Refuses any run that cannot work."""
     _check(study)
     combinations = [dict(zip(study.vary, values, strict=True)) for values in itertools.product(*study.vary.values())]
-    made = [_run(study, varied, seed) for seed in study.seeds for varied in combinations]
+    choices = itertools.product(study.seeds, combinations, study.methods or [""])
+    made = [_run(study, varied, method, seed) for seed, varied, method in choices]
     if len({run.name.lower() for run in made}) < len(made):
         raise InputError("The study lists a seed or a value twice. List each once.")
     models = [run.config.model.name for run in made]
@@ -67,7 +71,7 @@ def runs(study: Study) -> list[Run]:
     return made
 
 
-def _run(study: Study, varied: dict[str, Any], seed: int) -> Run:
+def _run(study: Study, varied: dict[str, Any], method: str, seed: int) -> Run:
     chosen = {**study.settings, **varied}
     if isinstance(study.base, ConfigDict):
         config = copy.deepcopy(study.base)
@@ -84,6 +88,9 @@ def _run(study: Study, varied: dict[str, Any], seed: int) -> Run:
         if clash := sorted(set(study.scoped.get(scope, ())) & {*varied, *NAMING_KEYS, "seed"}):
             raise InputError(f"{scope}.{clash[0]} is set, but {clash[0]} tells the study's runs apart. Remove it.")
         update(config, study.scoped.get(scope, {}))
+    if clash := sorted(study.methods.get(method, {}).keys() & {*chosen, *NAMING_KEYS, "seed"}):
+        raise InputError(f"{clash[0]} is set for the whole study, but is part of the method {method}. Remove one.")
+    update(config, study.methods.get(method, {}))
     validate(config)
     zoo.check_image_size(model, config.data.image_size)
 
@@ -91,8 +98,9 @@ def _run(study: Study, varied: dict[str, Any], seed: int) -> Run:
     others = [
         f"{key}={_slug(value)}" for key, value in varied.items() if key not in NAMING_KEYS and value != unvaried[key]
     ]
-    name = "_".join(filter(None, [model, _slug(dataset), study.variant, *others, f"seed{seed}"]))
-    return Run(name, {"model.name": model, "data.name": dataset} | varied, config.lock())
+    name = "_".join(filter(None, [model, _slug(dataset), study.variant, method, *others, f"seed{seed}"]))
+    keys = {"model.name": model, "data.name": dataset} | varied | ({METHOD: method} if method else {})
+    return Run(name, keys, config.lock())
 
 
 def _slug(value: Any) -> str:
@@ -112,11 +120,14 @@ def _check(study: Study) -> None:
         check_key(key)
         if key in EVALUATION_KEYS:
             raise InputError(f"Varying {key} would train the same model again. Set it once, or use `vitspur eval`.")
-    if (count := len(study.seeds) * math.prod(map(len, study.vary.values()))) > MAX_RUNS:
+    if (count := len(study.seeds) * len(study.methods or [1]) * math.prod(map(len, study.vary.values()))) > MAX_RUNS:
         raise InputError(f"The study has {count:,} runs, over the limit of {MAX_RUNS:,}. Vary less.")
 
+    if study.methods and len(study.vary.get("data.name", "1")) > 1:
+        raise InputError("Methods are ranked on one dataset. Name one as data.name.")
+
     names = [view.name for view in study.tables]
-    for name in filter(None, [*names, study.variant]):
+    for name in filter(None, [*names, study.variant, *study.methods]):
         if not re.fullmatch(FILE_NAME, name) or names.count(name) > 1:
             raise InputError(f"{name!r} goes in file names. Use letters, digits, _ and -, and each name once.")
     for view in study.tables:

@@ -69,8 +69,8 @@ def table(view: View, listed: Sequence[Row], finished: Sequence[Finished]) -> Ta
     for row in listed:
         line = [str(value) for value in row.keys.values()]
         for name, cell in row.cells.items():
-            line.append(_text([cell.mean, cell.deviation], METRICS[name].is_share))
-            line += [_text(cell.paper, is_share=True)] * (name in with_paper)
+            line.append(as_mean([cell.mean, cell.deviation], METRICS[name].is_share))
+            line += [as_mean(cell.paper, is_share=True)] * (name in with_paper)
         lines.append([*line, *row.words.values()])
 
     notes = [
@@ -90,7 +90,8 @@ def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
         data, model = (
             tuple(item for item in run.keys.items() if item[0].startswith(part)) for part in ("data", "model")
         )
-        draw = config.seed if config.data.drop_minority else None
+        draw = config.seed if config.data.drop_minority or config.data.holdout else None
+        data += (("data.holdout", config.data.holdout),)
         seen[f"data.source on {config.data.name}", data, draw].add(began["data"]["fingerprint"])
         seen[f"model.weights of {config.model.name}", model, config.data.name].add(began["weights"]["sha256"])
         for key, fingerprint in folder.stored_evaluation()["fingerprints"].items():
@@ -128,7 +129,7 @@ def _rank(place: tuple[tuple[str, Any], ...]) -> list[float]:
     return [float("inf") if value == sections.UNMASKED else int(value) for _, value in place]
 
 
-def _text(values: Sequence[float | None], is_share: bool) -> str:
+def as_mean(values: Sequence[float | None], is_share: bool) -> str:
     shown = [f"{100 * value:.1f}" if is_share else f"{value:.3f}" for value in values if value is not None]
     return " ± ".join(shown) or "n/a"
 

@@ -1,8 +1,11 @@
 """SGD with momentum, and its learning-rate schedules."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+
+from vitspur.models import resnet
 
 MOMENTUM = 0.9
 
@@ -24,6 +27,12 @@ def warmup_staircase(learning_rate: float, warmup_steps: int, steps: int) -> opt
 SCHEDULES = {"cosine": warmup_cosine, "staircase": warmup_staircase}
 
 
-def sgd(schedule: optax.Schedule, clip_norm: float) -> optax.GradientTransformation:
+def sgd(schedule: optax.Schedule, clip_norm: float, weight_decay: float = 0.0) -> optax.GradientTransformation:
+    """The decay is L2, as in PyTorch's SGD: it joins the clipped gradient, and so passes through the momentum."""
     clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
-    return optax.chain(clip, optax.sgd(schedule, momentum=MOMENTUM))
+    decay = [optax.add_decayed_weights(weight_decay, _trained)] if weight_decay else []
+    return optax.chain(clip, *decay, optax.sgd(schedule, momentum=MOMENTUM))
+
+
+def _trained(params: optax.Params) -> optax.Params:
+    return jax.tree.map_with_path(lambda path, _: path[-1].key not in resnet.STATISTICS, params)

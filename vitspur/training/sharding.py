@@ -45,6 +45,10 @@ def from_host(tree: Any, shardings: Any) -> Any:
     return jax.tree.map(one, jax.device_get(tree), shardings)
 
 
+def replicate(tree: Any, mesh: Mesh) -> Any:
+    return from_host(tree, of_weights(tree, mesh, divided=False))
+
+
 def whole(tree: Any) -> Any:
     """With all of each array on every device."""
 

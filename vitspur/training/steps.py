@@ -9,9 +9,10 @@ import optax
 from flax import struct
 from jax.sharding import Mesh
 
-from vitspur.models.layers import Kernels, Params
-from vitspur.models.zoo import Network, Normalisation
+from vitspur.models.layers import Kernels, Params, Runnable
+from vitspur.models.zoo import Network
 from vitspur.training import compiling
+from vitspur.training.losses import ERM, Loss
 from vitspur.training.sharding import Batch, from_host, of_weights
 
 Tree = TypeVar("Tree")
@@ -21,24 +22,29 @@ class TrainState(struct.PyTreeNode):
     step: jax.Array  # updates made so far
     params: Params
     opt_state: optax.OptState
+    log_q: jax.Array | None = None  # GroupDRO's weights, by class and attribute
 
 
 TrainStep = Callable[[TrainState, Batch, int], tuple[TrainState, dict[str, jax.Array]]]
 
 
-def initial_state(params: Params, optimizer: optax.GradientTransformation) -> TrainState:
-    return TrainState(jnp.zeros((), jnp.int32), params, optimizer.init(params))
+def initial_state(params: Params, optimizer: optax.GradientTransformation, loss: Loss = ERM) -> TrainState:
+    return TrainState(jnp.zeros((), jnp.int32), params, optimizer.init(params), loss.initial_log_q())
 
 
-def state_shapes(params: Params, optimizer: optax.GradientTransformation, mesh: Mesh, divided: bool) -> TrainState:
+def state_shapes(
+    params: Params, optimizer: optax.GradientTransformation, mesh: Mesh, divided: bool, loss: Loss = ERM
+) -> TrainState:
     """With their shardings."""
-    shapes = jax.eval_shape(lambda params: initial_state(params, optimizer), params)
+    shapes = jax.eval_shape(lambda params: initial_state(params, optimizer, loss), params)
     return jax.tree.map(lambda leaf, where: leaf.update(sharding=where), shapes, of_weights(shapes, mesh, divided))
 
 
-def place_initial_state(params: Params, optimizer: optax.GradientTransformation, shapes: TrainState) -> TrainState:
+def place_initial_state(
+    params: Params, optimizer: optax.GradientTransformation, shapes: TrainState, loss: Loss = ERM
+) -> TrainState:
     shardings = jax.tree.map(lambda leaf: leaf.sharding, shapes)
-    start = jax.jit(lambda params: initial_state(params, optimizer), out_shardings=shardings)
+    start = jax.jit(lambda params: initial_state(params, optimizer, loss), out_shardings=shardings)
     return start(from_host(params, shardings.params))
 
 
@@ -46,16 +52,16 @@ def summed_loss(
     params: Params, network: Network, pixels: jax.Array, batch: Batch, kernels: Kernels = "plain"
 ) -> jax.Array:
     logits = network.run(params, pixels, dropout_keys=batch["dropout_key"], kernels=kernels)
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
-    return jnp.where(batch["mask"], losses, 0).sum()
+    return jnp.where(batch["mask"], ERM.each(logits, batch), 0).sum()
 
 
 def make_train_step(
-    network: Network,
-    normalise: Normalisation,
+    network: Runnable,
+    normalise: Callable[[jax.Array], jax.Array],
     optimizer: optax.GradientTransformation,
     mesh: Mesh,
     shard_weights: bool = False,
+    loss: Loss = ERM,
 ) -> TrainStep:
     """One update from a batch as `BatchLayout.put_train` lays it out. The state passed in is used up.
 
@@ -65,31 +71,50 @@ def make_train_step(
     def placed(tree: Tree, divided: bool = shard_weights) -> Tree:
         return jax.lax.with_sharding_constraint(tree, of_weights(tree, mesh, divided))
 
+    def losses(params: Params, micro_batch: Batch) -> jax.Array:
+        params = placed(params, divided=False) if shard_weights else params
+        pixels, keys = normalise(micro_batch["image"]), micro_batch["dropout_key"]
+        logits = network.run(params, pixels, dropout_keys=keys, kernels=compiling.kernels(mesh))
+        return jnp.where(micro_batch["mask"], loss.each(logits, micro_batch), 0)
+
+    def weigh(state: TrainState, batch: Batch, each: jax.Array | None) -> tuple[jax.Array, jax.Array | None]:
+        if state.log_q is None:
+            return loss.weights(batch), None
+        if each is None:  # GroupDRO must see all the losses before it weighs any, so it makes each pass twice.
+            each = jax.lax.map(lambda micro_batch: losses(state.params, micro_batch), batch)
+        return loss.dro_weights(each, batch, state.log_q)
+
+    def in_one_pass(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
+        """Spares an accumulator the size of the model."""
+        batch = jax.tree.map(lambda rows: rows[0], batch)
+        each, backward = jax.vjp(lambda params: losses(params, batch), state.params)
+        weights, log_q = weigh(state, batch, each)
+        return (weights * each).sum(), backward(weights)[0], log_q
+
+    def in_passes(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
+        def accumulate(total: tuple[jax.Array, Params], micro_batch: Batch) -> tuple[tuple[jax.Array, Params], None]:
+            share = jax.value_and_grad(lambda params: (micro_batch["weight"] * losses(params, micro_batch)).sum())
+            total = optax.tree.add(total, share(state.params))
+            return placed(total) if shard_weights else total, None
+
+        weights, log_q = weigh(state, batch, None)
+        nothing = jnp.zeros(()), optax.tree.zeros_like(state.params)
+        (value, grads), _ = jax.lax.scan(accumulate, nothing, batch | {"weight": weights})
+        return value, grads, log_q
+
     def train_step(state: TrainState, batch: Batch, seed: int) -> tuple[TrainState, dict[str, jax.Array]]:
         mask = batch["mask"]
         # By place in the whole batch, so that devices and passes have no say in an example's dropout.
         step_key = jax.random.fold_in(jax.random.key(seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, jnp.arange(mask.size)).reshape(mask.shape)
-        passes = batch | {"dropout_key": keys}
-
-        @jax.value_and_grad
-        def share_of_loss(params: Params, micro_batch: Batch) -> jax.Array:
-            params = placed(params, divided=False) if shard_weights else params
-            pixels = normalise(micro_batch["image"])
-            return summed_loss(params, network, pixels, micro_batch, compiling.kernels(mesh)) / mask.sum()
-
-        def accumulate(total: tuple[jax.Array, Params], micro_batch: Batch) -> tuple[tuple[jax.Array, Params], None]:
-            total = optax.tree.add(total, share_of_loss(state.params, micro_batch))
-            return placed(total) if shard_weights else total, None
-
-        if len(mask) == 1:  # Spares an accumulator the size of the model.
-            loss, grads = share_of_loss(state.params, jax.tree.map(lambda rows: rows[0], passes))
-        else:
-            (loss, grads), _ = jax.lax.scan(accumulate, (jnp.zeros(()), optax.tree.zeros_like(state.params)), passes)
+        value, grads, log_q = (in_one_pass if len(mask) == 1 else in_passes)(state, batch | {"dropout_key": keys})
 
         updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
-        state = TrainState(state.step + 1, optax.apply_updates(state.params, updates), opt_state)
-        return placed(state), placed({"loss": loss, "gradient_norm": optax.tree.norm(grads)})
+        state = TrainState(state.step + 1, optax.apply_updates(state.params, updates), opt_state, log_q)
+        measured = {"loss": value, "gradient_norm": optax.tree.norm(grads)}
+        if log_q is not None:
+            measured["largest_group_weight"] = jnp.exp(log_q.max(where=loss.counts > 0, initial=-jnp.inf))
+        return placed(state), placed(measured)
 
     return compiling.jit(train_step, mesh, donate_argnums=0)
 

@@ -1,0 +1,71 @@
+"""Linear heads, and the features that they are fitted on."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import numpy as np
+
+# Of the mean deviation. A feature that hardly varies in training must not be blown up where it does vary.
+LEAST_SCALE = 0.01
+
+
+class Head(NamedTuple):
+    kernel: np.ndarray  # (features, classes)
+    bias: np.ndarray
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(features @ self.kernel + self.bias)
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(self.logits(features).argmax(axis=-1))
+
+
+class Standardiser(NamedTuple):
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, features: np.ndarray) -> Self:
+        scale = features.std(axis=0)
+        return cls(features.mean(axis=0, dtype=np.float64), np.maximum(scale, LEAST_SCALE * scale.mean() or 1))
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray((features - self.mean.astype(features.dtype)) / self.scale)
+
+    def folded(self, head: Head) -> Head:
+        """From a head for standardised features, one for the network's own."""
+        kernel = (head.kernel / self.scale[:, None]).astype(np.float32)
+        return Head(kernel, (head.bias - self.mean @ kernel).astype(np.float32))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    features: np.ndarray
+    labels: np.ndarray
+    attributes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.features[rows], self.labels[rows], self.attributes[rows])
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Numbered from 0, class by class, without the empty ones."""
+        return np.unique(self.labels * (self.attributes.max() + 1) + self.attributes, return_inverse=True)[1]
+
+    def without_attributes(self) -> Self:
+        return dataclasses.replace(self, attributes=np.zeros_like(self.labels))
+
+    def folds(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Masks. The examples are dealt out group by group, so each fold has its share of each. None is empty."""
+        dealt = np.lexsort((rng.random(len(self)), self.groups)).argsort() % count
+        return [dealt == fold for fold in range(min(count, len(self)))]
+
+
+def merit(right: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """What a choice goes by: the worst group's accuracy, and among equals the groups' mean."""
+    sizes = np.bincount(groups)
+    accuracies = np.bincount(groups, right)[sizes > 0] / sizes[sizes > 0]
+    return float(accuracies.min()), float(accuracies.mean())

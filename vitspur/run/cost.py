@@ -1,0 +1,21 @@
+"""`cost.json`: the seconds that training and each refit took. Apart from the results, which repeat exactly."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vitspur import files
+from vitspur.report.history import History, curve
+from vitspur.run.folder import FORMAT_VERSION, RunFolder
+
+
+def of_steps(history: History, batch_size: int) -> float:
+    return sum(batch_size / speed for speed in curve(history, "speed/images_per_second").values())
+
+
+def read(folder: RunFolder) -> dict[str, Any]:
+    return files.read_json(folder.cost) if folder.cost.exists() else {"training": None, "refit": {}}
+
+
+def write(folder: RunFolder, training: float, refits: Mapping[str, float]) -> None:
+    seconds = {"training": training, "refit": read(folder)["refit"] | dict(refits)}
+    files.write_json(folder.cost, {"format_version": FORMAT_VERSION, **seconds})

@@ -1,0 +1,97 @@
+"""`eval.slices`: a run's slices, as its entry in `results.json`, a table to correct, and the images to show."""
+
+import csv
+import dataclasses
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from vitspur.analysis import slices
+from vitspur.analysis.groups import group_result
+from vitspur.analysis.heads import Standardiser
+from vitspur.data import splitting
+from vitspur.data.records import SPLITS, Record
+from vitspur.data.store import Dataset
+from vitspur.data.tables import LABELLED_BY, as_text
+from vitspur.run.features import Features
+
+LEVEL = 0.05  # for all the slices together
+PICTURED, PICTURES = 4, 8  # slices, and images of each side
+
+
+@dataclasses.dataclass(frozen=True)
+class Discovery:
+    result: dict[str, Any]
+    table: str
+    pictured: list[tuple[list[Record], list[Record]]]  # for the first slices: images within, and of the rest
+
+
+def is_wanted(config: ConfigDict, dataset: Dataset) -> bool:
+    return bool(config.eval.slices == "on" or (config.eval.slices == "auto" and not dataset.source.has_attribute))
+
+
+def reason_to_skip(dataset: Dataset) -> str | None:
+    enough = dataset.source.group_counts("val").sum(axis=1).max() >= slices.LEAST_IN_CLASS
+    return None if enough else f"no class has {slices.LEAST_IN_CLASS} validation images"
+
+
+def run(config: ConfigDict, features: Features) -> Discovery:
+    """Found and ranked on validation. The test split only measures them."""
+    dataset, val, train = features.dataset, features.of_split("val"), features.of_split("train")
+    found = slices.discover(val, features.head.logits(val.features), Standardiser.of(train.features), config.seed)
+    judge = "test" if "test" in config.eval.splits else "val"
+    entries = [_entry(one, features, judge, len(found)) for one in found]
+    few = dataset.source.group_counts("val").sum(axis=1) < slices.LEAST_IN_CLASS
+    not_searched = [name for name, is_few in zip(dataset.source.classes, few, strict=True) if is_few]
+    result = {"judged_on": judge, "not_searched": not_searched, "found": entries}
+    return Discovery(result, _table(found, features), [_to_picture(one, dataset) for one in found[:PICTURED]])
+
+
+def _entry(one: slices.Slice, features: Features, judge: str, rivals: int) -> dict[str, Any]:
+    classes, train = features.dataset.source.classes, features.of_split("train")
+    shares = np.bincount(train.labels, one.plane.beyond(train.features) > 0) / np.bincount(train.labels)
+    entry: dict[str, Any] = {
+        "class": classes[one.label],
+        "found_by": one.found_by,
+        "margin_gap": one.margin_gap,
+        "share_of_training": float(shares[one.label]),
+        "test": None,
+    }
+    for split in dict.fromkeys(["val", judge]):
+        sample = features.of_split(split)
+        members = sample.features[sample.labels == one.label]
+        inside = one.held_out if split == "val" else one.plane.beyond(members) > 0
+        right = features.head.predict(members) == one.label
+        sides = {"slice": right[inside], "rest": right[~inside]}
+        entry[split] = {side: group_result(int(marks.sum()), len(marks)) for side, marks in sides.items()}
+        entry["clearly_worse"] = bool(len(right) and slices.chance_of_gap(right, inside) < LEVEL / rivals)
+    return entry
+
+
+def _table(found: Sequence[slices.Slice], features: Features) -> str:
+    """Every image, by its class's first slice, and in the source's order so that cached features serve it too."""
+    dataset, first = features.dataset, {one.label: one for one in reversed(found)}
+    splits = {split: dataset.records(split) for split in SPLITS} | {"holdout": list(dataset.holdout.values())}
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["id", "path", "label", "attribute", "split", LABELLED_BY, "depth"])
+    for split, records in splits.items():
+        for record, row in zip(records, features.of_split(split).features if records else (), strict=True):
+            depth = float(first[record.label].plane.beyond(row)) if record.label in first else None
+            path = str(record.image.absolute()) if isinstance(record.image, Path) else ""
+            cells = map(as_text, (record.id, path, dataset.source.classes[record.label]))
+            side = "slice" if depth and depth > 0 else "rest"
+            writer.writerow([*cells, side, record.split, "model", "" if depth is None else f"{depth:.2f}"])
+    return text.getvalue()
+
+
+def _to_picture(one: slices.Slice, dataset: Dataset) -> tuple[list[Record], list[Record]]:
+    """Drawn at random, so that they are no selection of clear cases."""
+    members = [record for record in dataset.records("val") if record.label == one.label]
+    inside = {record.id for record, is_inside in zip(members, one.held_out, strict=True) if is_inside}
+    shuffled = splitting.shuffled(members, seed=0)
+    return [r for r in shuffled if r.id in inside][:PICTURES], [r for r in shuffled if r.id not in inside][:PICTURES]

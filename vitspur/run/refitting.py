@@ -1,0 +1,149 @@
+"""`refit.method`: other heads for a trained model, their entries in `results.json`, and their files."""
+
+import dataclasses
+import hashlib
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from ml_collections import ConfigDict
+
+from vitspur import files
+from vitspur.analysis import refit
+from vitspur.analysis.groups import Groups, summarise
+from vitspur.analysis.heads import Head, Sample, Standardiser
+from vitspur.data.relabelling import Relabelling
+from vitspur.data.store import Dataset
+from vitspur.errors import InputError
+from vitspur.report import predictions
+from vitspur.run import evaluation, recipe
+from vitspur.run.data import groups_of
+from vitspur.run.features import Features
+from vitspur.run.folder import FORMAT_VERSION, RunFolder
+
+log = logging.getLogger(__name__)
+
+HEAD = "head.safetensors"
+RELABELLED = "_relabelled"
+# So that every fold leaves two, one to fit on and one to tune on.
+LEAST_PER_CLASS = 3
+KINDS = {"dfr": "DFR", "ridge": "Ridge regression", "afr": "AFR"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Refits:
+    entries: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    chosen: str | None = None  # the head that an export gets
+    files: dict[str, str | bytes] = dataclasses.field(default_factory=dict)  # by their place in the folder `refit`
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+def wanted(config: ConfigDict, dataset: Dataset) -> list[str]:
+    if config.refit.method != "best":
+        return [config.refit.method] if config.refit.method != "none" else []
+    has_groups = dataset.source.has_attribute or config.refit.groups
+    return [
+        name
+        for name, method in refit.METHODS.items()
+        if (dataset.holdout if method.kind == "afr" else has_groups or not method.by_group)
+    ]
+
+
+def check(config: ConfigDict, dataset: Dataset) -> None:
+    """Before any training."""
+    source = dataset.source
+    counts = {split: source.group_counts(split).sum(axis=1) for split in ("train", "val")}
+    counts["holdout"] = np.bincount(
+        [record.label for record in dataset.holdout.values()], minlength=len(source.classes)
+    )
+    for name in wanted(config, dataset):
+        for split in dict.fromkeys(["val", refit.METHODS[name].split]):
+            if (fewest := counts[split].min()) < (least := 1 if split == "holdout" else LEAST_PER_CLASS):
+                raise InputError(
+                    f"refit.method={config.refit.method} needs {least} or more {split} images of each class, but "
+                    f"{source.classes[counts[split].argmin()]} has {fewest}. Add some, or set refit.method=none."
+                )
+
+
+def run(config: ConfigDict, features: Features, relabelling: Relabelling | None) -> Refits:
+    dataset, names = features.dataset, wanted(config, features.dataset)
+    if not names:
+        return Refits()
+    groups = groups_of(relabelling.applied_to(dataset.source) if relabelling else dataset.source)
+
+    def sample(split: str) -> Sample:
+        found = features.of_split(split)
+        if not relabelling or split == "holdout":
+            return found
+        return dataclasses.replace(found, attributes=relabelling.attributes(dataset.records(split)))
+
+    val, standardise, done = sample("val"), Standardiser.of(sample("train").features), Refits()
+    for name in names:
+        method, started = refit.METHODS[name], time.perf_counter()
+        key = name + RELABELLED * bool(relabelling)
+        log.info("Refitting the head: %s.", key)
+        fitted = refit.refit(method, sample(method.split), val, standardise, features.head, config.seed)
+        done.seconds[key] = time.perf_counter() - started
+        done.files[f"{key}/{HEAD}"] = stored = _serialise(fitted.head)
+        done.entries[key] = entry = _about(config, dataset, method, relabelling) | {
+            "settings": fitted.settings,
+            "head_sha256": hashlib.sha256(stored).hexdigest(),
+            "cross_validated": _summary(val, fitted.held_out, groups),
+        }
+        for split in dict.fromkeys(config.eval.splits):
+            logits, source = fitted.head.logits(features.of_split(split).features), dataset.source
+            scored = evaluation.of_logits(dataset, split, 0, logits)
+            entry[split] = {**scored.result, "loss": scored.loss}
+            table = predictions.render(dataset.records(split), logits, source.classes, source.attributes)
+            done.files[f"{key}/{split}.csv"] = table
+
+    rivals: dict[str | None, Mapping[str, Any]] = {key: one["cross_validated"] for key, one in done.entries.items()}
+    if config.refit.method == "best":
+        rivals = {None: _summary(val, features.head.predict(val.features), groups)} | rivals
+    return dataclasses.replace(done, chosen=max(rivals, key=lambda key: merit(rivals[key])))
+
+
+def merit(result: Mapping[str, Any]) -> tuple[float, float]:
+    return result["worst_group"], result["group_mean"]
+
+
+def stored_head(folder: RunFolder, results: Mapping[str, Any]) -> Head:
+    name = results["refitted_head"]
+    path = folder.refit / name / HEAD
+    if not path.exists() or files.sha256(path) != results["refit"][name]["head_sha256"]:
+        raise InputError(f"{path} is missing, or not the head that the results are of. `vitspur eval` fits it again.")
+    return Head(**safetensors.numpy.load(path.read_bytes()))
+
+
+def _summary(val: Sample, predicted: np.ndarray, groups: Groups) -> Mapping[str, Any]:
+    return summarise(groups.confusion(val.labels, val.attributes, predicted), groups)
+
+
+def _serialise(head: Head) -> bytes:
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in head._asdict().items()}
+    return safetensors.numpy.save(tensors, {"format_version": str(FORMAT_VERSION)})
+
+
+def _about(config: ConfigDict, dataset: Dataset, method: refit.Method, table: Relabelling | None) -> dict[str, Any]:
+    has_attribute = dataset.source.has_attribute
+    by_group, own = method.by_group and bool(has_attribute or table), "val" if method.kind == "afr" else method.split
+    used = {*recipe.attribute_from(config, has_attribute), *[own] * by_group}
+    if method.kind == "afr":
+        how = f"on the withheld training images, and tuned on validation's worst {'group' if by_group else 'class'}"
+    else:
+        split = "validation" if method.split == "val" else "training"
+        how = f"on the {split} split, with the {'groups' if by_group else 'classes'} weighing the same"
+    sentences = [f"{KINDS[method.kind]}, fitted {how}."]
+    if table:
+        sentences.append(f"Its groups are those of {table.description}.")
+    if method.split != "train":
+        sentences.append("Validation is no longer held out.")
+    return {
+        "method": " ".join(sentences),
+        "fitted_on": method.split,
+        "attribute_from": sorted(used),
+        "val_held_out": method.split == "train" and config.train.select == "last",
+    }

@@ -1,0 +1,70 @@
+"""`train.loss`: each example's loss, and its weight in the batch's."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+# Keeps the adjustment of a group that training lacks finite.
+LEAST_PRIOR = 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    """The arrays are by class and attribute. Plain `erm` needs none of them, nor a batch's attributes."""
+
+    name: str = "erm"
+    counts: np.ndarray = dataclasses.field(default_factory=lambda: np.ones((1, 1)))  # of distinct training images
+    # As the sampler delivers them, so that what it has balanced is not corrected a second time.
+    shares: np.ndarray = dataclasses.field(default_factory=lambda: np.ones((1, 1)))
+    dro_step_size: float = 0.0
+    dro_adjustment: float = 0.0
+    logit_adjustment: float = 1.0
+
+    def initial_log_q(self) -> jax.Array | None:
+        """GroupDRO's weights: equal over the groups that training has. Those of the others are never read."""
+        if self.name != "group_dro":
+            return None
+        return jnp.full(self.counts.shape, -np.log(np.count_nonzero(self.counts)), jnp.float32)
+
+    def each(self, logits: jax.Array, batch: Mapping[str, Any]) -> jax.Array:
+        if self.name == "class_logit_adjusted":
+            logits += self.logit_adjustment * jnp.log(self.shares.sum(axis=1))
+        elif self.name == "group_logit_adjusted":
+            given_attribute = _ratio(self.shares, self.shares.sum(axis=0))
+            logits += self.logit_adjustment * jnp.log(given_attribute.T + LEAST_PRIOR)[batch["attribute"]]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
+
+    def weights(self, batch: Mapping[str, Any]) -> jax.Array:
+        """For a whole batch, unless it is GroupDRO's. They sum to 1 on average, so the learning rate keeps its size."""
+        weights: jax.Array = batch["mask"] / batch["mask"].sum()
+        if self.name == "class_weighted":
+            return weights * _evening_out(self.shares.sum(axis=1))[batch["label"]]
+        if self.name == "group_weighted":
+            return weights * _evening_out(self.shares)[batch["label"], batch["attribute"]]
+        return weights
+
+    def dro_weights(self, losses: jax.Array, batch: Mapping[str, Any], log_q: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """From the losses of a whole batch: the examples' weights under the updated q, and that q's logarithm."""
+        group, mask, present = (batch["label"], batch["attribute"]), batch["mask"], self.counts > 0
+        sizes = jnp.maximum(jnp.zeros_like(log_q).at[group].add(mask), 1)
+        means = jnp.zeros_like(log_q).at[group].add(jnp.where(mask, losses, 0)) / sizes
+        raised = log_q + self.dro_step_size * (means + _ratio(self.dro_adjustment, np.sqrt(self.counts)))
+        log_q = jnp.where(present, raised - jax.nn.logsumexp(raised, where=present), log_q)
+        return jnp.where(mask, (jnp.exp(log_q) / sizes)[group], 0), log_q
+
+
+ERM = Loss()
+
+
+def _evening_out(shares: np.ndarray) -> jax.Array:
+    return jnp.asarray(_ratio(1 / np.count_nonzero(shares), shares))
+
+
+def _ratio(top: np.ndarray | float, bottom: np.ndarray) -> np.ndarray:
+    """0 where there is nothing to divide by."""
+    return top / np.where(bottom > 0, bottom, np.inf)
