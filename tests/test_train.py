@@ -46,6 +46,7 @@ def test_the_run_folder(finished):
         "tensorboard",
         "checkpoints",
         "analyses",
+        "cost.json",
     }
     assert saved_steps(workdir) == [8, STEPS]
     stored = results(workdir)
@@ -255,8 +256,11 @@ def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
     assert min(groups["0to3/green"]["accuracy"], groups["4to7/red"]["accuracy"]) < 0.6
     page = (tmp_path / "runs/quickstart/report.html").read_text()
     sections = ["Groups", "Curves", "Mistakes", "Consistency", "Masked attention", "Attention maps"]
-    assert re.findall("<h2>(.*)</h2>", page) == [*sections, "Spurious OOD detection", "Data", "Settings"]
+    assert re.findall("<h2>(.*)</h2>", page) == [*sections, "Spurious OOD detection", "Repair", "Data", "Settings"]
     assert "a sample, 1 of the 20 recolourings" in page
+    found = results(tmp_path / "runs" / "quickstart")
+    assert found["refit"][found["refitted_head"]]["test"]["worst_group"] > 0.7
+    assert "With the head refitted by" in done.stdout
 
 
 def test_speed_and_the_wait_for_data_are_logged(birds, tmp_path, command, monkeypatch):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from vitspur.errors import InputError, suggest
 
@@ -206,7 +206,8 @@ def own_data_recipe() -> ConfigDict:
     config.data.image_size = 224  # Patches of 14 and of 16 px both divide it.
     config.data.augmentation = "random_crop"  # A small object stays in the picture.
     config.train.batch_size = 32
-    config.train.learning_rate = 0.001
+    # Ten times as much for a head alone, which would else stay underfitted.
+    config.train.learning_rate = 0.001 * (1 + FieldReference(9.0) * config.train.get_ref("frozen"))
     config.train.eval_every = 100
     config.train.checkpoint_every = 50
     set_schedule(config, steps=300, warmup_steps=30)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,9 @@ def _in_split(rows: list[tables.Row], split: str | None) -> list[tables.Row]:
 def _check_predictions(path: Path, labels: set[str], predicted: set[str]) -> None:
     """A class that is predicted but never the label can be right; scores or numbers in place of names are not."""
     strange = sorted(predicted - labels)
-    if len(labels) > 1 and (len(strange) == len(predicted) or len(strange) > len(labels)):
+    if len(strange) == len(predicted) or any(
+        re.fullmatch(r"-?\d*[.,]\d+([eE]-?\d+)?|\d[eE]-\d+", name) for name in strange
+    ):
         raise InputError(
             f"{path}: the predictions ({first_few(strange)}) are not among the labels ({first_few(sorted(labels))}). "
             "Write both columns with the same names or numbers, and no probabilities."

@@ -1,0 +1,81 @@
+"""`vitspur score`."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import refused, results
+from scipy import stats
+
+
+@pytest.fixture
+def score(tmp_path, command):
+    def call(text, *flags):
+        (tmp_path / "p.csv").write_text(text, newline="")
+        return command("score", tmp_path / "p.csv", *flags)
+
+    return call
+
+
+def test_a_runs_own_predictions_give_its_result(finished, command):
+    stored = results(finished[0])["splits"]["test"] | {"train_weighted_average": None}
+    del stored["loss"]
+    assert json.loads(command("score", finished[0] / "predictions/test.csv", "--json").stdout) == stored
+    assert f"worst group: {stored['worst_group_name']}" in command("score", finished[0] / "predictions/test.csv").stdout
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_tables_against_counting(score, seed):
+    rng = np.random.default_rng(seed)
+    rows = [(f"c{y}", f"a{a}", f"c{p}") for y, a, p in rng.integers(rng.integers(2, 5), size=(rng.integers(20, 60), 3))]
+    found = json.loads(score("label,attribute,prediction\n" + "\n".join(map(",".join, rows)), "--json").stdout)
+    marks = {f"{y}/{a}": [row[2] == y for row in rows if row[:2] == (y, a)] for y, a, _ in rows}
+    assert found["average"] == pytest.approx(np.mean([y == p for y, _, p in rows]))
+    assert found["worst_group"] == pytest.approx(min(map(np.mean, marks.values())))
+    assert found["group_mean"] == pytest.approx(np.mean([*map(np.mean, marks.values())]))
+    for name, right in marks.items():
+        n, p, z = len(right), np.mean(right), stats.norm.ppf(0.975)
+        ends = (p + z * z / 2 / n + np.array([-z, z]) * np.sqrt(p * (1 - p) / n + z * z / 4 / n / n)) / (1 + z * z / n)
+        assert found["groups"][name]["interval"] == pytest.approx(ends, abs=1e-9)
+
+
+CLEAN = "label,attribute,prediction\n1,NA,1\n0,None,1\n0,NA,0\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("\ufeffMy results\r\n\r\n Label ;ATTRIBUTE;Prediction\r\n1;NA;1,0\r\n;;\r\n0;None;1\r\n0;NA;0\r\n", []),
+        (",prediction,label,attribute\n0,1.0,1,NA\n1,1.0,0,None\n2,0.0,0,NA\n", []),
+        (
+            "y,place,guess\n1,NA,1\n0,None,1\n0,NA,0\n",
+            ["--label-column=y", "--attribute-column=place", "--prediction-column=guess"],
+        ),
+        ("label,attribute,prediction,split\n1,NA,1,test\n1,NA,0,val\n0,None,1,Test\n0,NA,0,2\n", ["--split=test"]),
+    ],
+)
+def test_other_forms_give_the_clean_result(score, text, flags):
+    assert json.loads(score(text, "--json", *flags).stdout) == json.loads(score(CLEAN, "--json").stdout)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("label,attribute,prediction\ncat,in,0\ndog,in,1\n", "not among the labels"),
+        ("label,attribute,prediction\n0,in,0.2\n1,in,1\n1,in,0.7\n", "no probabilities"),
+        ("label,attribute,prediction\ncat,in,Cat\ndog,in,dog\n", "letter case"),
+        ("label,attribute,prediction\ncat,in,cat\ndog,,dog\n", "line 3: attribute is empty"),
+        ("label,attribute,prediction\ncat,in,\n", "line 2: prediction is empty"),
+        ("label,prediction,split\ncat,cat,train\ndog,dog,test\n", "--split=test"),
+        ("label,attribute,prediction\n", "has no rows"),
+        ("y,prediction\n1,1\n", "--label-column"),
+    ],
+)
+def test_refusals(score, text, message):
+    refused(score(text), message)
+
+
+def test_what_is_odd_is_said(score):
+    done = score("label,place,prediction\ncat,in,cat\ndog,in,fox\n", "--json")
+    assert "gives no attribute" in done.stderr and "No row has the label fox" in done.stderr
+    assert json.loads(done.stdout)["average"] == 0.5
