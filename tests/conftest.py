@@ -1,12 +1,13 @@
 import functools
 import http.server
 import os
+import shutil
 import threading
 from pathlib import Path
 
 import fake_bucket
 import pytest
-from helpers import Result, make_probes, make_waterbirds, run, train_flags
+from helpers import STEPS, Result, make_probes, make_waterbirds, run, train_flags
 
 # Tiny models spend their time compiling. JAX reads these when it is imported, here and in every child process.
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
@@ -14,6 +15,7 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
 # So that neither worker is left with a long file at the end.
 SLOWEST = ["test_train", "test_hosts", "test_study", "test_plan", "test_export", "test_eval", "test_resume"]
+SLOWEST += ["test_repair", "test_faults"]
 
 
 def pytest_collection_modifyitems(items):
@@ -74,6 +76,15 @@ def finished(birds, tmp_path_factory):
     result = run(*train_flags(birds, workdir))
     assert result.status == 0, result.stderr
     return workdir, result
+
+
+@pytest.fixture
+def unfinished(finished, tmp_path):
+    """As if killed between the checkpoints of steps 8 and 12."""
+    workdir = shutil.copytree(finished[0], tmp_path / "run")
+    (workdir / "results.json").unlink()
+    shutil.rmtree(workdir / "checkpoints" / str(STEPS))
+    return workdir
 
 
 @pytest.fixture

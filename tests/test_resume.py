@@ -28,15 +28,6 @@ def kill_after(step, once_saved):
     return after_step(step, f"{wait}; os.kill(os.getpid(), signal.SIGKILL)")
 
 
-@pytest.fixture
-def unfinished(finished, tmp_path):
-    """As if killed between the checkpoints of steps 8 and 12."""
-    workdir = shutil.copytree(finished[0], tmp_path / "run")
-    (workdir / "results.json").unlink()
-    shutil.rmtree(workdir / "checkpoints" / str(STEPS))
-    return workdir
-
-
 def test_a_killed_and_resumed_run_equals_an_uninterrupted_one(finished, birds, tmp_path):
     workdir = tmp_path / "run"
     flags = train_flags(birds, workdir)
@@ -155,11 +146,6 @@ def test_a_changed_config_beside_the_weights_is_refused(finished, birds, tmp_pat
     path = tmp_path / f"model/transformers/{file}.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {key: value}))
     refused(command(*flags), "model.weights: its config had")
-
-
-def test_a_damaged_checkpoint_is_named(birds, unfinished, command):
-    shutil.rmtree(unfinished / "checkpoints/8/state/ocdbt.process_0")
-    refused(command(*train_flags(birds, unfinished)), "checkpoints/8", "move it away")
 
 
 def test_a_second_run_in_the_same_folder_is_refused(birds, unfinished):

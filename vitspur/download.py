@@ -23,6 +23,11 @@ def file_name(url: str) -> str:
     return PurePosixPath(unquote(urlsplit(url).path)).name
 
 
+def is_web_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(512).lstrip().lower().startswith((b"<!doctype", b"<html"))
+
+
 def cached(url: str) -> Path:
     """Where `download` keeps it."""
     return files.cache_folder("downloads") / pooch.utils.unique_file_name(url)
@@ -39,9 +44,8 @@ def download(url: str, advice: str, sha256: str | None = None) -> Path:
         log.info("Downloading %s", url)
         pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20, timeout=30)(url, draft, None)
         # Raised here, a quota or login page never enters the cache.
-        with Path(draft).open("rb") as file:
-            if file.read(512).lstrip().lower().startswith((b"<!doctype", b"<html")):
-                raise ValueError("the server sent a web page instead of the file")
+        if is_web_page(Path(draft)):
+            raise ValueError("the server sent a web page instead of the file")
 
     try:
         return Path(pooch.retrieve(url, sha256, path=files.cache_folder("downloads"), downloader=fetch))

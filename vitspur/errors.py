@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
+NEWER = "was written by a newer vitspur. Upgrade to open it."
+
 
 class VitspurError(Exception):
     exit_status = 1
@@ -36,3 +38,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def first_few(items: Sequence[str], limit: int = 5) -> str:
     shown = ", ".join(items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def first_line(error: Exception) -> str:
+    """Of another library's message, which may run to pages."""
+    return next(filter(None, str(error).splitlines()), type(error).__name__)[:300]

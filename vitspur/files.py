@@ -17,6 +17,10 @@ from vitspur import buckets
 from vitspur.buckets import Location
 from vitspur.errors import InputError
 
+DRAFT = ".vitspur-draft"
+# In a draft that has begun to move: the names that are new to the folder.
+MOVING = ".moving.json"
+
 
 def cache_folder(kind: str) -> Path:
     root = os.environ.get("VITSPUR_CACHE") or platformdirs.user_cache_dir("vitspur")
@@ -60,11 +64,17 @@ def replacing(path: Location) -> Iterator[BinaryIO]:
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.partial")
-    with draft.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A failed write does not say of what.
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_atomically(path: Location, content: str | bytes) -> None:
@@ -83,8 +93,9 @@ def remove_folder(folder: Location) -> None:
 
 
 def check_empty(folder: Path) -> None:
-    """Hidden files do not count, nor therefore does what an interrupted `filling` left."""
-    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+    """Hidden files do not count, nor does what an interrupted `filling` left."""
+    ours = read_json(folder / DRAFT / MOVING)["new"] if (folder / DRAFT / MOVING).exists() else []
+    if folder.exists() and (not folder.is_dir() or any(path.name not in ours for path in folder.glob("[!.]*"))):
         raise InputError(f"--output: {folder} already holds something else. Name a new or empty folder.")
 
 
@@ -94,25 +105,38 @@ def filling(folder: Path, last: str, may_hold_files: bool = False) -> Iterator[P
 
     The draft lies within, since a folder that the user names may be a mount point, which cannot be replaced.
     """
-    draft, lock, is_new = folder / ".vitspur-draft", folder / ".vitspur-lock", not folder.exists()
+    draft, lock, is_new = folder / DRAFT, folder / ".vitspur-lock", not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(lock, "--output"):
         try:
+            _take_back(draft, folder, last)
             if not may_hold_files:
                 check_empty(folder)
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()
             yield draft
-            for path in sorted(draft.iterdir(), key=lambda path: path.name == last):
+            names = sorted((path.name for path in draft.iterdir()), key=lambda name: name == last)
+            write_json(draft / MOVING, {"new": [name for name in names if not (folder / name).exists()]})
+            for path in map(draft.joinpath, names):
                 if (folder / path.name).is_dir():
                     shutil.copytree(path, folder / path.name, copy_function=os.replace, dirs_exist_ok=True)
                 else:
                     path.replace(folder / path.name)
         finally:
+            _take_back(draft, folder, last)
             shutil.rmtree(draft, ignore_errors=True)
             lock.unlink()
             if is_new and not any(folder.iterdir()):
                 folder.rmdir()
+
+
+def _take_back(draft: Path, folder: Path, last: str) -> None:
+    """What a `filling` had moved when it was cut off."""
+    if (draft / last).exists() and (draft / MOVING).exists():
+        for path in map(folder.joinpath, read_json(draft / MOVING)["new"]):
+            if path.is_dir():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
 
 
 def exclusive(lock: Path, flag: str) -> contextlib.AbstractContextManager[object]:

@@ -1,6 +1,7 @@
 """The `vitspur` command. Everything slow to import waits until the flags are read, so `--help` is quick."""
 
 import argparse
+import errno
 import logging
 import os
 import signal
@@ -34,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 128 + signal.SIGPIPE
         except OSError as error:
-            log.error("%s", error)
+            advice = "\nMake room, and run the same command again." * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+            log.error("%s%s", error, advice)
             return 2 if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else 1
         except KeyboardInterrupt:
             return 130

@@ -1,6 +1,5 @@
 """`vitspur predict`."""
 
-import csv
 import io
 import itertools
 import logging
@@ -12,7 +11,7 @@ from PIL import Image
 
 from vitspur import api, threads
 from vitspur.data import folders, images
-from vitspur.data.tables import as_text
+from vitspur.data.tables import as_text, line
 from vitspur.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
@@ -33,15 +32,15 @@ def run(name: str, inputs: Sequence[Path], precision: str) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # File names that are not UTF-8 go out as they came.
-    writer, count, failed = csv.writer(sys.stdout, lineterminator="\n"), 0, 0
+    count, failed = 0, 0
     pictures = threads.in_order(shrink, _image_files(inputs))
     while batch := list(itertools.islice(pictures, api.BATCH_SIZE)):
         readable = [(path, picture) for path, picture in batch if picture]
         predictions = model.predict([picture for _, picture in readable])
         if not count:
-            writer.writerow(["path", "prediction", "probability"])
+            sys.stdout.write(line(["path", "prediction", "probability"]))
         for (path, _), (label, probability) in zip(readable, predictions, strict=True):
-            writer.writerow([as_text(str(path)), as_text(label), f"{probability:.9g}"])
+            sys.stdout.write(line([as_text(str(path)), as_text(label), f"{probability:.9g}"]))
         sys.stdout.flush()
         count, failed = count + len(batch), failed + len(batch) - len(readable)
     if not count:

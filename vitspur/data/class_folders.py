@@ -1,11 +1,15 @@
 """Images sorted into a folder for each class, and perhaps first into a folder for each split."""
 
+import collections
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 from vitspur.data import folders
 from vitspur.data.records import SPLIT_NAMES, SPLITS, Entry
 from vitspur.errors import InputError, first_few
+
+log = logging.getLogger(__name__)
 
 SPLIT_FOLDERS = {name: split for split, names in zip(SPLITS, SPLIT_NAMES, strict=True) for name in names}
 
@@ -15,9 +19,33 @@ def read(folder: Path, subfolder_is_attribute: bool) -> list[Entry]:
     if not paths:
         raise InputError(f"data.source: there are no images in {folder}. Give a CSV, or a folder for each class.")
     root = _root(folder, paths)
-    by_split = _is_by_split(root, [path.relative_to(root).parts for path in paths])
-    levels = ["split"] * by_split + ["class"] + ["attribute"] * subfolder_is_attribute
-    return list(_entries(root, paths, levels))
+    parts = [path.relative_to(root).parts for path in paths]
+    levels = ["split", "class"] if _is_by_split(root, parts) else ["class"]
+    if levels == ["class"] and _has_splits_within_classes(root, parts, 3 + subfolder_is_attribute):
+        levels.append("split")
+    if SPLIT_FOLDERS.get(folder.absolute().name.lower()) == "train" and (beside := _other_splits(folder.absolute())):
+        log.warning(f"{first_few(beside)} beside {folder} will not be read. To use it, name the folder above.")
+    return list(_entries(root, paths, levels + ["attribute"] * subfolder_is_attribute))
+
+
+def _other_splits(training: Path) -> list[str]:
+    return [name for name, split in SPLIT_FOLDERS.items() if split != "train" and training.with_name(name).is_dir()]
+
+
+def _has_splits_within_classes(root: Path, paths: list[tuple[str, ...]], depth: int) -> bool:
+    """As in cat/train/1.jpg. Split folders at another `depth` are refused: their test images would be trained on."""
+    splits: dict[tuple[str, ...], set[str]] = collections.defaultdict(set)
+    for parts in paths:
+        for level, name in enumerate(parts[:-1]):
+            if level and name.lower() in SPLIT_FOLDERS:
+                splits[parts[:level]].add(SPLIT_FOLDERS[name.lower()])
+    divided = [parent for parent, found in splits.items() if "train" in found and len(found) > 1]
+    if divided and not all(len(parts) == depth and parts[1].lower() in SPLIT_FOLDERS for parts in paths):
+        raise InputError(
+            f"data.source: {root.joinpath(*divided[0])} has folders for splits. If it is the dataset, name it instead "
+            f"of {root}. Otherwise lay the images out as <split>/<class>/image.jpg, or list them in a CSV."
+        )
+    return bool(divided)
 
 
 def _root(folder: Path, paths: list[Path]) -> Path:

@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import IO
 
 from vitspur import download, files
-from vitspur.errors import InputError, first_few
+from vitspur.errors import InputError, first_few, first_line
 
 log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 200 << 30
+# Beyond the first GiB. A compressed tar tells its size only as it is read, and 200 GiB of zeros would take minutes.
+MAX_RATIO = 200
 SEARCH_DEPTH = 3
 LITTER = ("__macosx", "lost+found", "thumbs.db", "desktop.ini")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
@@ -50,7 +52,9 @@ def find(folder: Path, names: Sequence[str], wanted: Callable[[Path], bool] = Pa
     """As `search`, for a file that must be there."""
     if found := search(folder, names, wanted):
         return found
-    raise InputError(f"data.source: there is no {names[0]} in or just below {folder}. Name the folder that holds it.")
+    above = (parent for parent in folder.absolute().parents[:2] if any((parent / name).is_file() for name in names))
+    advice = f"Name the folder that holds it{next((f', perhaps {parent}' for parent in above), '')}."
+    raise InputError(f"data.source: there is no {names[0]} in or just below {folder}. {advice}")
 
 
 def search(folder: Path, names: Sequence[str], wanted: Callable[[Path], bool] = Path.is_file) -> Path | None:
@@ -108,26 +112,32 @@ def _unpacked(archive: Path, key: str) -> Path:
     folder = files.cache_folder("unpacked") / files.sha256(archive)[:32]
     with files.building(folder) as draft:
         if draft:
+            if download.is_web_page(archive):
+                raise InputError(f"{key}: {archive} is a web page, not a whole tar or zip archive. Fetch it again.")
             log.info("Unpacking %s", archive)
             try:
                 _check_members(archive, key)
                 _extract(archive, draft)
             except DAMAGED as error:
                 raise InputError(
-                    f"{key}: {archive} is not a whole tar or zip archive ({str(error).splitlines()[0]}). "
+                    f"{key}: {archive} is not a whole tar or zip archive ({first_line(error)}). "
                     "If it is a download, delete it and fetch it again."
                 ) from None
     return folder
 
 
 def _check_members(archive: Path, key: str) -> None:
-    total = 0
+    total, packed = 0, archive.stat().st_size
     for name, size, _ in _members(archive):
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"{key}: {archive} has a member that would land outside its folder: {name}")
         total += size
         if total > MAX_UNPACKED_BYTES:
             raise InputError(f"{key}: {archive} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
+        if total > max(MAX_RATIO * packed, 1 << 30):
+            raise InputError(
+                f"{key}: {archive} unpacks to over the limit of {MAX_RATIO} times its size. Unpack it yourself."
+            )
 
 
 def _extract(archive: Path, folder: Path) -> None:

@@ -37,12 +37,14 @@ def read(location: str, source: Source) -> Relabelling:
     path = Path(location).expanduser()
     tables.check_file(path, KEY)
     _, listed = tables.read_table(path, ["id", "attribute"], optional=["label", tables.LABELLED_BY])
-    rows, records = tables.by_key(listed, "id"), [record for record in source.records if record.split != "test"]
+    records = [record for record in source.records if record.split != "test"]
+    by_id = {name.replace("\\", "/"): row for name, row in tables.by_key(listed, "id").items()}
+    rows = {record.id: row for record in records if (row := by_id.get(record.id.replace("\\", "/")))}
     if missing := [record.id for record in records if record.id not in rows]:
         raise InputError(f"{KEY}: {path} has no row for {first_few(missing)}. It needs every train and val image.")
     for record in records:
         row, label = rows[record.id], source.classes[record.label]
-        if row.cells["label"] and names.as_name(row.cells["label"]) != label:
+        if row.cells["label"] and names.as_name(row.cells["label"]) != names.as_name(label):
             raise row.error(f"{record.id} is a {label} in data.source. This table can change only the attribute.")
     cells = {record.id: names.as_name(rows[record.id].filled("attribute")) for record in records}
     numbers = names.numbered("attribute values", cells.values(), KEY)

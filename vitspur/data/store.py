@@ -17,6 +17,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 from vitspur import files, threads
 from vitspur.data import checking, pipeline
 from vitspur.data.records import SPLITS, Record, Source
+from vitspur.errors import VitspurError, first_line
 from vitspur.progress import Advance, Progress
 
 gcs_utils._is_gcs_disabled = True  # Else TFDS may look for a dataset of the same name in Google's bucket.
@@ -82,7 +83,12 @@ def store(name: str, source: Source, progress: Progress) -> Dataset:
     folder = files.cache_folder(f"datasets/{name}") / f"{FORMAT_VERSION}-{digest.hexdigest()[:32]}"
     with files.building(folder) as draft:
         if draft:
-            _write(name, source, draft, progress)
+            try:
+                _write(name, source, draft, progress)
+            except RuntimeError as error:  # ArrayRecord's word for a full disk.
+                raise VitspurError(
+                    f"Cannot write {folder} ({first_line(error)}). Make room there, or set VITSPUR_CACHE."
+                ) from None
 
     first: dict[str, Record] = {}
     in_split_order = sorted(zip(source.records, contents, strict=True), key=lambda pair: SPLITS.index(pair[0].split))

@@ -3,6 +3,8 @@
 import contextlib
 import csv
 import dataclasses
+import functools
+import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +14,8 @@ from typing import TextIO
 from vitspur.errors import InputError
 
 MAX_BYTES = 256 << 20
+MAX_LINES = 3_000_000
+MAX_LINE_LENGTH = 1 << 20
 SUFFIXES = (".csv", ".tsv", ".txt")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
@@ -77,6 +81,13 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.startswith(_NEEDS_APOSTROPHE) else cell
 
 
+def line(cells: Iterable[object]) -> str:
+    """Of a CSV. Users' text must have been through `as_text`."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\r\n").writerow(cells)  # Python quotes only the characters of the ending.
+    return text.getvalue().removesuffix("\r\n") + "\n"
+
+
 def _unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell.startswith(_NEEDS_APOSTROPHE, 1) else cell
 
@@ -131,7 +142,7 @@ def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ())
 def spaced_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The number and the words of each line that has any, as in CUB's and CelebA's own lists."""
     with _opened(path) as text:
-        yield from ((number, words) for number, line in enumerate(text, start=1) if (words := line.split()))
+        yield from ((number, words) for number, row in enumerate(text, start=1) if (words := row.split()))
 
 
 def spaced_rows(
@@ -163,19 +174,27 @@ def _opened(path: Path) -> Iterator[TextIO]:
         raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a table.")
     try:
         with path.open(encoding="utf-8-sig") as text:
+            for number, length in enumerate(map(len, _lines(text)), start=1):
+                if number > MAX_LINES or length > MAX_LINE_LENGTH:
+                    limit = f"{MAX_LINES:,} lines, or of {MAX_LINE_LENGTH:,} characters in a line"
+                    raise InputError(f"{path}, line {number:,}: over the limit of {limit}.")
+            text.seek(0)
             yield text
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
 
 
+def _lines(text: TextIO) -> Iterator[str]:
+    """A line that is too long comes in pieces."""
+    return iter(functools.partial(text.readline, MAX_LINE_LENGTH + 1), "")
+
+
 def _find_header(path: Path, text: TextIO, columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """Leaves `text` just past the header."""
     fewest_missing = list(columns)
-    for number, line in enumerate(itertools.islice(text, HEADER_WITHIN), start=1):
+    for number, row in enumerate(itertools.islice(_lines(text), HEADER_WITHIN), start=1):
         for separator in SEPARATORS:
-            header = [
-                heading(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            ]
+            header = [heading(cell) for cell in next(csv.reader([row], delimiter=separator, skipinitialspace=True), [])]
             missing = [column for column in columns if heading(column) not in header]
             if not missing:
                 return number, separator, header

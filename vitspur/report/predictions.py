@@ -8,18 +8,16 @@ import numpy as np
 
 from vitspur.buckets import Location
 from vitspur.data.records import Record
-from vitspur.data.tables import as_text
+from vitspur.data.tables import as_text, line
 
 
 def render(records: Sequence[Record], logits: np.ndarray, classes: Sequence[str], attributes: Sequence[str]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["id", "label", "attribute", "prediction", *(f"logit_{index}" for index in range(len(classes)))])
+    lines = [line(["id", "label", "attribute", "prediction", *(f"logit_{index}" for index in range(len(classes)))])]
     for record, row in zip(records, logits, strict=True):
         names = (record.id, classes[record.label], attributes[record.attribute], classes[row.argmax()])
         # Nine digits tell any two float32 values apart.
-        writer.writerow([*map(as_text, names), *(f"{logit:.9g}" for logit in row)])
-    return text.getvalue()
+        lines.append(line([*map(as_text, names), *(f"{logit:.9g}" for logit in row)]))
+    return "".join(lines)
 
 
 def read(path: Location) -> list[dict[str, str]]:

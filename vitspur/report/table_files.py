@@ -1,14 +1,12 @@
 """A table as Markdown, LaTeX and CSV, in each of which a user's text stays text."""
 
-import csv
-import io
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vitspur import files
 from vitspur.buckets import Location
-from vitspur.data.tables import as_text
+from vitspur.data.tables import as_text, line
 from vitspur.report.tables import Table
 
 # An underscore within a word starts no emphasis, and names are full of them.
@@ -66,10 +64,6 @@ def latex(table: Table) -> str:
 
 
 def _csv(records: Sequence[Mapping[str, Any]]) -> str:
-    text = io.StringIO()
     columns = dict.fromkeys(key for record in sorted(records, key=len, reverse=True) for key in record)
-    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
-    writer.writeheader()
-    for record in records:
-        writer.writerow({key: as_text(value) if isinstance(value, str) else value for key, value in record.items()})
-    return text.getvalue()
+    rows = [list(columns), *([record.get(key) for key in columns] for record in records)]
+    return "".join(line(as_text(cell) if isinstance(cell, str) else cell for cell in row) for row in rows)

@@ -1,8 +1,6 @@
 """`eval.slices`: a run's slices, as its entry in `results.json`, a table to correct, and the images to show."""
 
-import csv
 import dataclasses
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,7 @@ from vitspur.analysis.heads import Standardiser
 from vitspur.data import splitting
 from vitspur.data.records import SPLITS, Record
 from vitspur.data.store import Dataset
-from vitspur.data.tables import LABELLED_BY, as_text
+from vitspur.data.tables import LABELLED_BY, as_text, line
 from vitspur.run.features import Features
 
 LEVEL = 0.05  # for all the slices together
@@ -76,17 +74,15 @@ def _table(found: Sequence[slices.Slice], features: Features) -> str:
     """Every image, by its class's first slice, and in the source's order so that cached features serve it too."""
     dataset, first = features.dataset, {one.label: one for one in reversed(found)}
     splits = {split: dataset.records(split) for split in SPLITS} | {"holdout": list(dataset.holdout.values())}
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["id", "path", "label", "attribute", "split", LABELLED_BY, "depth"])
+    lines = [line(["id", "path", "label", "attribute", "split", LABELLED_BY, "depth"])]
     for split, records in splits.items():
         for record, row in zip(records, features.of_split(split).features if records else (), strict=True):
             depth = float(first[record.label].plane.beyond(row)) if record.label in first else None
             path = str(record.image.absolute()) if isinstance(record.image, Path) else ""
             cells = map(as_text, (record.id, path, dataset.source.classes[record.label]))
             side = "slice" if depth and depth > 0 else "rest"
-            writer.writerow([*cells, side, record.split, "model", "" if depth is None else f"{depth:.2f}"])
-    return text.getvalue()
+            lines.append(line([*cells, side, record.split, "model", "" if depth is None else f"{depth:.2f}"]))
+    return "".join(lines)
 
 
 def _to_picture(one: slices.Slice, dataset: Dataset) -> tuple[list[Record], list[Record]]:

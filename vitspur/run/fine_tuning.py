@@ -54,13 +54,12 @@ class FineTuning(Loop):
         setting = self.sgd, layout.mesh, divided, self.loss
         self.train_step = steps.make_train_step(model.network, model.normalisation, *setting)
         self.scorer, shapes = self.evaluator, steps.state_shapes(model.params, *setting)
-        self.resumed_from = self.checkpoints.latest_step()
-        if self.resumed_from is None:
+        if self.checkpoints.latest_step() is None:
             self.state = steps.place_initial_state(model.params, self.sgd, shapes, self.loss)
         else:
-            log.info("Resuming from step %d.", self.resumed_from)
-            self.state, self.history = self.checkpoints.restore(self.resumed_from, shapes)
-            self.step = self.resumed_from
+            self.state, self.history = self.checkpoints.restore_latest(shapes)
+            self.step = self.resumed_from = int(self.state.step)
+            log.info("Resuming from step %d.", self.step)
         if layout.passes == 1:  # Several passes already share their scratch memory.
             compiling.keep_cpu_scratch_memory()
         return shapes

@@ -12,7 +12,7 @@ from vitspur import buckets, files
 from vitspur.buckets import Location
 from vitspur.config import ANALYSIS_OPTIONS, EVALUATION_KEYS, defaults, flatten
 from vitspur.download import is_url
-from vitspur.errors import InputError
+from vitspur.errors import NEWER, InputError
 from vitspur.training import hosts
 from vitspur.weights.description import ARITHMETIC
 
@@ -189,7 +189,7 @@ def _read_versioned(path: Location, telltale: str) -> dict[str, Any]:
     content = files.read_json(path)
     version = content.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a newer vitspur. Upgrade to open it.")
+        raise InputError(f"{path} {NEWER}")
     if version is None or telltale not in content:
         raise InputError(f"{path} was not written by vitspur. Use another --workdir.")
     return content

@@ -6,7 +6,9 @@ They hold whole arrays and are written by one host, so they open on any number o
 import contextlib
 import dataclasses
 import functools
+import logging
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -17,12 +19,14 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from vitspur import buckets
+from vitspur import buckets, files
 from vitspur.buckets import Location
-from vitspur.errors import InputError
+from vitspur.errors import NEWER, InputError, VitspurError, first_line
 from vitspur.models.layers import Params
 from vitspur.training import hosts, sharding
 from vitspur.training.steps import TrainState
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 KEEP_LATEST = 2
@@ -64,10 +68,28 @@ class Checkpoints:
     def restore(self, step: int, shapes: TrainState) -> tuple[TrainState, list[Any]]:
         """`shapes` carry the shardings wanted, which need not be those saved."""
         self.wait()
-        advice = "If it is damaged, move it away: the run then goes on from the checkpoint before."
+        advice = f"If it is damaged, move {self._folder} away: the run then starts again."
         history = _read_history(self._folder / str(step), advice)
         state = _read_state(self._folder / str(step), shapes, advice)
         return sharding.from_host(state, jax.tree.map(lambda leaf: leaf.sharding, shapes)), history
+
+    def restore_latest(self, shapes: TrainState) -> tuple[TrainState, list[Any]]:
+        """The latest that is sound. Only once there is one are the damaged ones after it set aside."""
+        damaged: dict[int, InputError] = {}
+        for step in reversed(saved_steps(self._folder)):
+            try:
+                restored = self.restore(step, shapes)
+            except InputError as error:
+                if NEWER in str(error):
+                    raise
+                damaged[step] = error
+                continue
+            for later in damaged:
+                _set_aside(self._folder / str(later))
+                log.warning(f"The checkpoint of step {later:,} is damaged. Falling back to that of step {step:,}.")
+            self._latest = step
+            return restored
+        raise damaged[max(damaged)]
 
     @hosts.on_leader
     def wait(self) -> None:
@@ -84,10 +106,16 @@ class Checkpoints:
 
     def _store(self, *content: Any) -> None:
         self._before_writing()
-        if buckets.is_remote(self._folder):
-            _upload(self._folder, *content)
-        else:
-            _write(Path(self._folder), *content)
+        try:
+            if buckets.is_remote(self._folder):
+                _upload(self._folder, *content)
+            else:
+                _write(Path(self._folder), *content)
+        except (OSError, ValueError) as error:  # The second is TensorStore's for a full disk.
+            raise VitspurError(
+                f"Cannot save a checkpoint in {self._folder} ({first_line(error)}). If the disk is full, make room. "
+                "The same command then goes on from the last whole checkpoint."
+            ) from None
 
 
 @hosts.on_leader
@@ -125,9 +153,24 @@ def _write(folder: Path, step: int, state: TrainState, history: list[Any], pinne
         enable_async_checkpointing=False,
         multiprocessing_options=LEADER_ONLY,
     )
-    progress = ocp.args.JsonSave({"format_version": FORMAT_VERSION, "history": history})
+    progress = ocp.args.JsonSave({"format_version": FORMAT_VERSION, "history": history, "crc32": _checksums(state)})
     with ocp.CheckpointManager(folder.absolute(), options=options) as manager:
         manager.save(step, args=ocp.args.Composite(state=ocp.args.StandardSave(state), progress=progress), force=True)
+
+
+def _checksums(state: Any) -> dict[str, int]:
+    """Orbax keeps none of the arrays' bytes, and would restore flipped bits."""
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): zlib.crc32(leaf.tobytes()) for path, leaf in leaves}
+
+
+@hosts.on_leader
+def _set_aside(checkpoint: Location) -> None:
+    if buckets.is_remote(checkpoint):
+        (checkpoint / WHOLE).unlink()
+    else:
+        files.remove_folder(aside := checkpoint.with_name(f"{checkpoint.name}.damaged"))
+        checkpoint.rename(aside)
 
 
 def _upload(folder: epath.Path, step: int, state: TrainState, history: list[Any], pinned: int | None) -> None:
@@ -143,6 +186,7 @@ def _upload(folder: epath.Path, step: int, state: TrainState, history: list[Any]
 
 def _read_state(checkpoint: Location, shapes: Any, advice: str) -> Any:
     def read() -> Any:
+        stored = _read_progress(checkpoint, advice).get("crc32")  # Version 0.2 kept none.
         wanted = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shapes)
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), wanted)
         args = ocp.args.PyTreeRestore(wanted, restore_args=as_numpy, partial_restore=True)
@@ -152,6 +196,8 @@ def _read_state(checkpoint: Location, shapes: Any, advice: str) -> Any:
             for found, leaf in zip(jax.tree.leaves(state), jax.tree.leaves(wanted), strict=True):
                 if not isinstance(found, np.ndarray) or found.shape != leaf.shape:
                     raise ValueError("it lacks some of this model's tensors")
+            if stored and not _checksums(state).items() <= stored.items():
+                raise ValueError("its tensors are not those that were saved")
         return state
 
     return hosts.arrays_from_leader(read, shapes)
@@ -159,12 +205,16 @@ def _read_state(checkpoint: Location, shapes: Any, advice: str) -> Any:
 
 @hosts.on_leader
 def _read_history(checkpoint: Location, advice: str) -> list[Any]:
+    return list(_read_progress(checkpoint, advice)["history"])
+
+
+def _read_progress(checkpoint: Location, advice: str) -> dict[str, Any]:
     with _reading(checkpoint, "progress", ocp.JsonCheckpointHandler, advice) as restore:
-        progress = restore()
-        version, history = progress["format_version"], list(progress["history"])
-    if version > FORMAT_VERSION:
-        raise InputError(f"{checkpoint} was written by a newer vitspur. Upgrade to open it.")
-    return history
+        progress = dict(restore())
+        is_newer = progress["format_version"] > FORMAT_VERSION
+    if is_newer:
+        raise InputError(f"{checkpoint} {NEWER}")
+    return progress
 
 
 @contextlib.contextmanager
@@ -174,5 +224,4 @@ def _reading(checkpoint: Location, item: str, handler: Any, advice: str) -> Iter
         with buckets.on_disk(checkpoint / item) as path, reader:
             yield functools.partial(reader.restore, path)
     except Exception as error:  # Orbax and TensorStore have no common class for a damaged file.
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(f"Cannot restore {checkpoint} ({cause}). {advice}") from None
+        raise InputError(f"Cannot restore {checkpoint} ({first_line(error)}). {advice}") from None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vitspur.config import CHOICES, RANGES
-from vitspur.errors import InputError
+from vitspur.errors import NEWER, InputError
 from vitspur.models.zoo import ModelSpec, Network
 from vitspur.weights import pretrained
 from vitspur.weights.pretrained import Pretrained
@@ -30,7 +30,7 @@ def describe(model: Pretrained) -> dict[str, Any]:
 def check_version(path: Path, description: dict[str, Any]) -> None:
     version = description.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a newer vitspur. Upgrade to open it.")
+        raise InputError(f"{path} {NEWER}")
 
 
 def as_described(path: Path, description: dict[str, Any], spec: ModelSpec) -> ModelSpec:

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 
 from vitspur import files
-from vitspur.download import file_name
+from vitspur.download import file_name, is_web_page
 from vitspur.errors import InputError
 from vitspur.models import zoo
 from vitspur.weights import exported, google, pytorch
@@ -44,6 +44,8 @@ def _read(path: Path, spec: zoo.ModelSpec) -> Pretrained:
         start = file.read(32)
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` where it came from.")
+    if is_web_page(path):
+        raise InputError(f"{path} is a web page, not the weights. Fetch them again.")
     if start.startswith(b"PK\x03\x04"):
         return google.read(path, spec)
     if described := exported.stored_description(path.parent):

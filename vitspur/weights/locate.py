@@ -10,7 +10,7 @@ import huggingface_hub
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from vitspur import download, files
-from vitspur.errors import InputError
+from vitspur.errors import InputError, first_line
 from vitspur.models.zoo import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -78,10 +78,9 @@ def _from_hub(name: str) -> Path:
                 fetch("preprocessor_config.json")
         return Path(fetch(SAFETENSORS))
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
-        cause = next(filter(None, str(error).splitlines()), type(error).__name__)
         raise InputError(
             f"model.weights: {name} is not a local path, and the Hugging Face hub did not deliver it.\n"
-            f"  Cause: {cause}\n"
+            f"  Cause: {first_line(error)}\n"
             f"Check the name, or fetch config.json and {SAFETENSORS} from https://huggingface.co/{name} "
             f"and put them in {(BY_HAND / name).absolute()}"
         ) from None

@@ -1,6 +1,5 @@
 """A plan as files, in the layouts of Waterbirds, of the paper's pairs and OOD scenes, and of CUB's masks."""
 
-import csv
 import dataclasses
 import shutil
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from vitspur.data import images
 from vitspur.data.compose import contact_sheet
 from vitspur.data.compose.ingredients import Scene
 from vitspur.data.compose.plan import Composite, Plan
+from vitspur.data.tables import as_text, line
 from vitspur.data.waterbirds import CLASSES, PLACES
 from vitspur.errors import InputError, first_few
 from vitspur.progress import Progress
@@ -108,11 +108,11 @@ def _with_folder(path: Path) -> Path:
 
 def _write_metadata(folder: Path, composites: Sequence[Composite], with_pairs: bool) -> None:
     with (folder / "metadata.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(COLUMNS + [f"{place}_filename" for place in PLACES] * with_pairs)
+        file.write(line(COLUMNS + [f"{place}_filename" for place in PLACES] * with_pairs))
         for one in composites:
             scenes = [one.scenes[one.place], *one.scenes * with_pairs]
-            writer.writerow([one.bird.id, one.bird.name, one.label, one.split, one.place, *(s.name for s in scenes)])
+            cells = one.bird.id, one.bird.name, one.label, one.split, one.place, *(scene.name for scene in scenes)
+            file.write(line(as_text(str(cell)) for cell in cells))
 
 
 def _samples(plan: Plan, layout: Layout) -> dict[str, list[Path]]:
