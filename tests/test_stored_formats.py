@@ -1,5 +1,6 @@
 """Runs and exports that earlier releases stored. A fixture is never regenerated: a new format gets a new one."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import curves, logits, results, saved_state
+from helpers import curves, logits, results, save_pixels, saved_state
 from oracles import synthetic
+from scipy.special import softmax
 
 import vitspur
+from vitspur.data import readers
 
 STORED = Path(__file__).parent / "fixtures" / "run_format_1"
 FLAGS = [
@@ -77,3 +80,32 @@ def test_eval_adds_the_analyses_and_keeps_what_it_stored(workdir, command):
     assert found["splits"]["val"] == results(STORED)["splits"]["val"]
     assert (found["consistency"]["random"]["pairs"], found["analyses"]["ood"]["count"]) == (433 * 20, 354)
     assert (workdir / "config.json").read_bytes() == (STORED / "config.json").read_bytes()
+
+
+@pytest.mark.parametrize(("name", "head"), [("run_version_0_2", "predictions"), ("run_version_0_3", "refit/ridge")])
+def test_a_whole_run_opens_evaluates_and_predicts(tmp_path, command, name, head):
+    stored, model = STORED.with_name(name), tmp_path / "model"
+    workdir = shutil.copytree(stored, tmp_path / "run")
+    assert command("export", f"--workdir={workdir}", f"--output={model}").status == 0
+    digits = readers.read("digits", "").in_split("test")[:40]
+    files = [save_pixels(tmp_path / f"{number}.png", digit.image) for number, digit in enumerate(digits)]
+    printed = list(csv.DictReader(command("predict", f"--model={model}", *files).stdout.splitlines()))
+    scored = list(csv.DictReader((stored / head / "test.csv").read_text().splitlines()))[:40]
+    expected = softmax(np.float64([[row["logit_0"], row["logit_1"]] for row in scored]), axis=1).max(axis=1)
+    np.testing.assert_allclose([float(row["probability"]) for row in printed], expected, atol=2e-3)
+    assert [row["prediction"] for row in printed] == [row["prediction"] for row in scored]
+
+    shutil.rmtree(workdir / "predictions")  # So that they are computed again.
+    assert command("eval", f"--workdir={workdir}", "--config.refit.method=ridge_class").status == 0
+    np.testing.assert_allclose(logits(workdir), logits(stored), atol=1e-3)
+    before, after = results(stored), results(workdir)
+    assert after["ood"] == before["ood"]
+    assert list(after["refit"]) == [*before.get("refit", []), "ridge_class"]
+    assert (workdir / "config.json").read_bytes() == (stored / "config.json").read_bytes()
+
+
+def test_a_run_from_before_the_repairs_is_not_refused_for_their_keys(tmp_path, command):
+    workdir = shutil.copytree(STORED.with_name("run_version_0_2"), tmp_path / "run")
+    done = command(*FLAGS[:-2], f"--workdir={workdir}", "--config.eval.analyses=ood", "--config.refit.method=best")
+    assert done.status == 0 and results(workdir)["finding"] in done.stdout
+    assert "`vitspur eval` adds" in done.stderr

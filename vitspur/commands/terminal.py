@@ -48,8 +48,10 @@ class Terminal(logging.Handler):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
         os.environ.setdefault("EPATH_USE_TF", "0")
-        for library in ("absl", "matplotlib"):
-            logging.getLogger(library).setLevel(logging.ERROR)
+        logging.getLogger("matplotlib").setLevel(logging.ERROR)
+        # Orbax logs a failure that it also raises, and then drops every other pending write with a traceback.
+        logging.getLogger("absl").setLevel(logging.CRITICAL)
+        sys.unraisablehook = _unless_a_dropped_write
         logger = logging.getLogger("vitspur")
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [self], False
@@ -111,6 +113,11 @@ class Terminal(logging.Handler):
             bars.remove_task(identity)
             if not bars.tasks:
                 bars.stop()
+
+
+def _unless_a_dropped_write(unraisable: "sys.UnraisableHookArgs") -> None:
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _status(task: rich.progress.Task, unit: str, note: str) -> str:

@@ -65,5 +65,5 @@ def latex(table: Table) -> str:
 
 def _csv(records: Sequence[Mapping[str, Any]]) -> str:
     columns = dict.fromkeys(key for record in sorted(records, key=len, reverse=True) for key in record)
-    rows = [list(columns), *([record.get(key) for key in columns] for record in records)]
+    rows: list[list[Any]] = [list(columns), *([record.get(key) for key in columns] for record in records)]
     return "".join(line(as_text(cell) if isinstance(cell, str) else cell for cell in row) for row in rows)

@@ -57,6 +57,8 @@ class Experiment:
             log.info("The run in %s is finished. These are its stored results.", self.folder.path)
             if "skipped" not in results:
                 log.info("It is older than the analyses. `vitspur eval` adds them.")
+            if self.config.refit.method != "none" and "refit" not in results:
+                log.info("It is older than the repairs. `vitspur eval` adds one, given refit.method.")
             return results
         with self.folder.claim(self.config, self.provenance) as began:
             for note in provenance.notes(self.config, began):

@@ -112,8 +112,9 @@ class Checkpoints:
             else:
                 _write(Path(self._folder), *content)
         except (OSError, ValueError) as error:  # The second is TensorStore's for a full disk.
+            cause = str(error).rpartition(": ")[2] if isinstance(error, ValueError) else error
             raise VitspurError(
-                f"Cannot save a checkpoint in {self._folder} ({first_line(error)}). If the disk is full, make room. "
+                f"Cannot save a checkpoint in {self._folder} ({cause}). If the disk is full, make room. "
                 "The same command then goes on from the last whole checkpoint."
             ) from None
 
