@@ -179,14 +179,15 @@ def test_slices_find_a_shortcut_and_do_not_follow_an_attribute_that_is_none():
 
 def test_a_slice_is_measured_on_images_that_did_not_define_it():
     """With more features than images, some direction always fits the failures, however random they are."""
-    rng = np.random.default_rng(0)
-    val = Sample(rng.normal(size=(200, 2000)), np.arange(200) % 2, np.zeros(200, int))
-    logits = rng.normal(size=(200, 2))
-    standardise = Standardiser(np.zeros(2000), np.ones(2000))
-    assert all(one.margin_gap < 0.9 for one in slices.discover(val, logits, standardise, seed=0))
-    margins = slices.margins(logits, 0)
-    inside = slices._plane(val.features, -margins, standardise).beyond(val.features) > 0
-    assert margins[~inside].mean() - margins[inside].mean() > 2
+    rng, standardise, found = np.random.default_rng(0), Standardiser(np.zeros(2000), np.ones(2000)), []
+    for _ in range(20):
+        val = Sample(rng.normal(size=(200, 2000)), np.arange(200) % 2, np.zeros(200, int))
+        logits = rng.normal(size=(200, 2))
+        found += slices.discover(val, logits, standardise, seed=0)
+    assert len(found) <= 8, "a tenth of the 80 proposals"
+    margins, own = slices.margins(logits, 0), val.labels == 0
+    inside = slices._plane(val, -margins, np.ones(200, bool), 0, standardise).beyond(val.features) > 0
+    assert margins[own & ~inside].mean() - margins[own & inside].mean() > 1.5
 
 
 @pytest.mark.parametrize("seed", range(5))

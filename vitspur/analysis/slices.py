@@ -14,6 +14,7 @@ from vitspur.analysis.heads import Sample, Standardiser
 FOLDS = 5
 LEAST_IN_CLASS = 20  # validation images
 LEAST_ON_A_SIDE = 3
+STANDARD_ERRORS = 2  # that a gap must exceed
 # Two slices are one if this share of the images in either is in both.
 SAME = 0.7
 # From the margins, how much each image counts as a failure. The first suits a common cause, the second a rare one.
@@ -47,8 +48,7 @@ def discover(val: Sample, logits: np.ndarray, standardise: Standardiser, seed: i
     """The worst first. The attributes of `val` are not read."""
     val, found = val.without_attributes(), list[Slice]()
     for label in np.flatnonzero(np.bincount(val.labels) >= LEAST_IN_CLASS).tolist():
-        rows, kept = val.labels == label, list[Slice]()
-        proposed = _proposals(val[rows], margins(logits[rows], label), standardise, seed)
+        proposed, kept = _proposals(val, margins(logits, label), label, standardise, seed), list[Slice]()
         for one in sorted(proposed, key=lambda one: -one.margin_gap):
             if not any(_same(one.held_out, other.held_out) for other in kept):
                 kept.append(one)
@@ -57,7 +57,7 @@ def discover(val: Sample, logits: np.ndarray, standardise: Standardiser, seed: i
 
 
 def margins(logits: np.ndarray, label: int) -> np.ndarray:
-    """The right class's logit over the best other's: negative for an error."""
+    """The logit of `label` over the best other's. For an image of that class, an error is negative."""
     return np.asarray(logits[:, label] - np.delete(logits, label, axis=1).max(axis=1), np.float64)
 
 
@@ -70,24 +70,33 @@ def _same(first: np.ndarray, second: np.ndarray) -> bool:
     return bool((first & second).sum() >= SAME * (first | second).sum())
 
 
-def _proposals(members: Sample, margin: np.ndarray, standardise: Standardiser, seed: int) -> Iterator[Slice]:
-    folds = members.folds(FOLDS, np.random.default_rng(seed))
+def _proposals(val: Sample, margin: np.ndarray, label: int, standardise: Standardiser, seed: int) -> Iterator[Slice]:
+    folds, own = val.folds(FOLDS, np.random.default_rng(seed)), val.labels == label
     for name, failure in FAILURES.items():
-        failures, inside = failure(margin), np.zeros(len(members), bool)
+        failures, inside = failure(margin), np.zeros(len(val), bool)
         for fold in folds:
-            if other := _plane(members.features[~fold], failures[~fold], standardise):
-                inside[fold] = other.beyond(members.features[fold]) > 0
-        plane = _plane(members.features, failures, standardise)
+            if other := _plane(val, failures, ~fold, label, standardise):
+                inside[fold & own] = other.beyond(val.features[fold & own]) > 0
+        plane, inside = _plane(val, failures, np.ones(len(val), bool), label, standardise), inside[own]
         if not plane or min(inside.sum(), (~inside).sum()) < LEAST_ON_A_SIDE:
             continue
-        if (gap := margin[~inside].mean() - margin[inside].mean()) > 0:
-            yield Slice(int(members.labels[0]), name, plane, inside, float(gap))
+        gap = margin[own][~inside].mean() - margin[own][inside].mean()
+        if gap > STANDARD_ERRORS * margin[own].std() * np.sqrt(1 / inside.sum() + 1 / (~inside).sum()):
+            yield Slice(label, name, plane, inside, float(gap))
 
 
-def _plane(features: np.ndarray, failures: np.ndarray, standardise: Standardiser) -> Plane | None:
-    """None if nothing tells the images apart."""
-    direction = (failures - failures.mean()) @ standardise(features) / standardise.scale
-    along = features @ direction
+def _plane(val: Sample, failures: np.ndarray, used: np.ndarray, label: int, standardise: Standardiser) -> Plane | None:
+    """From the rows that are `used`. None if nothing tells the class's images apart.
+
+    The other classes have half the say: a shortcut moves this class's margin within them too, and a hard kind does not.
+    """
+    own, sizes = used & (val.labels == label), np.bincount(val.labels[used])
+    ranks = np.zeros(len(val))
+    for members in np.split(np.flatnonzero(used)[np.argsort(val.labels[used], kind="stable")], np.cumsum(sizes)[:-1]):
+        ranks[members] = stats.rankdata(failures[members]) / (len(members) + 1) - 0.5
+    weights = ranks / np.where(own, own.sum(), max(1, used.sum() - own.sum()))
+    direction = weights.astype(val.features.dtype) @ val.features / standardise.scale**2
+    along = val.features[own] @ direction
     if not (spread := along.std()) > 0:
         return None
     return Plane(direction / spread, _cut(along / spread))

@@ -93,11 +93,14 @@ class Terminal(logging.Handler):
         bars = self._bars
         identity = bars.add_task(title, completed=done, total=total, status=f"{done:,}/{total:,} {unit}")
         task = bars.tasks[-1]
-        last_line, printed = time.monotonic(), False
+        last_line, last_status, printed = time.monotonic(), 0.0, False
 
         def advance(amount: int, note: str = "") -> None:
-            nonlocal last_line, printed
+            nonlocal last_line, last_status, printed
             bars.advance(identity, amount)
+            if not task.finished and time.monotonic() - last_status < 0.1:  # Working out the speed is slow.
+                return
+            last_status = time.monotonic()
             status = _status(task, unit, note)
             bars.update(identity, status=status)
             ending = task.finished and (printed or note)

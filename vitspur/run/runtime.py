@@ -31,8 +31,12 @@ def check_hosts_agree(config: ConfigDict, inputs: Mapping[str, object]) -> None:
 
 def batch_layout(config: ConfigDict, model: Pretrained) -> sharding.BatchLayout:
     mesh = sharding.data_mesh()
-    largest = config.train.micro_batch_size or devices.micro_batch_that_fits(
-        model.network, model.image_size, devices.memory_limit(), compiling.kernels(mesh)
+    largest = config.train.micro_batch_size or (
+        devices.FORWARD_ONLY
+        if config.train.get("frozen")
+        else devices.micro_batch_that_fits(
+            model.network, model.image_size, devices.memory_limit(), compiling.kernels(mesh)
+        )
     )
     return sharding.BatchLayout(mesh, config.train.batch_size, min(hosts.gather(largest)))
 

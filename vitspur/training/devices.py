@@ -13,6 +13,8 @@ CPU_ACTIVATION_BYTES = 2 << 30
 ACTIVATION_SHARE = 0.6
 # The weights, their momentum, the accumulated gradient and one pass's gradient.
 COPIES_OF_WEIGHTS = 4
+# Images per device for a frozen network, which keeps nothing for a backward pass.
+FORWARD_ONLY = 16
 
 
 def compute_dtype(precision: str) -> str:
