@@ -115,3 +115,10 @@ def test_a_bad_address_is_refused(birds, command, workdir):
 
 def test_a_missing_bucket_is_refused_before_training(birds, command):
     refused(command(*train_flags(birds, "gs://elsewhere/run")), "cannot write to gs://elsewhere/run", "bucket exists")
+
+
+def test_repairs_work_in_a_bucket(birds, download, command):
+    repairs = {"train__frozen": True, "train__sampler": "jtt", "refit__method": "ridge"}
+    assert command(*train_flags(birds, WORKDIR, **repairs)).status == 0
+    assert [path.name for path in download("run").glob("**/checkpoints/*")] == [str(STEPS)]
+    assert "the refitted head, ridge" in command("export", f"--workdir={WORKDIR}", "--output=model").stdout

@@ -68,6 +68,7 @@ def test_other_forms_give_the_clean_result(score, text, flags):
         ("label,attribute,prediction\ncat,in,\n", "line 2: prediction is empty"),
         ("label,prediction,split\ncat,cat,train\ndog,dog,test\n", "--split=test"),
         ("label,attribute,prediction\n", "has no rows"),
+        ("label,prediction\n#N/A,0\n0,0\n", "a spreadsheet's error"),
         ("y,prediction\n1,1\n", "--label-column"),
     ],
 )
@@ -78,4 +79,5 @@ def test_refusals(score, text, message):
 def test_what_is_odd_is_said(score):
     done = score("label,place,prediction\ncat,in,cat\ndog,in,fox\n", "--json")
     assert "gives no attribute" in done.stderr and "No row has the label fox" in done.stderr
+    assert "No row predicts dog" in done.stderr
     assert json.loads(done.stdout)["average"] == 0.5

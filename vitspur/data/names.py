@@ -29,6 +29,8 @@ def numbered(kind: str, values: Iterable[str], key: str) -> dict[str, int]:
             raise InputError(
                 f"{key}: among the {kind}, {name!r} has a line break, a control character or a stray space. Remove it."
             )
+        if re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", name):
+            raise InputError(f"{key}: among the {kind}, {name} is a spreadsheet's error. Mend its formula.")
         look = " ".join(normalize("NFKC", name).casefold().split())
         if seen.setdefault(look, name) != name:
             raise InputError(

@@ -73,3 +73,5 @@ def _check_predictions(path: Path, labels: set[str], predicted: set[str]) -> Non
         )
     if strange:
         log.warning(f"No row has the label {first_few(strange)}, so those predictions count as wrong.")
+    if unused := sorted(labels - predicted):
+        log.warning(f"No row predicts {first_few(unused)}. If that is no class but a missing label, remove its rows.")
