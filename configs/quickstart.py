@@ -15,9 +15,10 @@ def get_config() -> ConfigDict:
     config.train.batch_size = 32
     config.train.learning_rate = 0.01
     config.train.eval_every = 10
-    config.train.checkpoint_every = 25
+    config.train.micro_batch_size = 32  # It fits anywhere, and estimating that takes seconds.
+    config.train.checkpoint_every = 0
     config.eval.recolourings = 1  # A sample of the 20, which the report says.
     config.eval.attention_distances = (1,)  # On a grid of 3 x 3, distance 2 would hide nothing.
-    config.refit.method = "best"
+    config.refit.method = "ridge"
     set_schedule(config, steps=50, warmup_steps=5)
     return config

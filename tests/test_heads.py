@@ -85,8 +85,10 @@ def test_dfr_is_the_mean_of_l1_fits_on_equal_groups(monkeypatch):
     monkeypatch.setattr(refit, "l1_logistic", noted)
     sample = standardised(made_up(200, 0.8, 1))
     head, settings = refit.dfr(sample, np.random.default_rng(0))
-    tuning, final = fits[:7], fits[7:]
-    assert [strength for _, strength, _ in fits] == [1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01] + [settings["c"]] * 20
+    tuning, final = fits[:28], fits[28:]
+    assert [strength for _, strength, _ in fits] == [*np.repeat([1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01], 4)] + [
+        settings["c"]
+    ] * 20
     smallest = np.bincount(sample.groups).min()
     assert all(np.bincount(part.groups).tolist() == [smallest] * 4 for part, *_ in final)
     assert all(len(set(part.features[:, 0])) == len(part) for part, *_ in fits), "without replacement"

@@ -13,6 +13,7 @@ from vitspur.config import REFIT_METHODS
 
 FOLDS = 5
 DFR_STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)  # liblinear's C
+DFR_HALVINGS = 2  # Each is used both ways. On a few hundred images, one half alone picks C mostly by chance.
 DFR_FITS = 20
 RIDGE_PENALTIES = np.logspace(-3, 2, 11)  # beside the mean squared error
 AFR_GAMMAS, AFR_PENALTIES = (1, 2, 4, 7, 10, 14, 20), (0.0, 0.01, 0.1)
@@ -67,12 +68,15 @@ def refit(method: Method, sample: Sample, val: Sample, standardise: Standardiser
 
 def dfr(sample: Sample, rng: np.random.Generator) -> tuple[Head, Settings]:
     """Kirichenko et al. 2023: the mean of L1 logistic regressions, each on a draw of equal groups."""
-    fitting, judging = (sample[half] for half in sample.folds(2, rng))
-    fitting = equal_groups(fitting, rng)
-    strength = max(
-        DFR_STRENGTHS,
-        key=lambda c: merit(l1_logistic(fitting, c).predict(judging.features) == judging.labels, judging.groups),
-    )
+    halves = [half for _ in range(DFR_HALVINGS) for half in sample.folds(2, rng)]
+    trials = [(equal_groups(sample[~half], rng), sample[half]) for half in halves]
+    groups = np.concatenate([sample.groups[half] for half in halves])
+
+    def on_the_other_halves(strength: float) -> tuple[float, float]:
+        right = [l1_logistic(part, strength).predict(rest.features) == rest.labels for part, rest in trials]
+        return merit(np.concatenate(right), groups)
+
+    strength = max(DFR_STRENGTHS, key=on_the_other_halves)
     kernels, biases = zip(*(l1_logistic(equal_groups(sample, rng), strength) for _ in range(DFR_FITS)), strict=True)
     return Head(np.mean(kernels, axis=0), np.mean(biases, axis=0)), {"c": strength}
 
