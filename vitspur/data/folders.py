@@ -19,8 +19,8 @@ from vitspur.errors import InputError, first_few, first_line
 log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 200 << 30
-# Beyond the first GiB. A compressed tar tells its size only as it is read, and 200 GiB of zeros would take minutes.
-MAX_RATIO = 200
+# A compressed tar tells its size only as it is read, and 200 GiB of zeros would take minutes.
+MAX_RATIO, RATIO_BEYOND_BYTES = 200, 256 << 20
 SEARCH_DEPTH = 3
 LITTER = ("__macosx", "lost+found", "thumbs.db", "desktop.ini")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
@@ -134,10 +134,12 @@ def _check_members(archive: Path, key: str) -> None:
         total += size
         if total > MAX_UNPACKED_BYTES:
             raise InputError(f"{key}: {archive} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
-        if total > max(MAX_RATIO * packed, 1 << 30):
-            raise InputError(
-                f"{key}: {archive} unpacks to over the limit of {MAX_RATIO} times its size. Unpack it yourself."
-            )
+        _check_ratio(archive, total, packed)
+
+
+def _check_ratio(archive: Path, unpacked: int, packed: int) -> None:
+    if unpacked > max(MAX_RATIO * packed, RATIO_BEYOND_BYTES):
+        raise InputError(f"{archive} unpacks to over the limit of {MAX_RATIO} times its size. Unpack it yourself.")
 
 
 def _extract(archive: Path, folder: Path) -> None:
@@ -156,6 +158,7 @@ def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes] |
                 if not entry.is_dir():
                     yield entry.filename, entry.file_size, partial(zipped.open, entry)
     else:
-        with tarfile.open(archive) as tar:
+        with archive.open("rb") as file, tarfile.open(fileobj=file) as tar:
             for member in tar:
+                _check_ratio(archive, member.offset, file.tell())  # So far, without reading to the end.
                 yield member.name, member.size, partial(tar.extractfile, member)
