@@ -265,10 +265,10 @@ def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
 
 def test_speed_and_the_wait_for_data_are_logged(birds, tmp_path, command, monkeypatch):
     """On a clock that the test drives: each step waits one second for its batch, and then takes three."""
-    from vitspur.run import loop
+    from vitspur.run import stepping
 
     ticks = itertools.accumulate(itertools.cycle([0, 1, 3]))
-    monkeypatch.setattr(loop, "time", types.SimpleNamespace(perf_counter=ticks.__next__, time=time.time))
+    monkeypatch.setattr(stepping, "time", types.SimpleNamespace(perf_counter=ticks.__next__, time=time.time))
     assert command(*train_flags(birds, tmp_path, train__eval_every=0, eval__splits="")).status == 0
     assert curves(tmp_path)["speed/images_per_second"] == [(step, 10 / 4) for step in range(1, STEPS + 1)]
     assert {share for _, share in curves(tmp_path)["speed/waiting_for_data"]} == {0.25}
