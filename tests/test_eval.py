@@ -272,7 +272,7 @@ def test_eval_refuses_and_changes_nothing(analysed, birds, probes, tmp_path, com
     changed = train_flags(
         birds, workdir, **SETTINGS, **ANALYSED, **probes | {"data__ood": probes["data__ood"] / "land"}
     )
-    refused(command(*changed), "data.ood: not the images", "`vitspur eval` takes these keys")
+    refused(command(*changed), "data.ood: not the files", "`vitspur eval` takes these keys")
     assert snapshot(workdir) == before
     refused(command(*evaluate(tmp_path / "nowhere")), "holds no run")
     assert not (tmp_path / "nowhere").exists()

@@ -100,7 +100,7 @@ def test_files_that_are_not_weights(google, timm, tmp_path):
         "cut.npz": ((tmp_path / "whole.npz").read_bytes()[:100_000], "cut short"),
         "cut.safetensors": (safetensors.numpy.save(timm)[:100_000], "cut short"),
         "empty.npz": (b"", "Cannot read"),
-        "page.npz": (b"<!DOCTYPE html><html>Quota exceeded</html>", "Cannot read"),
+        "page.npz": (b"<!DOCTYPE html><html>Quota exceeded</html>", "is a web page"),
         "lfs.safetensors": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
         "model.pth": (pickle.dumps({}), "pickle"),
     }
