@@ -9,6 +9,7 @@ from vitspur.report.tables import Table, accuracy_table, percent
 
 SLICE_PICTURES = tuple(f"slice_{number}" for number in range(1, 5))
 MAX_SLICES = 20
+RELABELLED = "_relabelled"  # ends the name of a head that had `refit.groups`
 SLICE_METHOD = (
     "A slice is the part of a class that lies where its failures do, among the model's features. Slices are found on "
     "validation and ranked by the margin gap there, with each image placed by a slice that was found without it. "
@@ -76,6 +77,8 @@ def _refit(results: Mapping[str, Any]) -> Section:
     ]
     header = ["head", "attribute from", "val worst group", f"{split} worst group", f"{split} average"]
     notes = [REFIT_NOTE, *([f"{chosen}: {heads[chosen]['method']}"] if chosen else [])]
+    if any(name.endswith(RELABELLED) for name in heads):
+        notes.append("Only the relabelled heads' validation figures go by refit.groups, and compare with each other.")
     tables = [Table("Refitted heads", header, rows, [], notes)]
     if not chosen:
         return Section("Repair", "No refitted head is chosen: an export gets the trained one.", tables=tables)

@@ -19,6 +19,7 @@ from vitspur.data.relabelling import Relabelling
 from vitspur.data.store import Dataset
 from vitspur.errors import InputError
 from vitspur.report import predictions
+from vitspur.report.repairs import RELABELLED
 from vitspur.run import evaluation, recipe
 from vitspur.run.data import groups_of
 from vitspur.run.features import Features
@@ -27,7 +28,6 @@ from vitspur.run.folder import FORMAT_VERSION, RunFolder
 log = logging.getLogger(__name__)
 
 HEAD = "head.safetensors"
-RELABELLED = "_relabelled"
 # So that every fold leaves two, one to fit on and one to tune on.
 LEAST_PER_CLASS = 3
 KINDS = {"dfr": "DFR", "ridge": "Ridge regression", "afr": "AFR"}
@@ -138,7 +138,7 @@ def _about(config: ConfigDict, dataset: Dataset, method: refit.Method, table: Re
         how = f"on the {split} split, with the {'groups' if by_group else 'classes'} weighing the same"
     sentences = [f"{KINDS[method.kind]}, fitted {how}."]
     if table:
-        sentences.append(f"Its groups are those of {table.description}.")
+        sentences.append(f"It is {'fitted and ' * by_group}cross-validated on the groups of {table.description}.")
     if method.split != "train":
         sentences.append("Validation is no longer held out.")
     return {

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from vitspur.config import REFIT_METHODS, defaults, flatten
-from vitspur.report.repairs import REFIT_NOTE, attribute_needed
+from vitspur.report.repairs import REFIT_NOTE, RELABELLED, attribute_needed
 from vitspur.report.study_figures import Panel, Point
 from vitspur.report.tables import Table
 from vitspur.run import cost
 from vitspur.run.folder import BY_CONTENT
-from vitspur.run.refitting import RELABELLED, merit
+from vitspur.run.refitting import merit
 from vitspur.study.spec import METHOD, Run, Study
 from vitspur.study.summary import KEY_HEADINGS, Finished, as_mean
 
