@@ -47,7 +47,7 @@ setup(
         "pooch>=1.8,<2",
         "rich>=14,<16",
         "safetensors>=0.6,<1",
-        "scikit-learn>=1.8,<2",
+        "scikit-learn>=1.8,<1.12",  # 1.12 drops liblinear, which DFR is defined by.
         "scipy>=1.14,<2",
         "tensorboard>=2.19,<3",
         "tensorflow-datasets>=4.9.10,<4.10",

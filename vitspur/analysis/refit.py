@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -93,7 +94,9 @@ def l1_logistic(sample: Sample, strength: float) -> Head:
 
     def against_the_rest(label: int) -> np.ndarray:
         model = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", random_state=0)
-        model.fit(sample.features, sample.labels == label)
+        # scikit-learn 1.10 deprecates C and liblinear, but Python 3.11 gets a version without their successors.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            model.fit(sample.features, sample.labels == label)
         return np.append(model.coef_, model.intercept_)
 
     if (classes := sample.labels.max() + 1) == 2:
