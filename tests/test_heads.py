@@ -187,7 +187,7 @@ def test_a_slice_is_measured_on_images_that_did_not_define_it():
         logits = rng.normal(size=(200, 2))
         found += slices.discover(val, logits, standardise, seed=0)
     assert len(found) <= 8, "a tenth of the 80 proposals"
-    margins, own = slices.margins(logits, 0), val.labels == 0
+    margins, own = slices.margins(logits)[:, 0], val.labels == 0
     inside = slices._plane(val, -margins, np.ones(200, bool), 0, standardise).beyond(val.features) > 0
     assert margins[own & ~inside].mean() - margins[own & inside].mean() > 1.5
 
@@ -197,3 +197,15 @@ def test_the_chance_of_a_gap_is_fishers(seed):
     right, inside = np.random.default_rng(seed).random((2, 40)) < [[0.7], [0.4]]
     table = [[(~right & side).sum(), (right & side).sum()] for side in (inside, ~inside)]
     assert slices.chance_of_gap(right, inside) == pytest.approx(stats.fisher_exact(table, alternative="greater").pvalue)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_margins_and_ranks_of_all_classes_at_once_are_those_of_each(seed):
+    rng = np.random.default_rng(seed)
+    logits, labels = rng.integers(-3, 3, (60, 7)).astype(float), rng.choice([0, 1, 2, 5, 6], 60)  # With ties and gaps.
+    ranks = slices._ranks_within_classes(logits[:, 0], labels)
+    for label in range(7):
+        others = np.delete(logits, label, axis=1)
+        np.testing.assert_array_equal(slices.margins(logits)[:, label], logits[:, label] - others.max(axis=1))
+        own = labels == label
+        np.testing.assert_allclose(ranks[own], stats.rankdata(logits[own, 0]) / (own.sum() + 1) - 0.5)

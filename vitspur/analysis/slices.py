@@ -46,9 +46,10 @@ class Slice:
 
 def discover(val: Sample, logits: np.ndarray, standardise: Standardiser, seed: int) -> list[Slice]:
     """The worst first. The attributes of `val` are not read."""
-    val, found = val.without_attributes(), list[Slice]()
+    val, found, margin = val.without_attributes(), list[Slice](), margins(logits)
+    folds = val.folds(FOLDS, np.random.default_rng(seed))
     for label in np.flatnonzero(np.bincount(val.labels) >= LEAST_IN_CLASS).tolist():
-        proposed, kept = _proposals(val, margins(logits, label), label, standardise, seed), list[Slice]()
+        proposed, kept = _proposals(val, margin[:, label].astype(np.float64), label, standardise, folds), list[Slice]()
         for one in sorted(proposed, key=lambda one: -one.margin_gap):
             if not any(_same(one.held_out, other.held_out) for other in kept):
                 kept.append(one)
@@ -56,9 +57,10 @@ def discover(val: Sample, logits: np.ndarray, standardise: Standardiser, seed: i
     return sorted(found, key=lambda one: -one.margin_gap)
 
 
-def margins(logits: np.ndarray, label: int) -> np.ndarray:
-    """The logit of `label` over the best other's. For an image of that class, an error is negative."""
-    return np.asarray(logits[:, label] - np.delete(logits, label, axis=1).max(axis=1), np.float64)
+def margins(logits: np.ndarray) -> np.ndarray:
+    """Each logit over the best other's. In the column of an image's own class, an error is negative."""
+    second, best = np.partition(logits, -2, axis=1)[:, -2:, None].swapaxes(0, 1)
+    return np.asarray(logits - np.where(logits == best, second, best))
 
 
 def chance_of_gap(right: np.ndarray, inside: np.ndarray) -> float:
@@ -70,8 +72,10 @@ def _same(first: np.ndarray, second: np.ndarray) -> bool:
     return bool((first & second).sum() >= SAME * (first | second).sum())
 
 
-def _proposals(val: Sample, margin: np.ndarray, label: int, standardise: Standardiser, seed: int) -> Iterator[Slice]:
-    folds, own = val.folds(FOLDS, np.random.default_rng(seed)), val.labels == label
+def _proposals(
+    val: Sample, margin: np.ndarray, label: int, standardise: Standardiser, folds: list[np.ndarray]
+) -> Iterator[Slice]:
+    own = val.labels == label
     for name, failure in FAILURES.items():
         failures, inside = failure(margin), np.zeros(len(val), bool)
         for fold in folds:
@@ -90,16 +94,21 @@ def _plane(val: Sample, failures: np.ndarray, used: np.ndarray, label: int, stan
 
     The other classes have half the say: a shortcut moves this class's margin within them too, and a hard kind does not.
     """
-    own, sizes = used & (val.labels == label), np.bincount(val.labels[used])
-    ranks = np.zeros(len(val))
-    for members in np.split(np.flatnonzero(used)[np.argsort(val.labels[used], kind="stable")], np.cumsum(sizes)[:-1]):
-        ranks[members] = stats.rankdata(failures[members]) / (len(members) + 1) - 0.5
+    own, ranks = used & (val.labels == label), np.zeros(len(val))
+    ranks[used] = _ranks_within_classes(failures[used], val.labels[used])
     weights = ranks / np.where(own, own.sum(), max(1, used.sum() - own.sum()))
     direction = weights.astype(val.features.dtype) @ val.features / standardise.scale**2
     along = val.features[own] @ direction
     if not (spread := along.std()) > 0:
         return None
     return Plane(direction / spread, _cut(along / spread))
+
+
+def _ranks_within_classes(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Between -0.5 and 0.5. All classes are ranked in one go, as there may be thousands."""
+    sizes, order = np.bincount(labels), np.unique(values, return_inverse=True)[1]
+    ranks = stats.rankdata(labels.astype(np.int64) * len(values) + order) - (np.cumsum(sizes) - sizes)[labels]
+    return np.asarray(ranks / (sizes[labels] + 1) - 0.5)
 
 
 def _cut(values: np.ndarray) -> float:

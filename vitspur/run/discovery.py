@@ -1,7 +1,7 @@
 """`eval.slices`: a run's slices, as its entry in `results.json`, a table to correct, and the images to show."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,16 @@ from ml_collections import ConfigDict
 
 from vitspur.analysis import slices
 from vitspur.analysis.groups import group_result
-from vitspur.analysis.heads import Standardiser
+from vitspur.analysis.heads import Head, Sample, Standardiser
 from vitspur.data import splitting
 from vitspur.data.records import SPLITS, Record
 from vitspur.data.store import Dataset
 from vitspur.data.tables import LABELLED_BY, as_text, line
+from vitspur.report.repairs import SLICE_PICTURES
 from vitspur.run.features import Features
 
 LEVEL = 0.05  # for all the slices together
-PICTURED, PICTURES = 4, 8  # slices, and images of each side
+PICTURES = 8  # of each side of a slice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,31 +40,31 @@ def reason_to_skip(dataset: Dataset) -> str | None:
 
 def run(config: ConfigDict, features: Features) -> Discovery:
     """Found and ranked on validation. The test split only measures them."""
-    dataset, val, train = features.dataset, features.of_split("val"), features.of_split("train")
-    found = slices.discover(val, features.head.logits(val.features), Standardiser.of(train.features), config.seed)
-    judge = "test" if "test" in config.eval.splits else "val"
-    entries = [_entry(one, features, judge, len(found)) for one in found]
+    dataset, head, judge = features.dataset, features.head, "test" if "test" in config.eval.splits else "val"
+    samples = {split: features.of_split(split) for split in ("train", "val", judge)}
+    val, standardise = samples["val"], Standardiser.of(samples["train"].features)
+    found = slices.discover(val, head.logits(val.features), standardise, config.seed)
+    entries = [_entry(one, dataset.source.classes[one.label], samples, head, len(found)) for one in found]
     few = dataset.source.group_counts("val").sum(axis=1) < slices.LEAST_IN_CLASS
     not_searched = [name for name, is_few in zip(dataset.source.classes, few, strict=True) if is_few]
     result = {"judged_on": judge, "not_searched": not_searched, "found": entries}
-    return Discovery(result, _table(found, features), [_to_picture(one, dataset) for one in found[:PICTURED]])
+    pictured = [_to_picture(one, dataset) for one in found[: len(SLICE_PICTURES)]]
+    return Discovery(result, _table(found, features), pictured)
 
 
-def _entry(one: slices.Slice, features: Features, judge: str, rivals: int) -> dict[str, Any]:
-    classes, train = features.dataset.source.classes, features.of_split("train")
-    shares = np.bincount(train.labels, one.plane.beyond(train.features) > 0) / np.bincount(train.labels)
+def _entry(one: slices.Slice, name: str, samples: Mapping[str, Sample], head: Head, rivals: int) -> dict[str, Any]:
+    """The last of `samples` judges whether the slice is clearly worse."""
+    of_class = {split: sample.features[sample.labels == one.label] for split, sample in samples.items()}
     entry: dict[str, Any] = {
-        "class": classes[one.label],
+        "class": name,
         "found_by": one.found_by,
         "margin_gap": one.margin_gap,
-        "share_of_training": float(shares[one.label]),
+        "share_of_training": float(np.mean(one.plane.beyond(of_class.pop("train")) > 0)),
         "test": None,
     }
-    for split in dict.fromkeys(["val", judge]):
-        sample = features.of_split(split)
-        members = sample.features[sample.labels == one.label]
+    for split, members in of_class.items():
         inside = one.held_out if split == "val" else one.plane.beyond(members) > 0
-        right = features.head.predict(members) == one.label
+        right = head.predict(members) == one.label
         sides = {"slice": right[inside], "rest": right[~inside]}
         entry[split] = {side: group_result(int(marks.sum()), len(marks)) for side, marks in sides.items()}
         entry["clearly_worse"] = bool(len(right) and slices.chance_of_gap(right, inside) < LEVEL / rivals)
