@@ -118,6 +118,8 @@ def _unpacked(archive: Path, key: str) -> Path:
             try:
                 _check_members(archive, key)
                 _extract(archive, draft)
+            except UnicodeDecodeError:
+                raise InputError(f"{key}: the names in {archive} are not UTF-8. Unpack it yourself.") from None
             except DAMAGED as error:
                 raise InputError(
                     f"{key}: {archive} is not a whole tar or zip archive ({first_line(error)}). "
@@ -153,10 +155,11 @@ def _extract(archive: Path, folder: Path) -> None:
 
 def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes] | None]]]:
     if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
+        # macOS does not mark its names as UTF-8, and PowerShell 5 writes them with backslashes.
+        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
             for entry in zipped.infolist():
-                if not entry.is_dir():
-                    yield entry.filename, entry.file_size, partial(zipped.open, entry)
+                if not (name := entry.filename.replace("\\", "/")).endswith("/"):
+                    yield name, entry.file_size, partial(zipped.open, entry)
     else:
         with archive.open("rb") as file, tarfile.open(fileobj=file) as tar:
             for member in tar:
