@@ -157,6 +157,17 @@ def test_normalisation_follows_the_weights_own_config(timm, tmp_path):
         np.testing.assert_allclose(vitspur.load("vit_ti16", folder).preprocess(white)[0, 0, 0], expected, rtol=1e-6)
 
 
+def test_a_preprocessor_that_switches_a_step_off(timm, tmp_path):
+    save_folder(tmp_path / "model", as_transformers(timm, "vit."))
+    stated, path = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}, tmp_path / "model/preprocessor_config.json"
+    path.write_text(json.dumps(stated | {"do_normalize": False}))
+    pixels = vitspur.load("vit_ti16", "model").preprocess([Image.new("RGB", (5, 5), (0, 51, 255))])
+    np.testing.assert_allclose(pixels[0, 0, 0], [0, 0.2, 1], rtol=1e-6)
+    path.write_text(json.dumps(stated | {"do_rescale": False}))
+    with pytest.raises(InputError, match="scales pixels by 1,"):
+        vitspur.load("vit_ti16", "model")
+
+
 def test_download_once(google, server):
     np.savez(server.folder / "mine.npz", **google)
     for _ in range(2):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -94,7 +95,7 @@ def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spe
     if kind == "bit" and ORIGINAL_EPSILON in config:
         model = adapt.rescaled_for_epsilon(model, float(config[ORIGINAL_EPSILON]))
 
-    stated = _optional_json(path.with_name("preprocessor_config.json"))
+    stated = _preprocessing(path.with_name("preprocessor_config.json"))
     size = stated.get("crop_size") or stated.get("size") or 0
     size = size if isinstance(size, int) else size.get("height") or size.get("shortest_edge", 0)
     return _as_stated(
@@ -130,6 +131,15 @@ def _keep_the_class_tokens_head(tensors: Tensors, path: Path) -> None:
         log.warning("Leaving out the head of %s: it reads the patch tokens, and vitspur's heads do not.", path)
         del tensors["classifier.weight"]
         tensors.pop("classifier.bias", None)
+
+
+def _preprocessing(path: Path) -> dict[str, Any]:
+    stated = _optional_json(path)
+    factor = stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1
+    if not math.isclose(factor, 1 / 255, rel_tol=1e-4):
+        raise InputError(f"{path} scales pixels by {factor}, and vitspur by 1/255 only. Check model.weights.")
+    # The file lists a mean and a deviation even if they are not used.
+    return stated if stated.get("do_normalize", True) else stated | {"image_mean": [0], "image_std": [1]}
 
 
 def _optional_json(path: Path) -> dict[str, Any]:
