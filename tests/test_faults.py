@@ -1,5 +1,6 @@
 """Kills, full disks, damaged checkpoints and rival processes. Nothing half-written may pass for finished."""
 
+import json
 import shutil
 import signal
 
@@ -95,6 +96,16 @@ def test_an_export_survives_a_kill_and_a_full_disk(finished, birds, tmp_path, co
     assert command(*flags).status == command(*predict).status == 0
 
 
+def test_taking_back_an_export_deletes_nothing_outside_its_folder(finished, tmp_path, command):
+    draft, kept = tmp_path / "model/.vitspur-draft", tmp_path / "thesis.tex"
+    draft.mkdir(parents=True)
+    for path in (kept, draft / "config.json"):
+        path.touch()
+    (draft / ".moving.json").write_text(json.dumps({"new": ["../thesis.tex", str(kept)]}))
+    assert command("export", f"--workdir={finished[0]}", f"--output={tmp_path / 'model'}").status == 0
+    assert kept.exists()
+
+
 def largest_file(folder):
     return max(filter(lambda path: path.is_file(), folder.rglob("*")), key=lambda path: path.stat().st_size)
 
@@ -113,6 +124,16 @@ def test_a_damaged_last_checkpoint_gives_way_to_the_one_before(finished, birds, 
     assert "The checkpoint of step 12 is damaged. Falling back to that of step 8." in done.stderr
     assert results(workdir)["resumed_from"] == 8 and (workdir / "checkpoints/12.damaged").is_dir()
     assert_identical(workdir, finished[0])
+
+
+@pytest.mark.parametrize("name", ["checkpoints/12/progress/metadata", "cost.json"])
+def test_a_newer_file_is_neither_taken_for_damaged_nor_replaced(finished, birds, tmp_path, command, name):
+    workdir = shutil.copytree(finished[0], tmp_path / "run")
+    (workdir / "results.json").unlink()
+    newer = json.dumps(json.loads((workdir / name).read_text()) | {"format_version": 2})
+    (workdir / name).write_text(newer)
+    refused(command(*train_flags(birds, workdir)), "newer vitspur")
+    assert (workdir / name).read_text() == newer
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,10 @@ class InputError(VitspurError, ValueError):
     exit_status = 2
 
 
+class NewerFormatError(InputError):
+    """A stored file is sound, but of a format that this version does not know."""
+
+
 class DivergedError(VitspurError):
     """The model computed something that is not finite."""
 

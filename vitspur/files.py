@@ -15,7 +15,7 @@ from etils import epath
 
 from vitspur import buckets
 from vitspur.buckets import Location
-from vitspur.errors import InputError
+from vitspur.errors import NEWER, InputError, NewerFormatError
 
 DRAFT = ".vitspur-draft"
 # In a draft that has begun to move: the names that are new to the folder.
@@ -52,6 +52,12 @@ def read_json(path: Location) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold a JSON object.")
     return content
+
+
+def check_version(path: Location, content: dict[str, Any], newest: int) -> None:
+    version = content.get("format_version")
+    if isinstance(version, int) and version > newest:
+        raise NewerFormatError(f"{path} {NEWER}")
 
 
 @contextlib.contextmanager
@@ -94,8 +100,7 @@ def remove_folder(folder: Location) -> None:
 
 def check_empty(folder: Path) -> None:
     """Hidden files do not count, nor does what an interrupted `filling` left."""
-    ours = read_json(folder / DRAFT / MOVING)["new"] if (folder / DRAFT / MOVING).exists() else []
-    if folder.exists() and (not folder.is_dir() or any(path.name not in ours for path in folder.glob("[!.]*"))):
+    if folder.exists() and (not folder.is_dir() or set(folder.glob("[!.]*")) - set(_moved(folder))):
         raise InputError(f"--output: {folder} already holds something else. Name a new or empty folder.")
 
 
@@ -109,7 +114,7 @@ def filling(folder: Path, last: str, may_hold_files: bool = False) -> Iterator[P
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(lock, "--output"):
         try:
-            _take_back(draft, folder, last)
+            _take_back(folder, last)
             if not may_hold_files:
                 check_empty(folder)
             shutil.rmtree(draft, ignore_errors=True)
@@ -123,17 +128,24 @@ def filling(folder: Path, last: str, may_hold_files: bool = False) -> Iterator[P
                 else:
                     path.replace(folder / path.name)
         finally:
-            _take_back(draft, folder, last)
+            _take_back(folder, last)
             shutil.rmtree(draft, ignore_errors=True)
             lock.unlink()
             if is_new and not any(folder.iterdir()):
                 folder.rmdir()
 
 
-def _take_back(draft: Path, folder: Path, last: str) -> None:
+def _moved(folder: Path) -> list[Path]:
+    """Only of the folder's own entries: the list lies in the user's folder, and could name any path."""
+    listing = folder / DRAFT / MOVING
+    names = read_json(listing)["new"] if listing.exists() else []
+    return [path for path in folder.iterdir() if path.name in names]
+
+
+def _take_back(folder: Path, last: str) -> None:
     """What a `filling` had moved when it was cut off."""
-    if (draft / last).exists() and (draft / MOVING).exists():
-        for path in map(folder.joinpath, read_json(draft / MOVING)["new"]):
+    if (folder / DRAFT / last).exists():
+        for path in _moved(folder):
             if path.is_dir():
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,10 +107,9 @@ class _Analyst:
             return files.sha256(maps) if maps.exists() else ""
 
         def compute() -> Arrays:
-            write_in_parts(
-                maps, (len(examples), self._grid, self._grid), self._attention(self.evaluator.attention_maps)
-            )
-            flows = np.concatenate(list(self._attention(self.evaluator.each_rollout, rows)))
+            each_map = self._attention("attention_maps", self.evaluator.attention_maps)
+            write_in_parts(maps, (len(examples), self._grid, self._grid), each_map)
+            (flows,) = self._attention("rollouts", lambda *given: [self.evaluator.rollouts(*given)], rows)
             arrays = {"rows": np.array(rows), "ids": _ids(self.test)[rows], "rollout": flows}
             return arrays | {"maps_sha256": np.array(digest_of_maps())}
 
@@ -161,16 +160,16 @@ class _Analyst:
         return self.config.data.image_size // self.evaluator.model.network.patch_size
 
     def _attention(
-        self, each: Callable[..., Iterator[np.ndarray]], rows: Sequence[int] | None = None
-    ) -> Iterator[np.ndarray]:
+        self, kind: str, in_parts: Callable[..., Iterable[np.ndarray]], rows: Sequence[int] | None = None
+    ) -> Iterable[np.ndarray]:
         """Of the test images, or of some. A frozen backbone's is the same in every run, and so is cached."""
         examples, digests = self.dataset.examples("test"), self.dataset.digests["test"]
         if rows is not None:
             examples, digests = pipeline.rows_of(examples, rows), [digests[row] for row in rows]
-        compute = functools.partial(each, self.params)
+        compute = functools.partial(in_parts, self.params)
         if not self.config.train.frozen:
             return compute(examples, "attention")
-        return self.features.parts(each.__name__, compute, examples, digests, "attention")
+        return self.features.parts(kind, compute, examples, digests, "attention")
 
     def _pass_test(self, distance: int) -> Arrays:
         def compute() -> Arrays:

@@ -5,7 +5,7 @@ from typing import Any
 
 from vitspur import files
 from vitspur.report.history import History, curve
-from vitspur.run.folder import FORMAT_VERSION, RunFolder
+from vitspur.run.folder import FORMAT_VERSION, RunFolder, read_versioned
 
 
 def of_steps(history: History, batch_size: int) -> float:
@@ -13,7 +13,7 @@ def of_steps(history: History, batch_size: int) -> float:
 
 
 def read(folder: RunFolder) -> dict[str, Any]:
-    return files.read_json(folder.cost) if folder.cost.exists() else {"training": None, "refit": {}}
+    return read_versioned(folder.cost, "refit") if folder.cost.exists() else {"training": None, "refit": {}}
 
 
 def write(folder: RunFolder, training: float, refits: Mapping[str, float]) -> None:

@@ -125,10 +125,7 @@ class Evaluator:
 
     def rollouts(self, params: Params, examples: Sequence[Example], what: str) -> np.ndarray:
         """Tokens squared for each image, so for a few only."""
-        return np.concatenate(list(self.each_rollout(params, examples, what)))
-
-    def each_rollout(self, params: Params, examples: Sequence[Example], what: str) -> Iterator[np.ndarray]:
-        return self._each(lambda batch: whole(self._rollout_step(params, batch)[1]), examples, what)
+        return self._all(lambda batch: whole(self._rollout_step(params, batch)[1]), examples, what)
 
     def attention_maps(self, params: Params, examples: Sequence[Example], what: str) -> Iterator[np.ndarray]:
         """The class token's, a batch at a time."""

@@ -12,7 +12,7 @@ from vitspur import buckets, files
 from vitspur.buckets import Location
 from vitspur.config import ANALYSIS_OPTIONS, EVALUATION_KEYS, defaults, flatten
 from vitspur.download import is_url
-from vitspur.errors import NEWER, InputError
+from vitspur.errors import InputError
 from vitspur.training import hosts
 from vitspur.weights.description import ARITHMETIC
 
@@ -53,7 +53,7 @@ class RunFolder:
     def stored_config(self) -> dict[str, Any] | None:
         """None for a folder in which a run can start."""
         if self.config.exists():
-            return _read_versioned(self.config, "provenance")
+            return read_versioned(self.config, "provenance")
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
         folders = (self.predictions, self.figures, self.tensorboard, self.checkpoints, self.analyses)
@@ -66,14 +66,14 @@ class RunFolder:
 
     @hosts.on_leader
     def stored_results(self) -> dict[str, Any] | None:
-        return _read_versioned(self.results, "splits") if self.results.exists() else None
+        return read_versioned(self.results, "splits") if self.results.exists() else None
 
     @hosts.on_leader
     def stored_evaluation(self) -> dict[str, Any]:
         """The `settings` of the latest evaluation, and the `fingerprints` of the files that it was given."""
         if not self.evaluation.exists():
             return {"settings": {}, "fingerprints": {}}
-        return _read_versioned(self.evaluation, "settings")
+        return read_versioned(self.evaluation, "settings")
 
     def write_evaluation(self, config: ConfigDict, fingerprints: dict[str, str]) -> None:
         settings = {key: value for key, value in flatten(config).items() if key in (*EVALUATION_KEYS, *DATA_PATHS)}
@@ -88,7 +88,7 @@ class RunFolder:
         """The stored config and results."""
         if not self.config.is_file():
             raise InputError(f"--workdir: {self.path} holds no run: it has no {self.config.name}.")
-        config, results = _read_versioned(self.config, "provenance"), self.stored_results()
+        config, results = read_versioned(self.config, "provenance"), self.stored_results()
         if results is None:
             raise InputError(f"The run in {self.path} is not finished. Run its `vitspur train` command again first.")
         return config, results
@@ -185,11 +185,10 @@ class RunFolder:
         raise InputError(f"{self.path} holds a different run:{listed}\n{advice}")
 
 
-def _read_versioned(path: Location, telltale: str) -> dict[str, Any]:
+def read_versioned(path: Location, telltale: str) -> dict[str, Any]:
+    """One of a run's JSON files, which is known by the key `telltale`."""
     content = files.read_json(path)
-    version = content.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{path} {NEWER}")
-    if version is None or telltale not in content:
+    files.check_version(path, content, FORMAT_VERSION)
+    if content.get("format_version") is None or telltale not in content:
         raise InputError(f"{path} was not written by vitspur. Use another --workdir.")
     return content

@@ -14,7 +14,7 @@ from vitspur.data.records import Record, labels_and_attributes
 from vitspur.data.sampling import Sampling, with_copies
 from vitspur.errors import VitspurError
 from vitspur.run import cost
-from vitspur.run.folder import FORMAT_VERSION, RunFolder
+from vitspur.run.folder import FORMAT_VERSION, RunFolder, read_versioned
 from vitspur.run.stepping import Outcome
 from vitspur.training import hosts
 
@@ -40,7 +40,7 @@ def sampling(
 
 @hosts.on_leader
 def stored(folder: RunFolder) -> dict[str, Any] | None:
-    return files.read_json(folder.jtt_errors) if folder.jtt_errors.exists() else None
+    return read_versioned(folder.jtt_errors, "errors") if folder.jtt_errors.exists() else None
 
 
 def _first_stage(

@@ -21,7 +21,7 @@ from etils import epath
 
 from vitspur import buckets, files
 from vitspur.buckets import Location
-from vitspur.errors import NEWER, InputError, VitspurError, first_line
+from vitspur.errors import InputError, NewerFormatError, VitspurError, first_line
 from vitspur.models.layers import Params
 from vitspur.training import hosts, sharding
 from vitspur.training.steps import TrainState
@@ -79,9 +79,9 @@ class Checkpoints:
         for step in reversed(saved_steps(self._folder)):
             try:
                 restored = self.restore(step, shapes)
+            except NewerFormatError:
+                raise
             except InputError as error:
-                if NEWER in str(error):
-                    raise
                 damaged[step] = error
                 continue
             for later in damaged:
@@ -212,9 +212,9 @@ def _read_history(checkpoint: Location, advice: str) -> list[Any]:
 def _read_progress(checkpoint: Location, advice: str) -> dict[str, Any]:
     with _reading(checkpoint, "progress", ocp.JsonCheckpointHandler, advice) as restore:
         progress = dict(restore())
-        is_newer = progress["format_version"] > FORMAT_VERSION
-    if is_newer:
-        raise InputError(f"{checkpoint} {NEWER}")
+        if "format_version" not in progress:
+            raise ValueError("it has no format_version")
+    files.check_version(checkpoint, progress, FORMAT_VERSION)
     return progress
 
 

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from vitspur.errors import InputError, VitspurError
+from vitspur.errors import InputError, NewerFormatError, VitspurError
 from vitspur.training import compiling
 
 Arguments = ParamSpec("Arguments")
@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 
 # How long a host that fails by itself waits for the others, which learn of it only when it has gone.
 SECONDS_TO_PART = 20
+# The kinds of failure that callers tell apart, the narrowest first.
+_FAILURES = (NewerFormatError, InputError, VitspurError)
 
 _alone = contextvars.ContextVar("alone", default=False)
 
@@ -78,13 +80,13 @@ def failing_together() -> Iterator[None]:
     try:
         yield
     except (VitspurError, OSError) as error:
-        failure = [str(error), isinstance(error, InputError)]
+        failure = [str(error), next((at for at, kind in enumerate(_FAILURES) if isinstance(error, kind)), -1)]
     finally:
         _alone.reset(token)
     failures = gather(failure)
-    for index, (message, is_input) in [item for item in enumerate(failures) if item[1]]:
+    for index, (message, place) in [item for item in enumerate(failures) if item[1]]:
         where = "" if index == 0 else f"On host {index}: "
-        raise (InputError if is_input else VitspurError)(where + message)
+        raise _FAILURES[place](where + message)
 
 
 def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

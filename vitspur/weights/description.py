@@ -5,8 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
+from vitspur import files
 from vitspur.config import CHOICES, RANGES
-from vitspur.errors import NEWER, InputError
+from vitspur.errors import InputError
 from vitspur.models.zoo import ModelSpec, Network
 from vitspur.weights import pretrained
 from vitspur.weights.pretrained import Pretrained
@@ -28,9 +29,7 @@ def describe(model: Pretrained) -> dict[str, Any]:
 
 
 def check_version(path: Path, description: dict[str, Any]) -> None:
-    version = description.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{path} {NEWER}")
+    files.check_version(path, description, FORMAT_VERSION)
 
 
 def as_described(path: Path, description: dict[str, Any], spec: ModelSpec) -> ModelSpec:
