@@ -15,7 +15,8 @@ SLICE_METHOD = (
     "validation and ranked by the margin gap there, with each image placed by a slice that was found without it. "
     "Accuracies are on {split}; a gap is clear by Fisher's test at 5% over all the slices. Every model has harder "
     "images, so a slice is a shortcut only if its pictures share something that should not decide the class. "
-    "slices.csv has each class's first slice, model-labelled: correct it, and give it as refit.groups."
+    "slices.csv has each class's first slice, model-labelled. If it is a shortcut, correct the table and give it as "
+    "refit.groups; a refit on a slice that is merely hard can cost accuracy."
 )
 REFIT_NOTE = (
     "On validation, a head that is fitted or tuned there is scored by cross-validation. The test split has no say in "
