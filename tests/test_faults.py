@@ -3,6 +3,8 @@
 import json
 import shutil
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -72,6 +74,17 @@ def test_a_save_survives_a_kill_and_a_full_disk(finished, birds, unfinished, com
     assert command(*flags).status == 0
     assert results(unfinished)["resumed_from"] == 8
     assert_identical(unfinished, finished[0])
+
+
+def test_a_disk_that_really_fills_gives_one_message(birds, tmp_path):
+    mount = 'mount -t tmpfs -o size=280k tmpfs "$0" && exec "$@"'  # Room for one checkpoint, and not for two.
+    on_a_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if not shutil.which("unshare") or subprocess.run([*on_a_small_disk, "true"], check=False).returncode:
+        pytest.skip("needs a mount namespace")
+    flags = train_flags(birds, tmp_path / "run")
+    done = subprocess.run([*on_a_small_disk, sys.executable, "-m", "vitspur", *flags], capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
+    assert "No space left on device" in done.stderr and "make room" in done.stderr.splitlines()[-1].lower()
 
 
 def test_an_evaluation_survives_a_kill(finished, tmp_path, command):

@@ -50,7 +50,8 @@ class Terminal(logging.Handler):
         os.environ.setdefault("EPATH_USE_TF", "0")
         logging.getLogger("matplotlib").setLevel(logging.ERROR)
         # Orbax logs a failure that it also raises, and then drops every other pending write with a traceback.
-        logging.getLogger("absl").setLevel(logging.CRITICAL)
+        for name in ("absl", "asyncio"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         sys.unraisablehook = _unless_a_dropped_write
         logger = logging.getLogger("vitspur")
         logger.setLevel(logging.INFO)
