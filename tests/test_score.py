@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import refused, results
+from helpers import refused, results, run
 from scipy import stats
 
 
@@ -81,3 +81,9 @@ def test_what_is_odd_is_said(score):
     assert "gives no attribute" in done.stderr and "No row has the label fox" in done.stderr
     assert "No row predicts dog" in done.stderr
     assert json.loads(done.stdout)["average"] == 0.5
+
+
+def test_a_terminal_that_lacks_a_names_letters(tmp_path):
+    (tmp_path / "p.csv").write_text("label,attribute,prediction\nzoë,a,zoë\nb,a,b\n")
+    done = run("score", tmp_path / "p.csv", env={"PYTHONIOENCODING": "ascii"})
+    assert done.status == 0 and r"zo\xeb/a" in done.stdout, done.stderr

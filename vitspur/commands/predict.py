@@ -31,7 +31,8 @@ def run(name: str, inputs: Sequence[Path], precision: str) -> None:
             return path, None
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")  # File names that are not UTF-8 go out as they came.
+        # File names that are not UTF-8 go out as they came.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     count, failed = 0, 0
     pictures = threads.in_order(shrink, _image_files(inputs))
     while batch := list(itertools.islice(pictures, api.BATCH_SIZE)):

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import io
 import logging
 import os
 import sys
@@ -24,6 +25,8 @@ class Terminal(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._shows_progress = True
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # For a name that the terminal's encoding lacks.
         # With markup off, brackets and colons in a user's names stay as they are.
         self._out, self._err = (
             rich.console.Console(
