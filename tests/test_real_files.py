@@ -186,23 +186,24 @@ def test_an_untidy_read_only_source_with_links(tmp_path, command):
     assert snapshot(root) == before
 
 
-def zipped(folder, archive, separator, encoding):
+def zipped(folder, archive, system, separator, encoding):
     """With names that are not marked as UTF-8, which zipfile itself never writes."""
     name = "dög".encode(encoding)
     with zipfile.ZipFile(archive, "w") as file:
         for path in sorted(folder.rglob("*")):
             member = separator.join(path.relative_to(folder).parts).replace("dög", "?" * len(name))
-            file.writestr(member + separator * path.is_dir(), b"" if path.is_dir() else path.read_bytes())
+            entry = zipfile.ZipInfo(member + separator * path.is_dir())
+            entry.create_system = system
+            file.writestr(entry, b"" if path.is_dir() else path.read_bytes())
     archive.write_bytes(archive.read_bytes().replace(b"?" * len(name), name))
     return archive
 
 
 def test_zips_of_macos_and_windows(tmp_path, command):
     root = pets(tmp_path / "pets")
-    for separator in ("/", "\\"):
-        archive = zipped(root, tmp_path / "pets.zip", separator, "utf-8")
+    for maker in [(3, "/", "utf-8"), (0, "/", "cp437"), (0, "\\", "cp437")]:  # Finder, Explorer, PowerShell
+        archive = zipped(root, tmp_path / "pets.zip", *maker)
         assert printed_counts(command(*prepare_flags(archive, "own_data"))) == CLEAN_COUNTS
-    refused(command(*prepare_flags(zipped(root, archive, "/", "cp850"), "own_data")), "are not UTF-8")
     with zipfile.ZipFile(archive, "w") as file:
         file.writestr("..\\outside.png", b"")
     refused(command(*prepare_flags(archive, "own_data")), "outside its folder")

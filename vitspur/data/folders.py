@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 MAX_UNPACKED_BYTES = 200 << 30
 # A compressed tar tells its size only as it is read, and 200 GiB of zeros would take minutes.
 MAX_RATIO, RATIO_BEYOND_BYTES = 200, 256 << 20
+ZIP_FROM_UNIX, ZIP_NAME_IS_UTF8 = 3, 0x800  # a member's `create_system`, and one of its `flag_bits`
 SEARCH_DEPTH = 3
 LITTER = ("__macosx", "lost+found", "thumbs.db", "desktop.ini")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
@@ -118,8 +119,6 @@ def _unpacked(archive: Path, key: str) -> Path:
             try:
                 _check_members(archive, key)
                 _extract(archive, draft)
-            except UnicodeDecodeError:
-                raise InputError(f"{key}: the names in {archive} are not UTF-8. Unpack it yourself.") from None
             except DAMAGED as error:
                 raise InputError(
                     f"{key}: {archive} is not a whole tar or zip archive ({first_line(error)}). "
@@ -155,13 +154,20 @@ def _extract(archive: Path, folder: Path) -> None:
 
 def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes] | None]]]:
     if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
-        # macOS does not mark its names as UTF-8, and PowerShell 5 writes them with backslashes.
-        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
+        with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():
-                if not (name := entry.filename.replace("\\", "/")).endswith("/"):
+                if not (name := _zipped_name(entry)).endswith("/"):
                     yield name, entry.file_size, partial(zipped.open, entry)
     else:
         with archive.open("rb") as file, tarfile.open(fileobj=file) as tar:
             for member in tar:
                 _check_ratio(archive, member.offset, file.tell())  # So far, without reading to the end.
                 yield member.name, member.size, partial(tar.extractfile, member)
+
+
+def _zipped_name(entry: zipfile.ZipInfo) -> str:
+    """macOS stores a name's own bytes, which zipfile takes for DOS's. PowerShell 5 writes backslashes."""
+    # Python 3.12 replaces the name if the member has a second one, in Unicode.
+    is_unicode = entry.flag_bits & ZIP_NAME_IS_UTF8 or entry.filename != entry.orig_filename
+    as_on_disk = entry.create_system == ZIP_FROM_UNIX and not is_unicode
+    return (os.fsdecode(entry.filename.encode("cp437")) if as_on_disk else entry.filename).replace("\\", "/")
