@@ -1,6 +1,6 @@
 """The package's metadata. constraints.txt has the exact versions tested."""
 
-import runpy
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
@@ -9,7 +9,7 @@ ROOT = Path(__file__).parent
 
 setup(
     name="vitspur",
-    version=runpy.run_path(str(ROOT / "vitspur" / "__init__.py"))["__version__"],
+    version=re.findall(r'__version__ = "(.+)"', (ROOT / "vitspur" / "__init__.py").read_text(encoding="utf-8"))[0],
     description="Does this image classifier rely on a shortcut? Worst-group accuracy for ViTs and CNNs, in JAX.",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -13,7 +13,8 @@ from pathlib import Path
 from sklearn.metrics import balanced_accuracy_score
 
 from vitspur import files
-from vitspur.data import readers, tables
+from vitspur.data import readers
+from vitspur.data.formats import tables
 
 # By path: whether the bird is on the other class's background.
 Unusual = dict[str, bool]

@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_images
+from vitspur.configs.common import vit_recipe
 
-from vitspur.config import vit_recipe
 from vitspur.data import pipeline
+from vitspur.data import preparation as data
 from vitspur.progress import silent
-from vitspur.run import data
 
 IMAGES, EPOCHS, BATCH, SIZE = 2048, 10, 128, 384
 

@@ -19,7 +19,7 @@ from vitspur.models import zoo
 from vitspur.training import compiling, devices, optimizer, sharding, steps
 
 MODELS = ("vit_b16", "dinov2_s14", "bit_m_r50x1", "resnet50")
-SIZE, COUNT, STEPS = 224, 8, 40
+COUNT = 8
 # Matmuls in TF32 or bfloat16 miss this by ten times or more.
 FLOAT32_LOGITS = 3e-5
 # Looser, since rounding flips a few ReLUs, and each flip changes a gradient by much more than rounding.
@@ -34,9 +34,9 @@ class Computed(NamedTuple):
     losses: np.ndarray
 
 
-def compute(name: str, device: jax.Device, dtype: str, passes: int = 1, updates: int = 1) -> Computed:
+def compute(name: str, size: int, device: jax.Device, dtype: str, passes: int = 1, updates: int = 1) -> Computed:
     network = zoo.lookup(name).network.clone(num_classes=2, dropout_rate=0.1, dtype=jax.numpy.dtype(dtype))
-    params, batch = our_side.random_params(network, SIZE), our_side.random_batch(COUNT, SIZE)
+    params, batch = our_side.random_params(network, size), our_side.random_batch(COUNT, size)
     mesh, sgd = jax.sharding.Mesh(np.array([device]), ("data",)), optimizer.sgd(lambda _: 0.002, 1.0)
     state = steps.place_initial_state(params, sgd, steps.state_shapes(params, sgd, mesh, divided=False))
     logits = np.asarray(our_side.forward(network, mesh)(state.params, batch["image"]))
@@ -56,11 +56,11 @@ def distance(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(np.float64(actual) - expected) / np.linalg.norm(np.float64(expected)))
 
 
-def check(name: str) -> bool:
-    accelerator, cpu = jax.devices()[0], compute(name, jax.devices("cpu")[0], "float32")
-    full, half = (compute(name, accelerator, dtype, updates=STEPS) for dtype in ("float32", "bfloat16"))
+def check(name: str, size: int, updates: int) -> bool:
+    accelerator, cpu = jax.devices()[0], compute(name, size, jax.devices("cpu")[0], "float32")
+    full, half = (compute(name, size, accelerator, dtype, updates=updates) for dtype in ("float32", "bfloat16"))
     figures = [distance(ours[part], cpu[part]) for ours in (full, half) for part in (0, 1)]
-    figures.append(distance(compute(name, accelerator, "float32", passes=4).gradient, full.gradient))
+    figures.append(distance(compute(name, size, accelerator, "float32", passes=4).gradient, full.gradient))
     gap, fall = np.abs(half.losses - full.losses).max(), full.losses[0] - full.losses[-1]
     losses = f"{full.losses[0]:.3f} to {full.losses[-1]:.3f} | {half.losses[-1]:.3f}, never off by over {gap:.3f}"
     print(f"| `{name}` | {' | '.join(f'{figure:.0e}' for figure in figures)} | {losses} |", flush=True)
@@ -71,16 +71,18 @@ def check(name: str) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", default=MODELS)
-    names = parser.parse_args().models
+    parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--steps", type=int, default=40)
+    args = parser.parse_args()
     if jax.default_backend() == "cpu":
-        parser.error("JAX finds no accelerator, so there is nothing to compare with the CPU")
+        print("JAX finds no accelerator, so the float32 figures compare the CPU with itself.")
     kernels = compiling.kernels(sharding.data_mesh())
     print(
-        f"{devices.describe()}, JAX {jax.__version__}, {kernels} kernels; random weights, {COUNT} images of {SIZE} px."
-        "\n\n| Model | float32 logits | gradient | bfloat16 logits | gradient | Four passes | "
-        f"Loss over {STEPS} steps, float32 | bfloat16 |\n{'|---' * 8}|"
+        f"{devices.describe()}, JAX {jax.__version__}, {kernels} kernels; random weights, {COUNT} images of "
+        f"{args.image_size} px.\n\n| Model | float32 logits | gradient | bfloat16 logits | gradient | Four passes | "
+        f"Loss over {args.steps} steps, float32 | bfloat16 |\n{'|---' * 8}|"
     )
-    passed = [check(name) for name in names]
+    passed = [check(name, args.image_size, args.steps) for name in args.models]
     return 0 if all(passed) else 1
 
 

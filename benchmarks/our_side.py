@@ -41,7 +41,7 @@ def random_batch(count: int, size: int) -> sharding.Batch:
 
 
 def forward(network: zoo.Network, mesh: jax.sharding.Mesh) -> Callable[..., jax.Array]:
-    kernels = compiling.kernels(mesh)
+    kernels = compiling.inference_kernels(mesh)
     return compiling.jit(lambda params, images: network.run(params, zoo.CENTRED(images), kernels=kernels), mesh)
 
 

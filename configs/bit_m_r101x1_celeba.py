@@ -1,8 +1,7 @@
 """The paper's BiT-M-R101x1 on CelebA."""
 
 from ml_collections import ConfigDict
-
-from vitspur.config import bit_recipe
+from vitspur.configs.common import bit_recipe
 
 
 def get_config() -> ConfigDict:

@@ -1,8 +1,7 @@
 """The paper's BiT-S-R101x1 on Waterbirds."""
 
 from ml_collections import ConfigDict
-
-from vitspur.config import bit_recipe
+from vitspur.configs.common import bit_recipe
 
 
 def get_config() -> ConfigDict:

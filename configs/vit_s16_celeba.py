@@ -1,8 +1,7 @@
 """The paper's ViT-S/16 on CelebA."""
 
 from ml_collections import ConfigDict
-
-from vitspur.config import vit_recipe
+from vitspur.configs.common import vit_recipe
 
 
 def get_config() -> ConfigDict:

@@ -2,23 +2,46 @@ import functools
 import http.server
 import os
 import shutil
+import tempfile
 import threading
+from importlib import metadata
 from pathlib import Path
 
 import fake_bucket
+import forked
 import pytest
 from helpers import STEPS, Result, make_probes, make_waterbirds, run, train_flags
 
 # Tiny models spend their time compiling. JAX reads these when it is imported, here and in every child process.
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+# One worker may read a program that the other is still writing. It then compiles it itself.
+os.environ["PYTHONWARNINGS"] = "ignore:Error reading persistent compilation cache"
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each worker has one core.
+# The older code generator takes half the time. Other versions of XLA may lack the flag, and would abort on it.
+QUICK_CODE = "xla_cpu_use_fusion_emitters" if metadata.version("jaxlib").startswith("0.10.") else ""
+USERS_XLA_FLAGS = os.environ.get("XLA_FLAGS", "").replace(f" --{QUICK_CODE}=false", "")
+os.environ["XLA_FLAGS"] = USERS_XLA_FLAGS + f" --{QUICK_CODE}=false" * bool(QUICK_CODE)
 
 # So that neither worker is left with a long file at the end.
 SLOWEST = ["test_train", "test_hosts", "test_study", "test_plan", "test_export", "test_eval", "test_resume"]
-SLOWEST += ["test_repair", "test_faults"]
+SLOWEST += ["test_repair", "test_faults", "test_benchmarks"]
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--hub", action="store_true", help="also run the tests that download real weights")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # The workers inherit it, and so each program is compiled once for all.
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="vitspur-compiled-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("hub") and not config.getoption("hub"):
+            item.add_marker(pytest.mark.skip(reason="it downloads real weights: pass --hub"))
     items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
 
 
@@ -27,6 +50,11 @@ def as_users_compile(monkeypatch):
     """For real models, which need the compiler's optimisations and should be checked with them."""
     import jax
 
+    from vitspur.training import compiling
+
+    if QUICK_CODE:
+        monkeypatch.setitem(compiling.CPU_OPTIONS, QUICK_CODE, True)
+    monkeypatch.setenv("XLA_FLAGS", USERS_XLA_FLAGS)
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     jax.config.update("jax_disable_most_optimizations", False)
     yield
@@ -39,8 +67,16 @@ def _private_cache(tmp_path_factory):
         patch.setenv("VITSPUR_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("JAX_PLATFORMS", os.environ.get("JAX_PLATFORMS") or "cpu")
         patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("TF_CPP_MIN_LOG_LEVEL", "3")
         fake_bucket.install()
+        forked.start_server()
+        forked.make_quick()
         yield
+
+
+@pytest.fixture(autouse=True)
+def _draw_on_request(request, monkeypatch):
+    monkeypatch.setattr(forked, "draws", bool(request.node.get_closest_marker("draws")))
 
 
 @pytest.fixture(scope="session")
@@ -73,7 +109,7 @@ def probes(birds, tmp_path_factory):
 def finished(birds, tmp_path_factory):
     """An uninterrupted run, and what it printed. Read only."""
     workdir = tmp_path_factory.mktemp("finished") / "run"
-    result = run(*train_flags(birds, workdir))
+    result = run(*train_flags(birds, workdir), draws=True)
     assert result.status == 0, result.stderr
     return workdir, result
 

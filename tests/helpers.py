@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from forked import Forked
 from PIL import Image
 
 ROOT = Path(__file__).parent.parent
@@ -115,6 +116,12 @@ def start(*flags, env=None, prelude="", **options):
 
 
 def run(*flags, **options):
+    """The real command, in a forked process. See `Forked` for the options."""
+    return Result(*Forked(*flags, **options).result())
+
+
+def run_afresh(*flags, **options):
+    """The real command, in a new interpreter: for what depends on its imports, its environment or its streams."""
     with start(*flags, **options) as process:
         try:
             stdout, stderr = process.communicate(timeout=900)
@@ -172,16 +179,16 @@ def snapshot(folder):
 
 
 def after_step(step, code):
-    """Code for the run's own process to execute once it has logged `step`: no race decides where a signal lands."""
+    """Code for the run's own process to execute once it has dispatched `step`: no race decides where a signal lands."""
     return f"""
 import os, signal, time, pathlib
-from vitspur.report.tensorboard import Board
-write = Board.write
-def hooked(self, entry):
-    write(self, entry)
-    if entry["step"] == {step} and "train/loss" in entry["scalars"]:
+from vitspur.monitoring import Monitor
+dispatched = Monitor.dispatched
+def hooked(self, step, measured):
+    dispatched(self, step, measured)
+    if step == {step}:
         {code}
-Board.write = hooked
+Monitor.dispatched = hooked
 """
 
 

@@ -10,7 +10,7 @@ from helpers import ALL_ANALYSES, STEPS, after_step, assert_identical, config_fl
 
 from vitspur import buckets, files
 from vitspur.report import tensorboard
-from vitspur.run.stopping import StopRequest
+from vitspur.training.stopping import StopRequest
 
 WORKDIR = "gs://bucket/Bob's run"
 
@@ -25,6 +25,7 @@ def download(tmp_path, monkeypatch):
     assert not list(tmp_path.glob("gs:*"))
 
 
+@pytest.mark.draws
 def test_a_preempted_run_goes_on_to_the_local_result(finished, birds, download, command):
     flags = train_flags(birds, WORKDIR)
     stopped = run(*flags, prelude=fake_bucket.PRELUDE + after_step(6, "os.kill(os.getpid(), signal.SIGTERM)"))

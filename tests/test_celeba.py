@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from helpers import predictions, prepare_flags, printed_counts, refused, results, save_noise, train_flags
 
-from vitspur.data import celeba, readers, store
+from vitspur.data import readers, store
+from vitspur.data.datasets import celeba
 from vitspur.errors import InputError
 from vitspur.progress import silent
 

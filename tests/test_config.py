@@ -9,16 +9,16 @@ import sys
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, refused, run, train_flags
+from helpers import ROOT, refused, run_afresh, train_flags
 
 from vitspur.commands import config_flags
 from vitspur.config import flatten
 from vitspur.data import readers
 from vitspur.models import zoo
-from vitspur.run import provenance, recipe
-from vitspur.training import sharding, steps
+from vitspur.training import recipe, sharding, steps
 from vitspur.weights import adapt
 from vitspur.weights.pretrained import Pretrained
+from vitspur.workdir import provenance
 
 param_shapes = functools.cache(zoo.param_shapes)
 traced = set()
@@ -100,6 +100,29 @@ def test_another_model_brings_no_other_recipe():
     assert provenance.recipe_differences(config_flags.load("vit_s16_waterbirds", {"model.name": "resnet50"}))
 
 
+def test_validation_counts_towards_the_recipe_only_where_it_picks_the_checkpoint():
+    bit, vit = (
+        config_flags.load(f"{name}_waterbirds", {"train.eval_every": "5"}) for name in ("bit_m_r50x1", "vit_s16")
+    )
+    assert (provenance.recipe_differences(bit), provenance.recipe_differences(vit)) == (["train.eval_every"], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "wrong"),
+    [
+        ("vit_s16_cmnist", {}, ["data"]),
+        ("vit_s16_cmnist", {"data.test_colours": "paper"}, []),
+        ("bit_m_r50x1_waterbirds", {"train.eval_every": "5"}, ["recipe"]),
+    ],
+)
+def test_a_stored_claim_to_be_the_papers_is_corrected(name, flags, wrong):
+    stored = {"paper": dict.fromkeys(("weights", "data", "recipe"), True), "notes": []}
+    began = {"weights": {"paper": True, "source": "a.npz"}, "data": {"official": True, "description": "Its data"}}
+    shown = provenance.relabelled(stored, config_flags.load(name, flags), began)
+    assert [part for part, same in shown["paper"].items() if not same] == wrong
+    assert sum("not the paper's" in note for note in shown["notes"]) == len(wrong)
+
+
 def test_a_config_with_only_the_first_releases_keys(birds, tmp_path, command):
     stored = json.loads((ROOT / "tests/fixtures/run_format_1/config.json").read_text())
     settings = {key: value for key, value in stored.items() if key not in ("format_version", "provenance")}
@@ -144,7 +167,7 @@ def test_tuples_however_they_are_typed(text):
 
 
 def test_a_misspelt_key_gets_a_message():
-    result = run("train", "--config.train.stpes=5", "--config=quickstart")
+    result = run_afresh("train", "--config.train.stpes=5", "--config=quickstart")
     refused(result, "no config key train.stpes", "Did you mean train.steps?")
     assert len(result.stderr.splitlines()) == 1
 

@@ -12,7 +12,9 @@ import tensorflow_datasets as tfds
 from helpers import COUNTS, make_waterbirds, prepare_flags, printed_counts, refused
 from PIL import Image
 
-from vitspur.data import folders, mnist, readers, store
+from vitspur.data import readers, store
+from vitspur.data.datasets import mnist
+from vitspur.data.formats import folders
 from vitspur.errors import InputError
 from vitspur.progress import silent
 
@@ -197,7 +199,7 @@ def test_labels_are_corrected_on_request(copy, command):
 
 
 def test_the_official_labels_and_their_known_errors(real_data):
-    from vitspur.data import waterbirds
+    from vitspur.data.datasets import waterbirds
 
     folder = str(real_data / "waterbirds_official")
     original, corrected = (readers.read("waterbirds", folder, correct_labels=choice) for choice in (False, True))
@@ -211,7 +213,7 @@ def test_the_official_labels_and_their_known_errors(real_data):
 
 def test_colormnist_has_the_protocols_shares(real_data):
     source = readers.read("cmnist", str(real_data / "mnist"))
-    assert source.official
+    assert not source.official and "not the paper's two" in source.description
     assert source.attributes == ("red", "green", "purple", "pink")
     train, val, test = (source.group_counts(split) for split in ("train", "val", "test"))
     shares = [[0.45, 0.05, 0.45, 0.05], [0.05, 0.45, 0.05, 0.45]]
@@ -225,6 +227,15 @@ def test_colormnist_has_the_protocols_shares(real_data):
     for record in source.records:
         splits_of_digit.setdefault(record.id.rpartition("/")[0], []).append(record.split)
     assert set(map(tuple, splits_of_digit.values())) == {("train", "train"), ("val",), ("test",)}
+
+
+def test_only_colormnist_with_two_test_colours_is_the_papers(real_data):
+    four, two = (readers.read("cmnist", str(real_data / "mnist"), test_colours=choice) for choice in ("all", "paper"))
+    assert two.official
+    assert two.group_counts("test").tolist() == [[490, 490, 0, 0], [568, 567, 0, 0]]
+    assert all(
+        [r.id for r in two.in_split(split)] == [r.id for r in four.in_split(split)] for split in ("train", "val")
+    )
 
 
 @pytest.fixture
@@ -270,7 +281,7 @@ def test_the_mnist_download_is_checked(small_mnist, server, monkeypatch):
 def test_the_real_mnist_passes_that_check(real_data, server, monkeypatch):
     shutil.copytree(real_data / "mnist", server.folder / "mnist", copy_function=shutil.copyfile)
     monkeypatch.setattr(mnist, "URL", f"{server.url}/mnist/")
-    assert readers.read("cmnist", "").official
+    assert readers.read("cmnist", "", test_colours="paper").official
 
 
 def test_digits():

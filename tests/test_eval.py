@@ -31,9 +31,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import vitspur
 from vitspur.commands import config_flags as flags_module
+from vitspur.data import preparation as data
+from vitspur.export import export
 from vitspur.progress import silent
-from vitspur.run import arrays, data
-from vitspur.run.export import export
+from vitspur.workdir import arrays
 
 # On this grid of 4 x 4, distance 3 hides nothing.
 SETTINGS = {"data__image_size": 64, "train__learning_rate": 0.3}
@@ -45,7 +46,7 @@ KEYS = ("splits", "consistency", "masked_attention", "rollout", "ood", "analyses
 def analysed(birds, probes, tmp_path_factory):
     """A run with everything, what it printed, and its model. Read only."""
     folder = tmp_path_factory.mktemp("analysed")
-    printed = run(*train_flags(birds, folder / "run", **SETTINGS, **ANALYSED, **probes))
+    printed = run(*train_flags(birds, folder / "run", **SETTINGS, **ANALYSED, **probes), draws=True)
     assert printed.status == 0, printed.stderr
     export(folder / "run", folder / "model")
     return folder / "run", printed, vitspur.load(folder / "model")
@@ -231,9 +232,18 @@ def test_other_pairs_or_another_metric_leave_nothing_stale(analysed, probes, tmp
     assert predictions(workdir) == predictions(analysed[0])
 
 
+def test_predictions_that_were_edited_are_computed_again(analysed, tmp_path, command):
+    workdir = shutil.copytree(analysed[0], tmp_path / "run")
+    header, *rows = (line.split(",") for line in (workdir / "predictions/test.csv").read_text().splitlines())
+    swapped = [header, *([*row[:4], row[5], row[4]] for row in rows)]
+    (workdir / "predictions/test.csv").write_text("\n".join(map(",".join, swapped)))
+    assert command(*evaluate(workdir)).status == 0
+    assert predictions(workdir) == predictions(analysed[0]) and results(workdir) == results(analysed[0])
+
+
 def test_four_devices_find_the_same(analysed, tmp_path):
     workdir = shutil.copytree(analysed[0], tmp_path / "run", ignore=shutil.ignore_patterns("*.npz", "*.npy"))
-    assert run(*evaluate(workdir, train__micro_batch_size=2), env={"JAX_NUM_CPU_DEVICES": "4"}).status == 0
+    assert run(*evaluate(workdir, train__micro_batch_size=2), devices=4).status == 0
     assert all(results(workdir)[key] == results(analysed[0])[key] for key in ("consistency", "masked_attention"))
     for name, key in (("ood", "ood_energy"), ("ood", "test_feature_distance"), ("rollout", "rollout")):
         four, one = (np.load(folder / f"analyses/{name}.npz")[key] for folder in (workdir, analysed[0]))

@@ -13,16 +13,16 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import logits, predictions, refused, results, run, save_noise, snapshot, start, train_flags
+from helpers import logits, predictions, refused, results, run, run_afresh, save_noise, snapshot, start, train_flags
 from oracles import synthetic
 from PIL import Image
 from scipy.special import softmax
 
 import vitspur
+from vitspur import export
 from vitspur.commands.cli import main
 from vitspur.errors import InputError
 from vitspur.models import zoo
-from vitspur.run import export
 from vitspur.weights import google, loading
 
 SETTINGS = {
@@ -145,7 +145,7 @@ def test_the_folder_describes_itself_and_opens_on_other_devices(exported, birds,
     assert (stored["format_version"], stored["model"], stored["image_size"]) == (1, "vit_test", 32)
     assert (stored["class_names"], stored["normalisation"]["std"]) == (["landbird", "waterbird"], [0.5] * 3)
     flags = "predict", f"--model={exported}", birds / "001.Bird"
-    assert run(*flags, env={"JAX_NUM_CPU_DEVICES": "3"}).stdout == command(*flags).stdout
+    assert run(*flags, devices=3).stdout == command(*flags).stdout
 
 
 def test_an_export_works_as_the_weights_of_another_run(exported, birds, tmp_path, command):
@@ -289,7 +289,9 @@ def test_predict_prints_before_it_has_read_everything(exported, tmp_path):
 
 def test_predict_prints_a_name_that_is_not_utf8_as_it_is(exported, tmp_path):
     save_noise(tmp_path / "in/caf\udce9.png", 0)
-    result = run("predict", f"--model={exported}", tmp_path / "in", text=False, env={"PYTHONIOENCODING": "utf-8"})
+    result = run_afresh(
+        "predict", f"--model={exported}", tmp_path / "in", text=False, env={"PYTHONIOENCODING": "utf-8"}
+    )
     assert b"/in/caf\xe9.png," in result.stdout
 
 

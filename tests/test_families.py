@@ -5,9 +5,10 @@ import re
 
 import jax
 import numpy as np
+import optax
 import pytest
 import safetensors.numpy
-from helpers import curves, logits, refused, results, run, train_flags
+from helpers import curves, logits, refused, results, run, run_afresh, train_flags
 from oracles import synthetic
 
 import vitspur
@@ -15,7 +16,7 @@ from vitspur.errors import InputError
 from vitspur.models import zoo
 from vitspur.models.resnet import ResNet
 from vitspur.models.vit import VisionTransformer
-from vitspur.training import steps
+from vitspur.training import sharding, steps
 from vitspur.weights import loading, pretrained, torch_layout
 
 PIXELS = synthetic.pixels(56, seed=0, batch=3)
@@ -24,7 +25,8 @@ SMALL = {
     "dinov2": VisionTransformer(16, 64, num_heads=2, num_layers=2, patch_size=14, layer_scale=True),
 }
 REGISTER_RESNET = """
-from vitspur.models import zoo, resnet
+from vitspur.models import zoo
+from vitspur.models import resnet
 zoo.MODELS["resnet"] = zoo.ModelSpec(resnet.ResNet((2, 1), width=8), zoo.IMAGENET)
 """
 
@@ -67,8 +69,13 @@ def test_logits_and_gradients_are_pytorchs(transformers, tmp_path, name):
     np.testing.assert_allclose(vitspur.load(name, tmp_path).logits(PIXELS), expected.logits.detach(), atol=1e-4)
 
     ours, _ = loading.load(name, str(tmp_path))
-    batch = {"label": labels, "mask": np.ones(3, bool), "dropout_key": None}
-    gradient = jax.jit(jax.grad(steps.summed_loss), static_argnums=1)(ours.params, ours.network, PIXELS, batch)
+    # The real training step, with an optimiser whose update is the gradient of the batch's mean loss.
+    mesh, ascent = sharding.data_mesh(), optax.identity()
+    state = steps.place_initial_state(ours.params, ascent, steps.state_shapes(ours.params, ascent, mesh, False))
+    batch = sharding.BatchLayout(mesh, 3, 3).put_train({"image": PIXELS, "label": labels})
+    state, measured = steps.make_train_step(ours.network, lambda pixels: pixels, ascent, mesh)(state, batch, 0)
+    assert float(measured["loss"]) == pytest.approx(expected.loss.item(), rel=1e-4)
+    gradient = jax.tree.map(lambda after, before: 3 * (after - before), state.params, ours.params)
     # Saved as if they were the weights, PyTorch's gradients arrive under the names that ours have.
     (3 * expected.loss).backward()
     for key, tensor in [*theirs.named_parameters(), *theirs.named_buffers()]:
@@ -177,7 +184,7 @@ def test_devices_and_micro_batches_change_nothing(birds, tmp_path, command, name
     settings = {"model__name": name, "model__weights": tmp_path / "w.safetensors", "train__learning_rate": 0.003}
     assert command(*train_flags(birds, tmp_path / "one", **settings)).status == 0
     flags = train_flags(birds, tmp_path / "three", train__micro_batch_size=2, **settings)
-    three = run(*flags, prelude=REGISTER_RESNET, env={"JAX_NUM_CPU_DEVICES": "3"})
+    three = run(*flags, prelude=REGISTER_RESNET, devices=3)
     assert "2 passes of 2 images" in three.stderr
     np.testing.assert_allclose(logits(tmp_path / "three"), logits(tmp_path / "one"), atol=1e-3)
 
@@ -209,10 +216,13 @@ def test_the_list_of_models(no_internet, tmp_path):
     (tmp_path / "checkpoints/facebook/dinov2-base").mkdir(parents=True)
     (tmp_path / "checkpoints/facebook/dinov2-base/model.safetensors").touch()
     (tmp_path / "checkpoints/BiT-S-R50x3.npz").touch()
-    listed = run("models", cwd=tmp_path, env={"HF_HOME": str(tmp_path / "hub")}).stdout
+    (tmp_path / "checkpoints/timm/vit_small_patch16_224.augreg_in21k").mkdir(parents=True)
+    (tmp_path / "checkpoints/timm/vit_small_patch16_224.augreg_in21k/model.safetensors").touch()
+    listed = run_afresh("models", cwd=tmp_path, env={"HF_HOME": str(tmp_path / "hub")}).stdout
     assert re.search(r"\nbit_s_r50x3 +211.2M +ImageNet-1k +yes +at hand", listed)
     assert re.search(r"\nbit_m_r50x3 +211.2M +ImageNet-21k +yes +to download", listed)
-    assert re.findall(r"\n(\w+) .* at hand, in", listed) == ["bit_s_r50x3", "dinov2_b14"]
+    assert re.findall(r"\n(\w+) .* at hand, in", listed) == ["vit_s16", "bit_s_r50x3", "dinov2_b14"]
+    assert re.findall(r"\n(\w+) .*the hub's copy", listed) == ["vit_s16"]
     assert no_internet.requests == []
 
 

@@ -196,7 +196,9 @@ def test_a_slice_is_measured_on_images_that_did_not_define_it():
 def test_the_chance_of_a_gap_is_fishers(seed):
     right, inside = np.random.default_rng(seed).random((2, 40)) < [[0.7], [0.4]]
     table = [[(~right & side).sum(), (right & side).sum()] for side in (inside, ~inside)]
-    assert slices.chance_of_gap(right, inside) == pytest.approx(stats.fisher_exact(table, alternative="greater").pvalue)
+    assert slices.fisher_p_value(right, inside) == pytest.approx(
+        stats.fisher_exact(table, alternative="greater").pvalue
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -6,6 +6,7 @@ import socket
 
 import numpy as np
 import pytest
+from forked import Forked
 from helpers import (
     ALL_ANALYSES,
     STEPS,
@@ -16,8 +17,8 @@ from helpers import (
     predictions,
     refused,
     results,
+    run,
     saved_steps,
-    start,
     train_flags,
     untimed_curves,
 )
@@ -47,15 +48,10 @@ def on_two_hosts(first, second, preludes=("", "")):
     with socket.create_server(("127.0.0.1", 0)) as free:
         where = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--hosts=2"]
     processes = [
-        start(*flags, *where, f"--host={host}", env={"JAX_NUM_CPU_DEVICES": "2"}, prelude=prelude)
+        Forked(*flags, *where, f"--host={host}", devices=2, prelude=prelude)
         for host, (flags, prelude) in enumerate(zip((first, second), preludes, strict=True))
     ]
-    try:
-        outputs = [process.communicate(timeout=600) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    return [Result(process.returncode, *output) for process, output in zip(processes, outputs, strict=True)]
+    return [Result(*process.result()) for process in processes]
 
 
 def assert_same_result(workdir, reference):
@@ -72,7 +68,9 @@ def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finishe
     """Batches of 10 in passes of 8. Of 23 test images the last batch is short; of 13 val images, host 1 gets 5."""
     analyses = probes | {"eval__analyses": ALL_ANALYSES, "eval__attention_distances": 0}
     flags = [train_flags(birds, tmp_path / name, train__micro_batch_size=2, **analyses) for name in ("run", "other")]
-    prelude = f"import os; os.environ['JAX_COMPILATION_CACHE_DIR'] = {str(tmp_path / 'compiled')!r}\n{COUNT_READS}"
+    prelude = (
+        f"import jax; jax.config.update('jax_compilation_cache_dir', {str(tmp_path / 'compiled')!r})\n{COUNT_READS}"
+    )
     first, second = on_two_hosts(*flags, preludes=(prelude, prelude))
     assert not list(tmp_path.glob("compiled/*_step*")), "read back, such a program can hang"
     assert (first.status, second.status) == (0, 0), first.stderr + second.stderr
@@ -93,26 +91,20 @@ def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finishe
 
 
 def test_a_signal_to_one_host_saves_both_and_any_number_goes_on(finished, birds, tmp_path, command):
-    def stop_at(step):
-        return f"""
-import os, signal
-from vitspur.run.stopping import StopRequest
-check = StopRequest.check
-def signalled(self, step):
-    if step == {step}:
-        os.kill(os.getpid(), signal.SIGTERM)
-    check(self, step)
-StopRequest.check = signalled
-"""
-
+    """Steps 1 and 2 need no gather. Step 2 carries the signal, and is read once step 3 is dispatched."""
+    stop = "os.kill(os.getpid(), signal.SIGTERM)"
+    no_gather = """
+from jax.experimental import multihost_utils
+gathers, gather = [], multihost_utils.process_allgather
+multihost_utils.process_allgather = lambda *given: gathers.append(1) or gather(*given)
+""" + after_step("1 or step == 3", "assert step == 1 or not gathers; gathers.clear()")
     workdir = tmp_path / "run"
     divided = train_flags(birds, workdir, train__shard_weights=True)
-    for host in on_two_hosts(divided, divided, preludes=("", stop_at(3))):
+    for host in on_two_hosts(divided, divided, preludes=(no_gather, after_step(1, stop))):
         assert host.status == 143, host.stderr
     assert saved_steps(workdir) == [3]
 
-    with start(*train_flags(birds, workdir), prelude=after_step(7, "os.kill(os.getpid(), signal.SIGTERM)")) as one:
-        assert "Resuming from step 3" in one.communicate()[1]
+    assert "Resuming from step 3" in run(*train_flags(birds, workdir), prelude=after_step(7, stop)).stderr
     assert [host.status for host in on_two_hosts(divided, divided)] == [0, 0]
     assert (results(workdir)["resumed_from"], results(workdir)["step"]) == (7, STEPS)
     assert_same_result(workdir, finished[0])
@@ -120,6 +112,13 @@ StopRequest.check = signalled
     more = ("eval", f"--workdir={workdir}", "--config.eval.splits=train")
     assert [host.status for host in on_two_hosts(more, more)] == [0, 0]
     assert results(workdir)["splits"]["train"]["count"] == len(predictions(workdir, "train")) == 37
+
+
+def test_two_hosts_train_the_same_head_on_cached_features(birds, tmp_path, command):
+    together, alone = (train_flags(birds, tmp_path / name, train__frozen=True) for name in ("together", "alone"))
+    assert [host.status for host in on_two_hosts(together, together)] == [0, 0]
+    assert command(*alone).status == 0
+    assert_same_result(tmp_path / "together", tmp_path / "alone")
 
 
 @pytest.mark.parametrize("fault", ["missing", "changed"])

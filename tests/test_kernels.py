@@ -1,5 +1,6 @@
 """A device's own kernels, and divided weights, compute what the plain model does."""
 
+import functools
 from types import SimpleNamespace
 
 import flax.linen as nn
@@ -10,8 +11,11 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from jax.sharding import AbstractMesh
 
-from vitspur.models import bit, layers, zoo
+from vitspur.api import Model
+from vitspur.models import bit, layers, vit, zoo
+from vitspur.predictors.network import make_eval_step
 from vitspur.training import compiling, optimizer, sharding, steps
+from vitspur.weights.pretrained import Pretrained
 
 
 def assert_same_with_gradients(ours, reference, *inputs, tolerance=1e-5):
@@ -115,3 +119,27 @@ def test_divided_weights_take_their_share_of_each_device():
         leaves = jax.tree.leaves(shapes)
         held = sum(np.prod(where.shard_shape(leaf.shape)) for leaf, where in zip(leaves, placed, strict=True))
         assert held / sum(leaf.size for leaf in leaves) == pytest.approx(share, rel=0.01)
+
+
+def test_bfloat16_attention_scores_are_not_rounded():
+    query, key = (jnp.asarray(4 * part, jnp.bfloat16) for part in noise(2, 1, 2, 9, 16))
+    exact = np.einsum("bhqd,bhkd->bhqk", np.float64(query), np.float64(key))
+    assert np.abs(np.float64(jnp.asarray(exact, jnp.bfloat16)) - exact).max() > 0.1, "rounding should matter here"
+    np.testing.assert_allclose(jax.jit(layers.attention_scores)(query, key), exact, atol=1e-4)
+    weights = vit.MultiHeadDotProductAttention(2, jnp.bfloat16).apply(
+        {}, *(part.swapaxes(1, 2) for part in (query, key, key)), None, method="attend", mutable="intermediates"
+    )[1]["intermediates"]["attention"][0]
+    np.testing.assert_allclose(weights, nn.softmax(exact / 4).mean(axis=1), atol=1e-5)
+    plain = functools.partial(jnp.einsum, "bhqd,bhkd->bhqk")
+    assert_same_with_gradients(layers.attention_scores, plain, *noise(2, 1, 2, 9, 16))
+
+
+def test_on_a_gpu_masked_passes_and_their_baseline_share_a_kernel(monkeypatch):
+    monkeypatch.setattr(compiling, "kernels", lambda mesh: "cudnn")
+    network = zoo.VisionTransformer(32, 32, num_heads=2, num_layers=2, num_classes=2, dtype=jnp.bfloat16)
+    model = Pretrained(network, jax.jit(lambda: zoo.random_params(network, 32, jax.random.key(0)))(), 32, zoo.CENTRED)
+    monkeypatch.setattr(vit, "fused_attention", lambda *_: pytest.fail("cuDNN takes no mask"))
+    step, images = make_eval_step(model, sharding.BatchLayout(sharding.data_mesh(), 2, 2)), noise(2, 32, 32, 3)
+    passes = (step(model.params, images, frozenset(["features"]), *mask) for mask in ((), (9, "chebyshev")))
+    np.testing.assert_array_equal(*(outputs["features"] for outputs in passes))
+    np.testing.assert_array_equal(*(Model(model).logits(images, distance) for distance in (None, 9)))

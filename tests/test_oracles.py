@@ -117,4 +117,5 @@ def test_the_listed_sizes(name):
 
 @pytest.mark.parametrize("name", ["vit_test", "bit_test"])
 def test_the_test_models_are_under_100_kb(name):
-    assert sum(leaf.nbytes for leaf in jax.tree.leaves(vitspur.load(name, image_size=384).params)) < 100_000
+    shapes = jax.tree.leaves(zoo.param_shapes(zoo.lookup(name).network, 384))
+    assert sum(leaf.size * leaf.dtype.itemsize for leaf in shapes) < 100_000

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,10 @@ import zipfile
 from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
-LAYERS = ["main", "__main__", "commands", "api", "study", "run", "training", "analysis", "report", "data", "weights"]
-LAYERS += ["models", "config", "download", "files", "buckets", "threads", "progress", "errors"]
+LAYERS = ["main", "__main__", "commands", "api", "study", "legacy", "planning", "experiment", "export", "outputs"]
+LAYERS += ["train", "trainable", "monitoring", "job", "probes", "repair", "evaluators", "predictors", "workdir"]
+LAYERS += ["report", "analysis", "training", "data", "weights", "models", "configs", "config"]
+LAYERS += ["download", "files", "buckets", "threads", "progress", "errors", "moved"]
 
 
 def test_the_wheel_trains_from_another_folder(birds, tmp_path):
@@ -45,8 +48,15 @@ def test_imports_point_one_way():
                     assert LAYERS.index(f"{node.module}.{alias.name}".split(".")[1]) >= layer, f"{path}: {node.module}"
 
 
+def test_evaluators_see_neither_a_network_nor_a_config():
+    for path in (ROOT / "vitspur/evaluators").glob("*.py"):
+        assert not re.search(
+            r"ConfigDict|\bjax\b|flax|vitspur\.(models|weights|predictors\.network)", path.read_text()
+        ), path
+
+
 def test_the_jitted_steps_import_nothing_of_the_data_stack():
-    code = "import sys, vitspur.training.steps, vitspur.training.metrics; print(*sys.modules)"
+    code = "import sys, vitspur.training.steps; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "jax" in imported
     assert not {"grain", "tensorflow_datasets", "PIL", "vitspur.data"} & set(imported)

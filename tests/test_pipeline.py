@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from vitspur.data import images, pipeline
+from vitspur.data import pipeline
+from vitspur.data.formats import images
 
 NOISE = np.random.default_rng(0).integers(0, 256, (11, 20, 30, 3), np.uint8)
 EXAMPLES = [{"image": images.encode_png(pixels), "label": i, "attribute": 0} for i, pixels in enumerate(NOISE)]

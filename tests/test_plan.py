@@ -58,7 +58,7 @@ def plan_without_libtpu(command, monkeypatch):
         return SimpleNamespace(memory_analysis=lambda: SimpleNamespace(peak_memory_in_bytes=images * GIB))
 
     monkeypatch.setattr(jax.stages.Lowered, "compile", compile_step)
-    monkeypatch.setattr(tpus, "imagined_mesh", lambda name: sharding.data_mesh())
+    monkeypatch.setattr(tpus, "topology_mesh", lambda name: sharding.data_mesh())
 
     def call(chip_bytes, micro_batch, *flags):
         monkeypatch.setattr(tpus, "chip_bytes", lambda mesh: chip_bytes)

@@ -8,13 +8,13 @@ import pytest
 from helpers import prepare_flags, refused, save_noise, save_pixels
 from PIL import Image
 
+from vitspur import probes as probe_reading
 from vitspur.commands import config_flags
-from vitspur.data import masks
+from vitspur.data import preparation as data
+from vitspur.data.probes import masks
 from vitspur.data.records import Record, Source
 from vitspur.errors import InputError
 from vitspur.progress import silent
-from vitspur.run import data
-from vitspur.run import probes as probe_reading
 
 OWN = "first,second,label\nx/0.png,x/1.png,waterbird\nx/2.png,x/3.png,landbird\nx/0.png,x/4.png,waterbird\n"
 

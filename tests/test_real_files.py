@@ -14,7 +14,9 @@ from helpers import logits, predictions, prepare_flags, printed_counts, refused,
 from PIL import Image
 
 import vitspur
-from vitspur.data import images, pair_tables, prediction_table, readers, relabelling, tables
+from vitspur.data import readers
+from vitspur.data.formats import images, prediction_table, tables
+from vitspur.data.probes import pair_tables, relabelling
 from vitspur.errors import InputError
 
 CLASSES, PLACES, SPLITS = ("NA", "None", "1"), ("null", "é t"), ("train", "val", "test")

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 import vitspur
 from vitspur.commands import config_flags as configs
 from vitspur.config import REFIT_METHODS, flatten
-from vitspur.run.evaluation import Evaluator
+from vitspur.predictors.network import FlaxPredictor
 
 COUNTS = {0: (45, 5, 4, 36), 1: (12, 11, 10, 12), 2: (9, 8, 7, 7)}
 FROZEN = {"train__frozen": True, "train__steps": 20, "train__batch_size": 16, "train__select": "best_worst_group"}
@@ -49,7 +49,7 @@ def repaired(flock, tmp_path_factory):
 @pytest.fixture
 def no_passes(monkeypatch, repaired):
     """The features must come from the cache."""
-    monkeypatch.setattr(Evaluator, "_batches", lambda *_: pytest.fail("images were passed through the network"))
+    monkeypatch.setattr(FlaxPredictor, "batches", lambda *_: pytest.fail("images were passed through the network"))
 
 
 def test_what_a_repaired_run_says(repaired):

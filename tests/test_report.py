@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 
+import forked
 import numpy as np
 import pytest
 from helpers import config_flags, logits, predictions, results, save_noise
@@ -20,7 +21,8 @@ CLASSES = ("<script>", "$x_1$ & 50%")
 ATTRIBUTES = ("=1+1", '_"><img src=x>')
 STUDY = """
 from vitspur.config import defaults
-from vitspur.study import Study, View
+from vitspur.study import Study
+from vitspur.study import View
 
 def get_config():
     tables = [View(), View("sweep", "By distance", ["worst_group"], "distance")]
@@ -55,6 +57,7 @@ def hostile(tmp_path_factory):
     settings |= {"train__steps": 8, "train__batch_size": 8, "train__learning_rate": 0.001, "train__epoch_curves": True}
     settings |= {"model__head_init": "uniform", "eval__attention_distances": "0"}
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forked, "draws", True)
         patch.setattr(
             mathtext.MathTextParser, "parse", lambda _, text, *a, **k: pytest.fail(f"set as a formula: {text}")
         )

@@ -22,6 +22,8 @@ from helpers import (
 )
 from PIL import Image
 
+from vitspur.weights import google, loading
+
 
 def kill_after(step, once_saved):
     wait = f"[time.sleep(0.05) for _ in iter(pathlib.Path({str(once_saved)!r}).exists, True)]"
@@ -69,13 +71,16 @@ def test_the_best_checkpoint_survives_a_resume(birds, tmp_path, command):
 
     command(*flags("straight"))
     assert results(tmp_path / "straight")["step"] < STEPS - 2
-    run(*flags("stopped"), prelude=after_step(STEPS - 1, "os.kill(os.getpid(), signal.SIGTERM)"))
-    command(*flags("stopped"))
+    stopped = run(*flags("stopped"), prelude=after_step(STEPS - 1, "os.kill(os.getpid(), signal.SIGTERM)"))
+    assert stopped.status == 128 + signal.SIGTERM
+    assert saved_steps(tmp_path / "stopped") == [results(tmp_path / "straight")["step"], STEPS - 2, STEPS - 1]
+    assert command(*flags("stopped")).status == 0
+    assert results(tmp_path / "stopped")["resumed_from"] == STEPS - 1
     assert_identical(tmp_path / "stopped", tmp_path / "straight")
 
 
 def test_a_run_resumes_on_other_devices_and_micro_batches(finished, birds, unfinished):
-    result = run(*train_flags(birds, unfinished, train__micro_batch_size=2), env={"JAX_NUM_CPU_DEVICES": "3"})
+    result = run(*train_flags(birds, unfinished, train__micro_batch_size=2), devices=3)
     assert result.status == 0, result.stderr
     np.testing.assert_allclose(logits(unfinished), logits(finished[0]), atol=2e-5)
 
@@ -88,6 +93,15 @@ def test_a_loss_that_is_not_finite_stops_the_run(birds, tmp_path, command):
     assert f"not finite (nan) at step {kept + 1}. The last good checkpoint, of step {kept}, is kept" in result.stderr
     assert all(np.isfinite(leaf).all() for leaf in saved_state(tmp_path / "run", kept))
     assert not (tmp_path / "run/results.json").exists()
+
+
+@pytest.mark.parametrize("stop_at", [0, 2])
+def test_a_bad_step_that_is_read_late_is_never_saved(birds, tmp_path, stop_at):
+    flags = train_flags(birds, tmp_path, train__learning_rate=1e30, train__clip_norm=0, train__warmup_steps=0)
+    result = run(*flags, prelude=after_step(stop_at, "os.kill(os.getpid(), signal.SIGTERM)"))
+    assert result.status == 1
+    assert "not finite (nan) at step 2. Nothing had been saved yet" in result.stderr
+    assert saved_steps(tmp_path) == []
 
 
 def test_a_last_step_that_ruins_the_model_gives_no_results(birds, tmp_path, command):
@@ -125,14 +139,10 @@ def test_a_changed_source_is_refused_but_a_moved_one_is_not(finished, birds, tmp
 
 
 def test_changed_weights_are_refused(birds, tmp_path, command):
-    from oracles import synthetic
-
-    flags = train_flags(
-        birds, tmp_path / "run", model__name="vit_ti16", model__weights=tmp_path / "w.npz", train__steps=1
-    )
-    np.savez(tmp_path / "w.npz", **synthetic.google_vit(192, seed=1))
+    flags = train_flags(birds, tmp_path / "run", model__weights=tmp_path / "w.npz")
+    google.write(loading.load("vit_test", "random", seed=1)[0], tmp_path / "w.npz")
     assert command(*flags).status == 0
-    np.savez(tmp_path / "w.npz", **synthetic.google_vit(192, seed=2))
+    google.write(loading.load("vit_test", "random", seed=2)[0], tmp_path / "w.npz")
     refused(command(*flags), "model.weights")
 
 

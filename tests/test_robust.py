@@ -143,9 +143,7 @@ def test_group_dros_weights_survive_a_resume_and_other_devices(birds, tmp_path, 
     assert command(*flags("resumed")).status == 0
     assert_identical(tmp_path / "resumed", tmp_path / "straight")
 
-    on_four = run(
-        *flags("elsewhere", train__micro_batch_size=1, train__shard_weights=True), env={"JAX_NUM_CPU_DEVICES": "4"}
-    )
+    on_four = run(*flags("elsewhere", train__micro_batch_size=1, train__shard_weights=True), devices=4)
     assert "3 passes of 1" in on_four.stderr and "Resuming from step 5" in on_four.stderr
     np.testing.assert_allclose(q("elsewhere"), q("straight"), atol=1e-5)
     np.testing.assert_allclose(logits(elsewhere), logits(tmp_path / "straight"), atol=2e-5)

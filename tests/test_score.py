@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import refused, results, run
+from helpers import refused, results, run_afresh
 from scipy import stats
 
 
@@ -85,5 +85,5 @@ def test_what_is_odd_is_said(score):
 
 def test_a_terminal_that_lacks_a_names_letters(tmp_path):
     (tmp_path / "p.csv").write_text("label,attribute,prediction\nzoë,a,zoë\nb,a,b\n")
-    done = run("score", tmp_path / "p.csv", env={"PYTHONIOENCODING": "ascii"})
+    done = run_afresh("score", tmp_path / "p.csv", env={"PYTHONIOENCODING": "ascii"})
     assert done.status == 0 and r"zo\xeb/a" in done.stdout, done.stderr

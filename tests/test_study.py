@@ -16,10 +16,10 @@ from vitspur.commands import study_flags
 from vitspur.commands.cli import main
 from vitspur.commands.config_flags import shipped_configs
 from vitspur.config import flatten
-from vitspur.run import provenance
-from vitspur.run.experiment import Experiment
-from vitspur.run.stopping import StopRequest
+from vitspur.experiment import Experiment
 from vitspur.study import comparison, paper, spec
+from vitspur.training.stopping import StopRequest
+from vitspur.workdir import provenance
 
 TINY = {"data__image_size": 32, "train__steps": 8, "train__batch_size": 10, "train__eval_every": 8}
 SHIPPED = [
@@ -70,7 +70,7 @@ def shared_workdir(tmp_path_factory):
 
 
 def test_the_shipped_studies_are_the_papers_recipes():
-    assert set(shipped_configs("studies")) == {*SHIPPED, "repair"}
+    assert set(shipped_configs("studies")) == {*SHIPPED, "repair", "pretraining"}
     counts, by_name = {}, {}
     for name in SHIPPED:
         runs = spec.runs(study_flags.load(name, {}))

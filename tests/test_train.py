@@ -8,11 +8,14 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 import types
 
+import jax
 import numpy as np
 import pytest
+from forked import QUICK
 from helpers import (
     COUNTS,
     STEPS,
@@ -23,13 +26,18 @@ from helpers import (
     refused,
     results,
     run,
+    run_afresh,
     saved_state,
     saved_steps,
     snapshot,
     start,
     train_flags,
 )
+from orbax.checkpoint._src.path import atomicity
 from PIL import Image
+
+from vitspur import monitoring
+from vitspur.training import steps
 
 GROUPS = ["landbird/land", "landbird/water", "waterbird/land", "waterbird/water"]
 
@@ -111,10 +119,6 @@ def test_what_is_printed(finished):
     assert printed.stdout.index("Images by class") < printed.stdout.index("Accuracy on test")
     assert "Weights: random, not the paper's." in printed.stdout
     assert "\x1b" not in printed.stdout + printed.stderr
-    ours = ("To watch", "Weights:", "Data:", "Recipe:", "Running on", "Preparing:", "Training:", "Step ", "Evaluating")
-    ours += ("Warning: The ",)  # The groups here are tiny.
-    assert [line for line in printed.stderr.splitlines() if not line.startswith(ours)] == [], "library noise"
-    assert re.search(rf"Training: {STEPS}/{STEPS} steps, loss [\d.]+, [\d,.]+ images/s", printed.stderr)
 
 
 def test_tensorboard_reads_the_events(finished):
@@ -132,7 +136,9 @@ def test_tensorboard_reads_the_events(finished):
 def test_a_terminal_gets_a_bar(birds, tmp_path):
     ours, theirs = pty.openpty()
     flags = train_flags(birds, tmp_path / "run", train__steps=300, train__eval_every=0, train__checkpoint_every=0)
-    with start(*flags, stderr=theirs, env={"TERM": "xterm", "COLUMNS": "120", "PYTHONUTF8": "1"}) as process:
+    with start(
+        *flags, prelude=QUICK, stderr=theirs, env={"TERM": "xterm", "COLUMNS": "120", "PYTHONUTF8": "1"}
+    ) as process:
         os.close(theirs)
         shown = b""
         with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:  # noqa: PTH123
@@ -147,7 +153,7 @@ def test_a_terminal_gets_a_bar(birds, tmp_path):
 def test_four_devices_equal_one(finished, birds, tmp_path, micro_batch):
     workdir, _ = finished
     flags = train_flags(birds, tmp_path / "run", train__micro_batch_size=micro_batch)
-    result = run(*flags, env={"JAX_NUM_CPU_DEVICES": "4"})
+    result = run(*flags, devices=4)
     assert "Running on 4 x cpu" in result.stderr
     for four, one in zip(saved_state(tmp_path / "run", STEPS), saved_state(workdir, STEPS), strict=True):
         np.testing.assert_allclose(four, one, atol=2e-5)
@@ -238,11 +244,15 @@ sys.addaudithook(forbid)
 """
     source = make_waterbirds(tmp_path / "birds")
     before = snapshot(source)
-    env = {"VITSPUR_CACHE": str(tmp_path / "my {cache} [é]@2"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    result = run(*train_flags(source, tmp_path / "run"), prelude=prelude, env=env)
+    env = {"VITSPUR_CACHE": str(tmp_path / "my {cache} [é]@2"), "JAX_COMPILATION_CACHE_DIR": ""}
+    result = run_afresh(*train_flags(source, tmp_path / "run"), prelude=prelude, env=env)
     assert result.status == 0, result.stderr
     assert snapshot(source) == before
     assert any("train_step" in path.name for path in tmp_path.glob("my*/compiled/*"))
+    ours = ("To watch", "Weights:", "Data:", "Recipe:", "Running on", "Preparing:", "Training:", "Step ", "Evaluating")
+    ours += ("Warning: The ",)  # The groups here are tiny.
+    assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == [], "library noise"
+    assert re.search(rf"Training: {STEPS}/{STEPS} steps, loss [\d.]+, [\d,.]+ images/s", result.stderr)
 
 
 @pytest.mark.hub
@@ -265,10 +275,74 @@ def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
 
 def test_speed_and_the_wait_for_data_are_logged(birds, tmp_path, command, monkeypatch):
     """On a clock that the test drives: each step waits one second for its batch, and then takes three."""
-    from vitspur.run import stepping
+    now, fetch, make = [0], monitoring.Monitor.fetch, steps.make_train_step
 
-    ticks = itertools.accumulate(itertools.cycle([0, 1, 3]))
-    monkeypatch.setattr(stepping, "time", types.SimpleNamespace(perf_counter=ticks.__next__, time=time.time))
+    def taking(seconds, result):
+        now[0] += seconds
+        return result
+
+    def slow_step(*settings):
+        step = make(*settings)
+        return lambda *inputs: taking(3, jax.block_until_ready(step(*inputs)))
+
+    monkeypatch.setattr(monitoring.Monitor, "fetch", lambda self, batches: fetch(self, (taking(1, b) for b in batches)))
+    monkeypatch.setattr(steps, "make_train_step", slow_step)
+    monkeypatch.setattr(monitoring, "time", types.SimpleNamespace(perf_counter=lambda: now[0], time=time.time))
     assert command(*train_flags(birds, tmp_path, train__eval_every=0, eval__splits="")).status == 0
     assert curves(tmp_path)["speed/images_per_second"] == [(step, 10 / 4) for step in range(1, STEPS + 1)]
     assert {share for _, share in curves(tmp_path)["speed/waiting_for_data"]} == {0.25}
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_step_is_dispatched_before_the_last_ones_loss_is_read(birds, tmp_path, command, monkeypatch, frozen):
+    events, make = [], steps.make_train_step
+
+    class Loss:
+        """Stands for an array that is still being computed. Whatever reads it would have to wait."""
+
+        def __init__(self, step, value):
+            self.step, self.value = step, value
+
+        def is_ready(self):
+            return False
+
+        def __array__(self, *_, **__):
+            events.append(f"read {self.step}")
+            return np.asarray(self.value)
+
+    def watched(*settings):
+        step, numbers = make(*settings), itertools.count(1)
+
+        def dispatch(*inputs):
+            (state, measured), number = step(*inputs), next(numbers)
+            events.append(f"dispatch {number}")
+            return state, measured | {"loss": Loss(number, measured["loss"])}
+
+        return dispatch
+
+    monkeypatch.setattr(steps, "make_train_step", watched)
+    assert command(*train_flags(birds, tmp_path, train__steps=6, train__frozen=frozen)).status == 0
+    # Step 4 is validated and saved, so it must be known to be sound first.
+    assert ", ".join(events) == (
+        "dispatch 1, dispatch 2, read 1, dispatch 3, read 2, dispatch 4, read 3, read 4, "
+        "dispatch 5, dispatch 6, read 5, read 6"
+    )
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(birds, tmp_path, command, monkeypatch):
+    went_on, overlapped = threading.Event(), []
+    dispatched, rename = monitoring.Monitor.dispatched, atomicity.AtomicRenameTemporaryPath.finalize
+
+    def noting(self, step, measured):
+        dispatched(self, step, measured)
+        if step == 7:
+            went_on.set()
+
+    def held_back(self, *arguments, **options):
+        overlapped.append(went_on.wait(60))
+        return rename(self, *arguments, **options)
+
+    monkeypatch.setattr(monitoring.Monitor, "dispatched", noting)
+    monkeypatch.setattr(atomicity.AtomicRenameTemporaryPath, "finalize", held_back)
+    assert command(*train_flags(birds, tmp_path)).status == 0
+    assert overlapped and all(overlapped)

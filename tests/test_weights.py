@@ -1,20 +1,25 @@
 """Finding, reading and refusing weights."""
 
+import dataclasses
 import json
 import pickle
+import shutil
 
+import jax
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import refused, results, run, train_flags
+from helpers import logits, refused, results, run_afresh, train_flags
 from oracles import synthetic
 from PIL import Image
 
 import vitspur
 from vitspur.errors import InputError
 from vitspur.models import zoo
-from vitspur.weights import adapt, loading
+from vitspur.weights import adapt, loading, locate, torch_layout
+from vitspur.weights.google import write as write_google
+from vitspur.weights.pretrained import flat_params
 
 TINY = zoo.lookup("vit_ti16")
 TINY_FILE = "Ti_16-i21k-300ep-lr_0.001-aug_none-wd_0.03-do_0.0-sd_0.0.npz"
@@ -192,21 +197,53 @@ def test_failed_downloads_are_not_kept(google, server):
     np.testing.assert_array_equal(loading.load("vit_ti16", url)[0].params["cls"], google["cls"])
 
 
-def test_unreachable_default_weights(no_internet, command, birds, tmp_path):
-    result = command(*train_flags(birds, "run", model__name="vit_ti16"))
+def test_unreachable_default_weights(server, birds, tmp_path):
+    nowhere = {"https_proxy": server.url, "HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub")}
     refused(
-        result,
+        run_afresh(*train_flags(birds, "run", model__name="vit_ti16"), env=nowhere),
         f"https://storage.googleapis.com/vit_models/augreg/{TINY_FILE}",
         str(tmp_path / "checkpoints" / TINY_FILE),
-        "--config.model.weights=timm/vit_tiny_patch16_224.augreg_in21k",
+        str(tmp_path / "checkpoints" / TINY.hub_name),
     )
-    assert no_internet.requests == ["storage.googleapis.com:443"]
+    assert server.requests[0] == "storage.googleapis.com:443" and any(TINY.hub_name in path for path in server.requests)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["vit_test", "bit_test"])
+def test_the_hubs_copy_stands_in_for_googles_file(name, server, birds, tmp_path, command, monkeypatch):
+    spec = dataclasses.replace(zoo.lookup(name), url=f"{server.url}/published.npz", hub_name="timm/copy", image_size=32)
+    monkeypatch.setitem(zoo.MODELS, name, spec)
+    model, _ = loading.load(name, "random")
+    small = jax.tree.map(lambda tensor: tensor / 1000 if tensor.ndim == 4 else tensor, model.params)  # Epsilon counts.
+    write_google(model := dataclasses.replace(model, params=small), tmp_path / "published.npz")
+    save_folder(tmp_path / "copy", torch_layout.to_torch(flat_params(model), torch_layout.timm_names(model.network)))
+    monkeypatch.setattr(locate, "_from_hub", lambda _: tmp_path / "copy/model.safetensors")
+
+    pixels = synthetic.pixels(32, seed=0)
+    by_default, googles, timms = (vitspur.load(name, w).logits(pixels) for w in ("", "published.npz", "timm/copy"))
+    np.testing.assert_array_equal(by_default, googles)
+    assert np.abs(by_default - timms).max() > 1e-5
+
+    flags = train_flags(birds, "run", model__name=name, model__gelu="auto")
+    printed = command(*flags)
+    assert "Google's file cannot be reached" in printed.stderr
+    assert "Weights: the hub's copy of Google's file, timm/copy, the paper's." in printed.stdout
+
+    # Google's file can now be had. A new run takes it, and the stored one keeps its source.
+    shutil.copy(tmp_path / "published.npz", server.folder)
+    assert (
+        f"Weights: {spec.url}, the paper's."
+        in command(*train_flags(birds, "new", model__name=name, model__gelu="auto")).stdout
+    )
+    (tmp_path / "run/results.json").unlink()
+    shutil.rmtree(tmp_path / "run/checkpoints/12")
+    assert "the hub's copy" in command(*flags).stdout
+    np.testing.assert_array_equal(logits(tmp_path / "run"), logits(tmp_path / "new"))
 
 
 def test_unknown_hub_name(server, birds, tmp_path):
     hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub")}
-    result = run(*train_flags(birds, "run", model__weights="nobody/nothing"), env=hub)
+    result = run_afresh(*train_flags(birds, "run", model__weights="nobody/nothing"), env=hub)
     refused(result, "nobody/nothing", str(tmp_path / "checkpoints/nobody/nothing"))
     assert server.requests
 
@@ -228,7 +265,7 @@ def test_only_the_published_weights_are_labelled_the_papers(no_internet, command
     np.savez("other.npz", **tensors)
     assert not loading.load("vit_ti16", "other.npz")[1].paper
 
-    result = command(*train_flags(birds, "run", model__name="vit_ti16", train__steps=1))
+    result = command(*train_flags(birds, "run", model__name="vit_ti16", train__steps=1, train__frozen=True))
     assert f"{TINY_FILE}, the paper's." in result.stdout
     assert results(tmp_path / "run")["paper"] == {"weights": True, "data": False, "recipe": False}
     network = json.loads((tmp_path / "run/config.json").read_text())["provenance"]["network"]

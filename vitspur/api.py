@@ -1,11 +1,11 @@
-"""`vitspur.load` and the model that it returns."""
+"""`vitspur.load` returns a model to use from Python."""
 
 import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from vitspur.analysis.rollout import rollout
 from vitspur.config import CHOICES
-from vitspur.data import images
+from vitspur.data.formats import images
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
 from vitspur.models.vit import VisionTransformer
@@ -35,7 +35,7 @@ class Prediction(NamedTuple):
 
 
 class Model:
-    """A network with its weights. `pixels` are always normalised float32, NHWC, as `preprocess` makes them."""
+    """Holds a network with its weights. `pixels` are always normalised float32, NHWC, as `preprocess` makes them."""
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.network = pretrained.network
@@ -46,17 +46,17 @@ class Model:
         # The heads of Google's ImageNet-21k files are zeros.
         head = pretrained.params.get("head")
         self._has_head = head is not None and (pretrained.from_a_run or np.any(head["kernel"]))
-        run = functools.partial(self.network.run, kernels=compiling.kernels(sharding.data_mesh()))
+        run = functools.partial(self.network.run, kernels=compiling.inference_kernels(sharding.data_mesh()))
         self._forward = compiling.jit(run, static_argnames=("features_only", "attention_metric"))
         self._rollout = compiling.jit(lambda params, pixels: rollout(self._transformer().attention(params, pixels)))
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:
-        """Files or Pillow images, squashed to the model's size and normalised."""
+        """Returns files or Pillow images, squashed to the model's size and normalised."""
         squares = np.stack([images.squash(_open(picture), self.image_size) for picture in pictures])
         return np.asarray(self.normalisation(squares))
 
     def predict(self, pictures: Iterable[ImageLike] | ImageLike) -> list[Prediction]:
-        """The likeliest class of each picture."""
+        """Returns the likeliest class of each picture."""
         remaining = iter([pictures] if isinstance(pictures, str | os.PathLike | Image.Image) else pictures)
         predictions = []
         while batch := list(itertools.islice(remaining, BATCH_SIZE)):
@@ -67,7 +67,7 @@ class Model:
     def logits(
         self, pixels: ArrayLike, attention_distance: int | None = None, attention_metric: str = "chebyshev"
     ) -> np.ndarray:
-        """With a distance, a patch attends only to patches at most that far: in rows and columns, or "euclidean"."""
+        """Returns the logits. With a distance, a patch attends only that far, in rows and columns or "euclidean"."""
         if not self._has_head:
             raise InputError("These weights were published without a head, so they give features but no classes.")
         if attention_distance is None:
@@ -81,21 +81,21 @@ class Model:
         return self._run(self._forward, pixels, **masking)
 
     def features(self, pixels: ArrayLike) -> np.ndarray:
-        """The head's input."""
+        """Returns the head's input."""
         return self._run(self._forward, pixels, features_only=True)
 
     def rollout(self, pixels: ArrayLike) -> np.ndarray:
-        """Attention rollout, (batch, tokens, tokens), with the class token first."""
+        """Returns attention rollout, (batch, tokens, tokens), with the class token first."""
         return self._run(self._rollout, pixels)
 
     def _transformer(self) -> VisionTransformer:
-        if not isinstance(self.network, VisionTransformer):
+        if not self.network.family.has_attention:
             raise InputError("This is a convolutional network: it has no attention to mask or roll out.")
-        return self.network
+        return cast(VisionTransformer, self.network)
 
     def _run(self, function: Callable[..., jax.Array], pixels: ArrayLike, **options: object) -> np.ndarray:
         pixels, size = np.asarray(pixels), self.image_size
-        sides = (size, size) if isinstance(self.network, VisionTransformer) else pixels.shape[1:3]
+        sides = (size, size) if self.network.family.has_attention else pixels.shape[1:3]
         if pixels.ndim != 4 or pixels.shape[1:] != (*sides, 3) or not pixels.size or pixels.dtype.kind in "iub":
             raise InputError(
                 f"Pixels must be normalised floats of shape (batch, {size}, {size}, 3), "
@@ -111,7 +111,7 @@ def load(
     image_size: int | None = None,
     precision: str = "float32",
 ) -> Model:
-    """A model with the head that its weights file has.
+    """Returns a model with the head that its weights file has.
 
     Args:
         name: as `model.name`, such as "vit_b16"; or a folder that `vitspur export` wrote.

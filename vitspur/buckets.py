@@ -1,4 +1,4 @@
-"""Folders in a `gs://` bucket, where a file appears whole or not at all, and nothing can be appended or renamed."""
+"""In a `gs://` bucket a file appears whole or not at all, and nothing can be appended or renamed."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
 
 
 def locate(workdir: str | Location) -> Location:
-    """Touches nothing."""
+    """Returns the workdir as a local or a bucket path, without touching it."""
     text = os.fspath(workdir)
     if "://" not in text and not text.lower().startswith("gs:"):
         return Path(text).expanduser()
@@ -45,7 +45,7 @@ def copy(source: Location, target: Location) -> None:
 
 @contextlib.contextmanager
 def uploading(path: epath.Path) -> Iterator[BinaryIO]:
-    """Through a local file, since a remote one that is closed on an error would be taken for whole."""
+    """Yields a local file and uploads it on success. A remote one that was closed on an error would pass for whole."""
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "draft").open("wb") as file:
             yield file
@@ -53,13 +53,13 @@ def uploading(path: epath.Path) -> Iterator[BinaryIO]:
 
 
 def upload_folder(source: Path, target: epath.Path, last: str) -> None:
-    """`last` goes last, and so vouches for the rest."""
+    """Uploads a folder with `last` at the end, so that it vouches for the rest."""
     for path in sorted(filter(Path.is_file, source.rglob("*")), key=lambda path: path == source / last):
         copy(path, target / path.relative_to(source))
 
 
 def remove_folder(folder: epath.Path, first: str) -> None:
-    """`first` goes first, so that it vouches for no remains."""
+    """Removes a folder, beginning with `first`, so that this vouches for no remains."""
     (folder / first).unlink(missing_ok=True)
     if folder.exists():
         folder.rmtree()
@@ -67,7 +67,7 @@ def remove_folder(folder: epath.Path, first: str) -> None:
 
 @contextlib.contextmanager
 def on_disk(folder: Location) -> Iterator[Path]:
-    """The folder itself, or a copy that lasts as long as the block."""
+    """Yields the folder itself, or a copy that lasts as long as the block."""
     if not is_remote(folder):
         yield Path(folder).absolute()
         return
@@ -77,7 +77,7 @@ def on_disk(folder: Location) -> Iterator[Path]:
 
 
 def take_over(marker: epath.Path) -> Callable[[], None]:
-    """In place of a lock, which a preempted machine would never give back: the newest claim holds.
+    """Claims a folder without a lock, which a preempted machine would never give back. The newest claim holds.
 
     Returns a check to make before writing.
     """

@@ -1,10 +1,10 @@
-"""The config's defaults, the paper's recipes, and the checks on both."""
+"""This module holds every config key's default and checks. The paper's recipes are in `configs/common.py`."""
 
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ml_collections import ConfigDict, FieldReference
+from ml_collections import ConfigDict
 
 from vitspur.errors import InputError, suggest
 
@@ -23,6 +23,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "model.head_init": ("zeros", "uniform"),
     "data.augmentation": ("random_resized_crop", "random_crop", "none"),
     "data.split": ("auto", "official", "seeded"),
+    "data.test_colours": ("all", "paper"),
     "train.schedule": ("cosine", "staircase"),
     "train.select": ("last", "best_average", "best_worst_group"),
     "train.loss": (
@@ -67,6 +68,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "train.jtt_copies": (0, 1000),
     "train.eval_every": (0, math.inf),
     "train.checkpoint_every": (0, math.inf),
+    "eval.batch_size": (0, 65_536),
     "eval.attention_distances": (0, 2048),
     "eval.recolourings": (1, 20),
     "eval.feature_bank": (1, 1_000_000),
@@ -84,6 +86,7 @@ READER_OPTIONS: dict[str, Any] = {
     "val_share": 0.2,
     "test_share": 0.2,
     "correct_labels": False,
+    "test_colours": "all",
 }
 
 # The keys that say how a trained model is examined or given another head, and have no say in its training.
@@ -101,6 +104,12 @@ ANALYSIS_OPTIONS: dict[str, Any] = {
     "refit.groups": "",
 }
 EVALUATION_KEYS = ("eval.splits", *ANALYSIS_OPTIONS)
+# These change how the work is done, not its result.
+MAY_CHANGE = ("train.micro_batch_size", "train.checkpoint_every", "train.shard_weights", "eval.batch_size")
+# These are compared by what they point at, so files may move.
+PROBE_PATHS = ("data.pairs", "data.ood", "data.masks", "refit.groups")
+DATA_PATHS = ("data.source", "data.image_folder", *PROBE_PATHS)
+BY_CONTENT = (*DATA_PATHS, "model.weights")
 
 # A config that is not built on `defaults` may leave these out.
 OPTIONAL: dict[str, Any] = {
@@ -121,12 +130,13 @@ OPTIONAL: dict[str, Any] = {
     "train.schedule": "cosine",
     "train.epoch_curves": False,
     "train.shard_weights": False,
+    "eval.batch_size": 0,
     **ANALYSIS_OPTIONS,
 }
 
 
 def defaults() -> ConfigDict:
-    """Every key. docs/configuration.md explains them."""
+    """Returns every key with its default. docs/configuration.md explains them."""
     config = ConfigDict(
         {
             "seed": 0,
@@ -168,58 +178,8 @@ def set_schedule(config: ConfigDict, steps: int, warmup_steps: int) -> None:
     config.train.warmup_steps = config.train.get_ref("steps") * warmup_steps // steps
 
 
-def vit_recipe(model: str, dataset: str) -> ConfigDict:
-    """How Ghosal, Ming and Li fine-tuned a ViT."""
-    config = defaults()
-    config.model.name = model
-    config.model.dropout = 0.1
-    config.model.head_init = "uniform"
-    config.model.gelu = "erf"  # They ran Google's weights through timm.
-    config.data.name = dataset
-    config.data.image_size = 224 if dataset == "cmnist" else 384
-    set_schedule(config, steps=2000 if model.endswith("_b16") else 1000, warmup_steps=500)
-    return config
-
-
-def bit_recipe(model: str, dataset: str) -> ConfigDict:
-    """How they fine-tuned a BiT."""
-    config = defaults()
-    config.model.name = model
-    config.model.weight_epsilon = 1e-10  # That of Google's code; timm's copies of the weights would bring another.
-    config.data.name = dataset
-    precrop, config.data.image_size = (160, 128) if dataset == "cmnist" else (512, 480)
-    config.data.augmentation = "random_crop"
-    config.data.precrop_ratio = precrop / config.data.image_size
-    config.train.learning_rate = 0.003
-    config.train.schedule = "staircase"
-    config.train.clip_norm = 0.0
-    config.train.select = "best_average"
-    set_schedule(config, steps=500, warmup_steps=100)
-    return config
-
-
-def own_data_recipe() -> ConfigDict:
-    """Short and mild, for a few thousand images on a laptop."""
-    config = defaults()
-    config.model.name = "dinov2_s14"
-    config.data.name = "table"
-    config.data.image_size = 224  # Patches of 14 and of 16 px both divide it.
-    config.data.augmentation = "random_crop"  # A small object stays in the picture.
-    config.train.batch_size = 32
-    # Ten times as much for a head alone, which would else stay underfitted.
-    config.train.learning_rate = 0.001 * (1 + FieldReference(9.0) * config.train.get_ref("frozen"))
-    config.train.eval_every = 100
-    config.train.checkpoint_every = 50
-    set_schedule(config, steps=300, warmup_steps=30)
-    return config
-
-
-def paper_recipe(model: str, dataset: str) -> ConfigDict:
-    return (bit_recipe if model.startswith("bit_") else vit_recipe)(model, dataset)
-
-
 def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
-    """Values by dotted key. Lists, which is what JSON makes of tuples, become tuples."""
+    """Returns values by dotted key. Lists, which is what JSON makes of tuples, become tuples."""
 
     def walk(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in node.items():
@@ -244,7 +204,7 @@ def check_key(key: str) -> None:
     known = flatten(defaults())
     if key not in known:
         misplaced = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
-        hint = f"Did you mean {' or '.join(misplaced)}?" if misplaced else suggest(key, known)
+        hint = f"Did you mean {'? Or '.join(sorted(misplaced, reverse=True))}?" if misplaced else suggest(key, known)
         raise InputError(f"There is no config key {key}. {hint}")
 
 

@@ -1,4 +1,4 @@
-"""Downloads, kept in the cache."""
+"""Downloads are kept in the cache."""
 
 import logging
 import sys
@@ -29,12 +29,12 @@ def is_web_page(path: Path) -> bool:
 
 
 def cached(url: str) -> Path:
-    """Where `download` keeps it."""
+    """Returns where `download` keeps the file."""
     return files.cache_folder("downloads") / pooch.utils.unique_file_name(url)
 
 
 def download(url: str, advice: str, sha256: str | None = None) -> Path:
-    """The cached copy of `url`, fetched if there is none. `advice` ends the message of a failure."""
+    """Returns the cached copy of `url`, fetched if there is none. `advice` ends the message of a failure."""
     # Google's checkpoints are often quoted by bucket; the public ones need no credentials this way.
     url = url.replace("gs://", "https://storage.googleapis.com/", 1) if url.startswith("gs://") else url
     if urlsplit(url).scheme not in ("http", "https"):

@@ -1,4 +1,4 @@
-"""Failures that the user can act on. The command line prints them without a traceback."""
+"""The user can act on these failures. The command line prints them without a traceback."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class StoppedError(VitspurError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The sentence that follows 'no such thing as `word`'."""
+    """Returns the sentence that follows 'no such thing as `word`'."""
     choices = list(choices)
     close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.8)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
@@ -45,5 +45,5 @@ def first_few(items: Sequence[str], limit: int = 5) -> str:
 
 
 def first_line(error: Exception) -> str:
-    """Of another library's message, which may run to pages."""
+    """Returns the first line of another library's message, which may run to pages."""
     return next(filter(None, str(error).splitlines()), type(error).__name__)[:300]

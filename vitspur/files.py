@@ -1,4 +1,4 @@
-"""The cache folder, digests and atomic writes."""
+"""This module has the cache folder, digests and atomic writes."""
 
 import contextlib
 import hashlib
@@ -40,7 +40,7 @@ def sha256(path: Location) -> str:
 
 
 def digest(content: object) -> str:
-    """Of anything that JSON can hold."""
+    """Returns the SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
@@ -62,7 +62,7 @@ def check_version(path: Location, content: dict[str, Any], newest: int) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Location) -> Iterator[BinaryIO]:
-    """For a folder with one writer. The name of the draft is fixed, so a retry clears what a crash left."""
+    """Yields a draft that replaces `path` on success. Its name is fixed, so a retry clears what a crash left."""
     if buckets.is_remote(path):
         with buckets.uploading(path) as file:
             yield file
@@ -99,7 +99,7 @@ def remove_folder(folder: Location) -> None:
 
 
 def check_empty(folder: Path) -> None:
-    """Hidden files do not count, nor does what an interrupted `filling` left."""
+    """Refuses a folder that holds anything but hidden files and what an interrupted `filling` left."""
     if folder.exists() and (not folder.is_dir() or set(folder.glob("[!.]*")) - set(_moved(folder))):
         raise InputError(f"--output: {folder} already holds something else. Name a new or empty folder.")
 
@@ -136,14 +136,14 @@ def filling(folder: Path, last: str, may_hold_files: bool = False) -> Iterator[P
 
 
 def _moved(folder: Path) -> list[Path]:
-    """Only of the folder's own entries: the list lies in the user's folder, and could name any path."""
+    """Returns what a `filling` has moved, among the folder's own entries only: its list could name any path."""
     listing = folder / DRAFT / MOVING
     names = read_json(listing)["new"] if listing.exists() else []
     return [path for path in folder.iterdir() if path.name in names]
 
 
 def _take_back(folder: Path, last: str) -> None:
-    """What a `filling` had moved when it was cut off."""
+    """Removes what a `filling` had moved when it was cut off."""
     if (folder / DRAFT / last).exists():
         for path in _moved(folder):
             if path.is_dir():

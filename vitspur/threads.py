@@ -1,4 +1,4 @@
-"""Work on many images at once. Threads suffice: Pillow releases the GIL while it decodes and resizes."""
+"""Threads suffice to work on many images at once: Pillow releases the GIL while it decodes and resizes."""
 
 import collections
 import os
@@ -13,7 +13,7 @@ COUNT = min(os.cpu_count() or 1, 32)
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """As `Executor.map`, which would take in all the items first and keep all the results."""
+    """Maps in threads, lazily. `Executor.map` would take in all the items first and keep all the results."""
     with ThreadPoolExecutor(COUNT) as pool:
         pending: collections.deque[Future[Result]] = collections.deque()
         for item in items:

@@ -1,13 +1,14 @@
 """Every remedy on one dataset, with a frozen DINOv2-S. For your own: `--config.data.name=table` and its source."""
 
-from vitspur.config import own_data_recipe
+from vitspur.configs.own_data import get_config as own_data
+
 from vitspur.study import Study
 
 
 def get_config() -> Study:
     return Study(
         title="Which repair works best?",
-        base=own_data_recipe(),
+        base=own_data(),
         settings={"data.name": "waterbirds", "train.frozen": True, "eval.analyses": (), "eval.slices": "off"},
         methods={
             "erm": {"refit.method": "best"},

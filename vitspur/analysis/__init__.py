@@ -1,1 +1,1 @@
-"""What predictions say about a model."""
+"""These modules turn arrays of predictions or features into numbers."""

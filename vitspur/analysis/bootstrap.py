@@ -1,4 +1,4 @@
-"""How much of the gap between two models is noise."""
+"""A paired bootstrap tells how much of the gap between two models is noise."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Difference(NamedTuple):
 
 
 def paired_difference(first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> dict[str, Difference]:
-    """First minus second, in average and worst-group accuracy, with 95% percentile intervals.
+    """Returns first minus second, in average and worst-group accuracy, with 95% percentile intervals.
 
     Each model is (images, seeds), true where that run was right; `groups` has each image's group.
     A draw resamples the images of each group, the same ones for both models, and each model's seeds.

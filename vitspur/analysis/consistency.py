@@ -1,4 +1,4 @@
-"""Whether a prediction survives a change of the attribute."""
+"""Consistency measures whether a prediction survives a change of the attribute."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 
 def consistency(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> dict[str, Any] | None:
-    """From the class predicted for the first and the second image of each pair. None without pairs."""
+    """Scores the classes predicted for the first and the second image of each pair. Returns None without pairs."""
     if not len(labels):
         return None
     first_right, second_right = first == labels, second == labels
@@ -24,6 +24,6 @@ def consistency(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> di
 def with_variants(
     labels: np.ndarray, first: np.ndarray, second: np.ndarray, variants: Mapping[str, np.ndarray]
 ) -> dict[str, Any]:
-    """Over all the pairs, and nested within, over those that each variant picks."""
+    """Returns the consistency of all the pairs, and nested within it, that of the pairs that each variant picks."""
     nested = {name: consistency(labels[picked], first[picked], second[picked]) for name, picked in variants.items()}
     return (consistency(labels, first, second) or {}) | nested

@@ -1,4 +1,4 @@
-"""What a table of group accuracies says, in a sentence."""
+"""The finding says in a sentence what a table of group accuracies shows."""
 
 import numpy as np
 

@@ -1,10 +1,12 @@
-"""Accuracy by group, a group being one class with one attribute value."""
+"""Accuracy is reported by group, which is one class with one attribute value."""
 
 import dataclasses
 from typing import TypedDict
 
 import numpy as np
 from scipy import stats
+
+from vitspur.data.records import Source, group_names
 
 
 class GroupResult(TypedDict):
@@ -33,18 +35,23 @@ class Groups:
 
     @property
     def names(self) -> list[str]:
-        return [f"{label}/{value}" if value else label for label in self.classes for value in self.attributes]
+        return group_names(self.classes, self.attributes)
 
     @property
     def affinity(self) -> np.ndarray:
-        """By class and attribute: 1 where the two meet in training more often than if independent, -1 where less."""
+        """Returns, by class and attribute, 1 where the two meet in training above chance, and -1 where below."""
         train = self.train_counts
         return np.sign(train * train.sum() - np.outer(train.sum(axis=1), train.sum(axis=0)))
 
     def confusion(self, labels: np.ndarray, attributes: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Counts the examples by class, attribute and predicted class."""
         counts = np.zeros((*self.train_counts.shape, len(self.classes)), np.int32)
         np.add.at(counts, (labels, attributes, predictions), 1)
         return counts
+
+
+def groups_of(source: Source) -> Groups:
+    return Groups(source.classes, source.attributes, source.group_counts("train"))
 
 
 def wilson_interval(correct: int, count: int) -> list[float]:
@@ -59,7 +66,7 @@ def group_result(correct: int, count: int) -> GroupResult:
 
 
 def summarise(confusion: np.ndarray, groups: Groups) -> SplitResult:
-    """`confusion` counts examples by class, attribute and predicted class. Groups without examples are left out."""
+    """Returns a split's result from counts by class, attribute and prediction. Empty groups are left out."""
     counts = confusion.sum(axis=2).ravel()
     correct = np.einsum("cac->ca", confusion).ravel()
     present = counts > 0
@@ -81,5 +88,5 @@ def summarise(confusion: np.ndarray, groups: Groups) -> SplitResult:
 
 
 def only_prediction(result: SplitResult) -> str | None:
-    """The class, if the model predicted the same one for everything."""
+    """Returns the class, if the model predicted the same one for everything."""
     return next((name for name, count in result["predicted"].items() if count == result["count"]), None)

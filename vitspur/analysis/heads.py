@@ -1,4 +1,4 @@
-"""Linear heads, and the features that they are fitted on."""
+"""Linear heads are fitted on samples of standardised features."""
 
 import dataclasses
 from typing import NamedTuple, Self
@@ -33,7 +33,7 @@ class Standardiser(NamedTuple):
         return np.asarray((features - self.mean.astype(features.dtype)) / self.scale)
 
     def folded(self, head: Head) -> Head:
-        """From a head for standardised features, one for the network's own."""
+        """Turns a head for standardised features into one for the network's own."""
         kernel = (head.kernel / self.scale[:, None]).astype(np.float32)
         return Head(kernel, (head.bias - self.mean @ kernel).astype(np.float32))
 
@@ -52,20 +52,20 @@ class Sample:
 
     @property
     def groups(self) -> np.ndarray:
-        """Numbered from 0, class by class, without the empty ones."""
+        """Returns each example's group, numbered from 0 class by class, without the empty groups."""
         return np.unique(self.labels * (self.attributes.max() + 1) + self.attributes, return_inverse=True)[1]
 
     def without_attributes(self) -> Self:
         return dataclasses.replace(self, attributes=np.zeros_like(self.labels))
 
     def folds(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """Masks. The examples are dealt out group by group, so each fold has its share of each. None is empty."""
+        """Returns masks, none of them empty. Examples are dealt out by group, so each fold has its share of each."""
         dealt = np.lexsort((rng.random(len(self)), self.groups)).argsort() % count
         return [dealt == fold for fold in range(min(count, len(self)))]
 
 
-def merit(right: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """What a choice goes by: the worst group's accuracy, and among equals the groups' mean."""
+def selection_score(right: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """Returns the worst group's accuracy, by which a head is chosen, and the groups' mean, which breaks ties."""
     sizes = np.bincount(groups)
     accuracies = np.bincount(groups, right)[sizes > 0] / sizes[sizes > 0]
     return float(accuracies.min()), float(accuracies.mean())

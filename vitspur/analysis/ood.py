@@ -1,4 +1,4 @@
-"""Telling test images from images of no class. Every score is higher for the familiar."""
+"""These scores tell test images from images of no class. Every score is higher for the familiar."""
 
 import numpy as np
 from scipy.special import logsumexp
@@ -18,7 +18,7 @@ def energy(logits: np.ndarray) -> np.ndarray:
 
 
 def max_softmax(logits: np.ndarray) -> np.ndarray:
-    """As log-odds, which rank alike. The probabilities of confident predictions would round to 1, and tie."""
+    """Returns the top probability as log-odds, since confident probabilities would round to 1 and tie."""
     ranked = np.sort(logits.astype(np.float64), axis=-1)
     return ranked[:, -1] - logsumexp(ranked[:, :-1], axis=-1)
 
@@ -28,7 +28,7 @@ def neighbours(bank_size: int) -> int:
 
 
 def feature_distance(features: np.ndarray, bank: np.ndarray) -> np.ndarray:
-    """Minus the distance to the k-th nearest of the training features in `bank`, all scaled to length 1."""
+    """Returns minus the distance to the k-th nearest of the training features in `bank`, all scaled to length 1."""
     # A second to import, which a run without OOD images should not pay.
     from sklearn.neighbors import NearestNeighbors
     from sklearn.preprocessing import normalize
@@ -38,7 +38,7 @@ def feature_distance(features: np.ndarray, bank: np.ndarray) -> np.ndarray:
 
 
 def detection(familiar: np.ndarray, unfamiliar: np.ndarray) -> dict[str, float]:
-    """The familiar images are the positive class. The threshold is the highest that keeps 95% of them."""
+    """Returns AUROC and FPR95, with the familiar images as positives, at the highest threshold that keeps 95%."""
     from sklearn.metrics import auc, roc_curve
 
     truth = np.repeat([1, 0], [len(familiar), len(unfamiliar)])

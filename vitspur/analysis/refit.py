@@ -1,4 +1,4 @@
-"""New heads for a trained network's features: DFR, ridge regression and AFR. Nothing here sees a test image."""
+"""DFR, ridge regression and AFR fit new heads on a trained network's features. They see no test image."""
 
 import dataclasses
 import itertools
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from vitspur.analysis.heads import Head, Sample, Standardiser, merit
+from vitspur.analysis.heads import Head, Sample, Standardiser, selection_score
 from vitspur.config import REFIT_METHODS
 
 FOLDS = 5
@@ -45,7 +45,7 @@ class Refit:
 
 
 def refit(method: Method, sample: Sample, val: Sample, standardise: Standardiser, trained: Head, seed: int) -> Refit:
-    """`sample` is the split that `method` is fitted on."""
+    """Fits a head by `method` on `sample`, and cross-validates it on `val`."""
     if not method.by_group:
         sample, val = sample.without_attributes(), val.without_attributes()
     folds, held_out = val.folds(FOLDS, np.random.default_rng(seed)), np.zeros(len(val), int)
@@ -68,14 +68,14 @@ def refit(method: Method, sample: Sample, val: Sample, standardise: Standardiser
 
 
 def dfr(sample: Sample, rng: np.random.Generator) -> tuple[Head, Settings]:
-    """Kirichenko et al. 2023: the mean of L1 logistic regressions, each on a draw of equal groups."""
+    """Returns the mean of L1 logistic regressions, each on a draw of equal groups (Kirichenko et al. 2023)."""
     halves = [half for _ in range(DFR_HALVINGS) for half in sample.folds(2, rng)]
     trials = [(equal_groups(sample[~half], rng), sample[half]) for half in halves]
     groups = np.concatenate([sample.groups[half] for half in halves])
 
     def on_the_other_halves(strength: float) -> tuple[float, float]:
         right = [l1_logistic(part, strength).predict(rest.features) == rest.labels for part, rest in trials]
-        return merit(np.concatenate(right), groups)
+        return selection_score(np.concatenate(right), groups)
 
     strength = max(DFR_STRENGTHS, key=on_the_other_halves)
     kernels, biases = zip(*(l1_logistic(equal_groups(sample, rng), strength) for _ in range(DFR_FITS)), strict=True)
@@ -89,7 +89,7 @@ def equal_groups(sample: Sample, rng: np.random.Generator) -> Sample:
 
 
 def l1_logistic(sample: Sample, strength: float) -> Head:
-    """Of three classes or more, each against the rest."""
+    """Fits an L1 logistic regression. With three classes or more, it fits each against the rest."""
     from sklearn.linear_model import LogisticRegression  # A second to import, which other runs should not pay.
 
     def against_the_rest(label: int) -> np.ndarray:
@@ -107,7 +107,7 @@ def l1_logistic(sample: Sample, strength: float) -> Head:
 
 
 def ridge(sample: Sample) -> tuple[Head, Settings]:
-    """Least squares on one-hot classes, with each group weighing the same. Leaving one out picks the penalty."""
+    """Fits least squares on one-hot classes, with equal weight for each group. Leave-one-out picks the penalty."""
     from sklearn.linear_model import RidgeCV
 
     groups, targets = sample.groups, sample.labels[:, None] == np.arange(sample.labels.max() + 1)
@@ -127,7 +127,7 @@ def afr_candidates(holdout: Sample, trained: Head) -> Iterator[tuple[Head, Setti
 
 
 def afr_steps(holdout: Sample, trained: Head, gamma: float, penalty: float) -> Iterator[Head]:
-    """Qiu et al. 2023: gradient descent from the trained head, weighing most the examples that it finds hardest."""
+    """Yields gradient steps from the trained head, weighing its hardest examples most (Qiu et al. 2023)."""
     inputs = np.pad(holdout.features, ((0, 0), (0, 1)), constant_values=1)
     start = current = np.vstack(trained).astype(inputs.dtype)
     targets = holdout.labels[:, None] == np.arange(start.shape[1])
@@ -144,12 +144,12 @@ def afr_steps(holdout: Sample, trained: Head, gamma: float, penalty: float) -> I
 def _best_of(
     candidates: Iterator[tuple[Head, Settings]], val: Sample, parts: list[np.ndarray]
 ) -> list[tuple[Head, Settings]]:
-    """On all of `val`, then on each of its `parts`. Of equals, the first."""
+    """Returns the first best candidate on all of `val`, and then on each of its `parts`."""
     groups, best = val.groups, dict[int, tuple[tuple[float, float], Head, Settings]]()
     for head, settings in candidates:
         right = head.predict(val.features) == val.labels
         for index, part in enumerate([np.ones(len(val), bool), *parts]):
-            score = merit(right[part], groups[part])
+            score = selection_score(right[part], groups[part])
             if index not in best or score > best[index][0]:
                 best[index] = score, head, settings
     return [(head, settings) for _, head, settings in best.values()]

@@ -1,4 +1,4 @@
-"""Attention rollout (Abnar and Zuidema 2020)."""
+"""Attention rollout follows attention through the layers (Abnar and Zuidema 2020)."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,29 +10,29 @@ import numpy as np
 
 
 def rollout(attention: Sequence[jax.Array]) -> jax.Array:
-    """From each layer's (batch, tokens, tokens) attention, averaged over heads, first layer first."""
-    identity = jnp.eye(attention[0].shape[-1])
-    flow = jnp.broadcast_to(identity, attention[0].shape)
-    for layer in attention:
-        flow = jnp.matmul(0.5 * layer + 0.5 * identity, flow, precision=jax.lax.Precision.HIGHEST)
+    """Multiplies the layers' attention, given first layer first, for the rows that the last layer has."""
+    identity, last = jnp.eye(attention[0].shape[-1]), attention[-1]
+    flow = 0.5 * last + 0.5 * identity[: last.shape[1]]
+    for layer in reversed(attention[:-1]):
+        flow = jnp.matmul(flow, 0.5 * layer + 0.5 * identity, precision=jax.lax.Precision.HIGHEST)
     return flow
 
 
 def class_token_map(flow: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
-    """(..., rows, columns): what the class token takes from each patch. The rest of 1 is what it keeps of itself."""
+    """Returns what the class token takes from each patch, as (..., rows, columns). It keeps the rest of 1."""
     grid = math.isqrt(flow.shape[-1] - 1)
     return flow[..., 0, 1:].reshape(*flow.shape[:-2], grid, grid)
 
 
 def top_patches(flow: np.ndarray, count: int) -> np.ndarray:
-    """(rows, columns) for one image: the patches that are among some patch's `count` most attended."""
+    """Returns a (rows, columns) mask of the patches that are among some patch's `count` most attended."""
     between_patches, grid = flow[1:, 1:], math.isqrt(len(flow) - 1)
     chosen = np.argsort(-between_patches, axis=1, kind="stable")[:, :count]
     return np.isin(np.arange(grid * grid), chosen).reshape(grid, grid)
 
 
 def on_object(images: Iterable[tuple[np.ndarray, np.ndarray | None, int]], names: Sequence[str]) -> dict[str, Any]:
-    """The mean share of attention on the object, and of area: equal if attention is spread evenly.
+    """Returns the mean share of attention on the object, and of area: equal if attention is spread evenly.
 
     Each image comes as its map, the object's share of each patch (None without a mask), and its place in `names`.
     """

@@ -1,4 +1,4 @@
-"""Parts of a class on which a model does worse, found from its features without any attribute.
+"""Slices are parts of a class on which a model does worse. They are found from features, without any attribute.
 
 A slice is one side of a plane, which stands across the direction in which the class's failures lie.
 """
@@ -30,7 +30,7 @@ class Plane:
     threshold: float
 
     def beyond(self, features: np.ndarray) -> np.ndarray:
-        """Positive within the slice, in standard deviations of the class along the direction."""
+        """Returns the depth into the slice, in standard deviations of the class. It is negative outside."""
         return np.asarray(features @ self.direction - self.threshold)
 
 
@@ -45,7 +45,7 @@ class Slice:
 
 
 def discover(val: Sample, logits: np.ndarray, standardise: Standardiser, seed: int) -> list[Slice]:
-    """The worst first. The attributes of `val` are not read."""
+    """Returns the slices, worst first. The attributes of `val` are not read."""
     val, found, margin = val.without_attributes(), list[Slice](), margins(logits)
     folds = val.folds(FOLDS, np.random.default_rng(seed))
     for label in np.flatnonzero(np.bincount(val.labels) >= LEAST_IN_CLASS).tolist():
@@ -58,13 +58,13 @@ def discover(val: Sample, logits: np.ndarray, standardise: Standardiser, seed: i
 
 
 def margins(logits: np.ndarray) -> np.ndarray:
-    """Each logit over the best other's. In the column of an image's own class, an error is negative."""
+    """Returns each logit minus the best other one. In the column of an image's own class, an error is negative."""
     second, best = np.partition(logits, -2, axis=1)[:, -2:, None].swapaxes(0, 1)
     return np.asarray(logits - np.where(logits == best, second, best))
 
 
-def chance_of_gap(right: np.ndarray, inside: np.ndarray) -> float:
-    """That so many of the errors would fall in the slice if it were no worse: Fisher's exact test, one-sided."""
+def fisher_p_value(right: np.ndarray, inside: np.ndarray) -> float:
+    """Returns the one-sided p-value of Fisher's exact test that the slice has more errors than the rest."""
     return float(stats.hypergeom.sf((~right & inside).sum() - 1, len(right), (~right).sum(), inside.sum()))
 
 
@@ -90,9 +90,9 @@ def _proposals(
 
 
 def _plane(val: Sample, failures: np.ndarray, used: np.ndarray, label: int, standardise: Standardiser) -> Plane | None:
-    """From the rows that are `used`. None if nothing tells the class's images apart.
+    """Fits a slice's plane on the rows that are `used`. Returns None if nothing tells the class's images apart.
 
-    The other classes have half the say: a shortcut moves this class's margin within them too, and a hard kind does not.
+    The other classes get half of the total weight, since a shortcut moves this class's margin within them too.
     """
     own, ranks = used & (val.labels == label), np.zeros(len(val))
     ranks[used] = _ranks_within_classes(failures[used], val.labels[used])
@@ -105,14 +105,14 @@ def _plane(val: Sample, failures: np.ndarray, used: np.ndarray, label: int, stan
 
 
 def _ranks_within_classes(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Between -0.5 and 0.5. All classes are ranked in one go, as there may be thousands."""
+    """Returns ranks between -0.5 and 0.5, for all classes in one go, as there may be thousands."""
     sizes, order = np.bincount(labels), np.unique(values, return_inverse=True)[1]
     ranks = stats.rankdata(labels.astype(np.int64) * len(values) + order) - (np.cumsum(sizes) - sizes)[labels]
     return np.asarray(ranks / (sizes[labels] + 1) - 0.5)
 
 
 def _cut(values: np.ndarray) -> float:
-    """Otsu's: where the two sides' means are furthest apart for their sizes."""
+    """Returns Otsu's threshold, at which the two sides' means are furthest apart for their sizes."""
     ranked, below = np.sort(values), np.arange(1, len(values))
     place = (np.cumsum(ranked - ranked.mean())[:-1] ** 2 / (below * below[::-1])).argmax()
     return float(ranked[place : place + 2].mean())

@@ -1,1 +1,1 @@
-"""Flags in, one call out. The only package that prints."""
+"""Each command turns its flags into one call. Only this package prints."""

@@ -1,4 +1,4 @@
-"""The `vitspur` command. Everything slow to import waits until the flags are read, so `--help` is quick."""
+"""This is the `vitspur` command. Slow imports wait until the flags are read, so that `--help` is quick."""
 
 import argparse
 import errno

@@ -1,4 +1,4 @@
-"""`vitspur compose`."""
+"""`vitspur compose` makes a Waterbirds set, its pairs and its OOD scenes."""
 
 import logging
 import shlex
@@ -8,10 +8,10 @@ import vitspur
 from vitspur import files
 from vitspur.commands.terminal import Terminal
 from vitspur.config import RANGES
-from vitspur.data import waterbirds
 from vitspur.data.compose import ingredients, plan, writing
+from vitspur.data.datasets import waterbirds
 from vitspur.errors import InputError
-from vitspur.run.data import group_table
+from vitspur.report.tables import group_table
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""From `--config=FILE --config.a.b=V` to a checked ConfigDict.
+"""`--config=FILE --config.a.b=V` becomes a checked ConfigDict.
 
 The flags are those of ml_collections.config_flags, which itself reads `a,b` as a tuple
 of one string and answers a misspelt key with a traceback.
@@ -13,7 +13,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-import vitspur
+from vitspur import configs
 from vitspur.config import check_key, defaults, fill_in, flatten, update, validate
 from vitspur.errors import InputError, suggest
 
@@ -23,10 +23,7 @@ BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def shipped_configs(subfolder: str = "") -> dict[str, Path]:
-    package = Path(vitspur.__file__).parent
-    # Inside the package once installed, beside it in a clone.
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted((folder / subfolder).glob("*.py"))}
+    return {path.stem: path for path in sorted((configs.FOLDER / subfolder).glob("*.py")) if path.stem != "common"}
 
 
 def load(name: str, overrides: Mapping[str, str]) -> ConfigDict:
@@ -54,7 +51,7 @@ def find(name: str, shipped: Mapping[str, Path]) -> Path:
 
 
 def get_config(path: Path) -> object:
-    """What the file's function of that name returns. None if it has none."""
+    """Returns the result of the file's `get_config`, or None if it has no such function."""
     try:
         return runpy.run_path(str(path)).get("get_config", lambda: None)()
     except Exception as error:  # The user's own code, which may raise anything.
@@ -64,7 +61,7 @@ def get_config(path: Path) -> object:
 
 
 def parse(key: str, text: str) -> Any:
-    """The text of a flag, as the type that its key has."""
+    """Returns the text of a flag, as the type that its key has."""
     check_key(key)
     default = flatten(defaults())[key]
     if not isinstance(default, tuple):

@@ -1,12 +1,12 @@
-"""`vitspur eval`."""
+"""`vitspur eval` evaluates a finished run again."""
 
 from collections.abc import Mapping
 
 from vitspur.commands import config_flags
 from vitspur.commands.results import show_results
 from vitspur.commands.terminal import Terminal
-from vitspur.run.folder import RunFolder
-from vitspur.run.reevaluation import reevaluate
+from vitspur.experiment import reevaluate
+from vitspur.workdir.folder import RunFolder
 
 
 def run(workdir: str, overrides: Mapping[str, str], terminal: Terminal) -> None:

@@ -1,4 +1,4 @@
-"""`vitspur export`."""
+"""`vitspur export` writes a finished run's model to a folder."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from vitspur.commands.terminal import Terminal
 from vitspur.errors import first_few
+from vitspur.export import export
 from vitspur.models import zoo
-from vitspur.run.export import export
 
 
 def run(workdir: str, output: Path, formats: Sequence[str], terminal: Terminal, trained_head: bool = False) -> None:

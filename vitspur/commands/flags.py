@@ -1,4 +1,4 @@
-"""The command line's grammar."""
+"""This module defines the command line's flags."""
 
 import argparse
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ STUDY_HELP = (
 
 
 def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
-    """The flags, and the text of each `--config.a.b=V` by its key."""
+    """Returns the flags, and the text of each `--config.a.b=V` by its key."""
     parser = _parser()
     flags, overrides = _split_overrides(parser, argv)
     args = parser.parse_args(flags)
@@ -101,7 +101,7 @@ def _study_flags(command: argparse.ArgumentParser) -> None:
 
 
 def _shard(text: str) -> tuple[int, int]:
-    """Counted from 1 or from 0, as the job scheduler does: 0/N is N/N."""
+    """Parses a shard, which job schedulers count from 1 or from 0: 0/N is N/N."""
     index, _, count = text.partition("/")
     if not (index.isdecimal() and count.isdecimal() and 0 < int(count) >= int(index)):
         raise argparse.ArgumentTypeError(f"{text!r} is not I/N, such as 2/4, with I from 1 to N")

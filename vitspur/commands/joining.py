@@ -1,4 +1,4 @@
-"""`--distributed` and `--coordinator`."""
+"""`--distributed` and `--coordinator` join this process to the other hosts."""
 
 import logging
 

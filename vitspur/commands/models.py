@@ -1,4 +1,4 @@
-"""`vitspur models`."""
+"""`vitspur models` lists the models, and whether their weights are at hand."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,8 @@ def _row(name: str, spec: zoo.ModelSpec) -> Sequence[str]:
         return [name, "tiny", "nothing", "no", "random"]
     path = locate.at_hand(spec)
     place = f"at hand, in {locate.BY_HAND}/" if path and path.is_relative_to(locate.BY_HAND) else "at hand, cached"
+    if path and spec.url and path.name == locate.SAFETENSORS:
+        place += " (the hub's copy)"
     return [
         name,
         f"{spec.millions}M",

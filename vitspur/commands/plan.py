@@ -1,4 +1,4 @@
-"""`vitspur plan`."""
+"""`vitspur plan` shows whether a training step fits a TPU."""
 
 import dataclasses
 import json
@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
+from vitspur import planning
 from vitspur.commands import config_flags
 from vitspur.commands.terminal import Terminal
 from vitspur.errors import VitspurError
 from vitspur.report.tables import Table
-from vitspur.run import planning
 from vitspur.training import tpus
 
 log = logging.getLogger(__name__)

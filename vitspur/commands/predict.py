@@ -1,4 +1,4 @@
-"""`vitspur predict`."""
+"""`vitspur predict` classifies images with an exported model."""
 
 import io
 import itertools
@@ -10,8 +10,8 @@ from pathlib import Path
 from PIL import Image
 
 from vitspur import api, threads
-from vitspur.data import folders, images
-from vitspur.data.tables import as_text, line
+from vitspur.data.formats import folders, images
+from vitspur.data.formats.tables import as_text, line
 from vitspur.errors import InputError, first_few
 
 log = logging.getLogger(__name__)

@@ -1,15 +1,17 @@
-"""`vitspur prepare`."""
+"""`vitspur prepare` builds and checks a dataset, and prints its groups."""
 
 from ml_collections import ConfigDict
 
+from vitspur import probes
 from vitspur.commands.terminal import Terminal
-from vitspur.run import data, probes
+from vitspur.data import preparation
+from vitspur.report.tables import group_table
 
 
 def run(config: ConfigDict, terminal: Terminal) -> None:
-    dataset = data.prepare(config, terminal.progress)
+    dataset = preparation.prepare(config, terminal.progress)
     given = probes.read(config, dataset, terminal.progress)
-    terminal.show(data.group_table(dataset.source))
+    terminal.show(group_table(dataset.source))
     terminal.say()
     if given.pairs:
         terminal.say(f"Pairs: {len(given.pairs.labels):,}")

@@ -1,4 +1,4 @@
-"""`vitspur score`."""
+"""`vitspur score` prints accuracy by group, for predictions that any tool has made."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 
 from vitspur.analysis.groups import Groups, summarise
 from vitspur.commands.terminal import Terminal
-from vitspur.data import prediction_table
+from vitspur.data.formats import prediction_table
 from vitspur.report.tables import accuracy_table
 
 

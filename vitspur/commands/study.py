@@ -1,4 +1,4 @@
-"""`vitspur study`."""
+"""`vitspur study` trains many runs, and writes their tables and figures."""
 
 import logging
 from collections.abc import Mapping
@@ -7,9 +7,9 @@ from pathlib import Path
 from vitspur.commands import study_flags
 from vitspur.commands.terminal import Terminal
 from vitspur.errors import InputError, VitspurError, first_few
-from vitspur.run.folder import RunFolder
 from vitspur.study import outputs, running, spec
 from vitspur.study.running import State, StudyFolder
+from vitspur.workdir.folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""From `--config=FILE --config.a.b=V` to a Study."""
+"""`--config=FILE --config.a.b=V` becomes a Study."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from vitspur.study.spec import NAMING_KEYS, Study
 
 
 def load(name: str, overrides: Mapping[str, str]) -> Study:
-    """A run's config is a study of its seeds."""
+    """Returns the study with its overrides. A run's config counts as a study of its seeds."""
     shipped = config_flags.shipped_configs("studies")
     one_run = name in config_flags.shipped_configs()
     study = config_flags.get_config(config_flags.find(name, config_flags.shipped_configs() if one_run else shipped))

@@ -1,4 +1,4 @@
-"""Results on standard output; progress, notes and warnings on standard error."""
+"""Results go to standard output. Progress, notes and warnings go to standard error."""
 
 import contextlib
 import datetime
@@ -93,7 +93,7 @@ class Terminal(logging.Handler):
 
     @contextlib.contextmanager
     def progress(self, title: str, unit: str, done: int, total: int) -> Iterator[Advance]:
-        """A bar on a terminal, else a line now and then."""
+        """Shows a bar on a terminal, else a line now and then."""
         bars = self._bars
         identity = bars.add_task(title, completed=done, total=total, status=f"{done:,}/{total:,} {unit}")
         task = bars.tasks[-1]

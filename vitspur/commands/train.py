@@ -1,4 +1,4 @@
-"""`vitspur train`."""
+"""`vitspur train` runs an experiment and prints its results."""
 
 import logging
 import shlex
@@ -8,8 +8,8 @@ from ml_collections import ConfigDict
 
 from vitspur.commands.results import show_results
 from vitspur.commands.terminal import Terminal
-from vitspur.run.data import group_table
-from vitspur.run.experiment import Experiment
+from vitspur.experiment import Experiment
+from vitspur.report.tables import group_table
 
 log = logging.getLogger(__name__)
 

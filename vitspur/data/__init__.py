@@ -1,1 +1,1 @@
-"""Datasets: a reader for each, one TFDS writer, one Grain pipeline."""
+"""Each dataset has a reader. All share one TFDS writer and one Grain pipeline."""

@@ -1,4 +1,4 @@
-"""Reading every image now, so that a bad one does not stop a run hours in."""
+"""Every image is read before training, so that a bad one does not stop a run hours in."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vitspur.data import images
+from vitspur.data.formats import images
 from vitspur.data.records import Record
 from vitspur.errors import InputError
 from vitspur.progress import Progress
@@ -15,7 +15,7 @@ MAX_IMAGE_BYTES = 1 << 30
 
 
 def digests(records: Sequence[Record], key: str, progress: Progress) -> list[str]:
-    """`key` is the setting that the images came from."""
+    """Returns each image's digest. Errors name `key`, the setting that the images came from."""
     found, problems = [], []
     with progress("Reading", "images", 0, len(records)) as advance:
         for record in records:

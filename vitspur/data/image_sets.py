@@ -1,11 +1,14 @@
-"""Images that a model is shown but never trained on. They are read where they lie."""
+"""An image set is what a predictor is given: a split, the pairs or the OOD images."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from vitspur import files, threads
-from vitspur.data import checking
+from vitspur.data import checking, pipeline
 from vitspur.data.pipeline import Example
 from vitspur.data.records import Record
 from vitspur.progress import Progress
@@ -15,19 +18,36 @@ from vitspur.progress import Progress
 class ImageSet:
     records: Sequence[Record]
     digests: Sequence[str]
+    name: str = "images"  # for progress and errors
+    stored: Sequence[Example] | None = None  # to read in place of the records' own images
+    # A subset knows its origin, so that one pass over the whole can serve it too.
+    whole: "ImageSet | None" = None
+    rows: Sequence[int] = ()
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         return files.digest(self.digests)
 
-    def examples(self) -> list[Example]:
-        """For the evaluation step, whose counts by label then mean nothing."""
+    @property
+    def ids(self) -> np.ndarray:
+        return np.array([record.id for record in self.records])
+
+    def examples(self) -> Sequence[Example]:
+        if self.whole:
+            return pipeline.rows_of(self.whole.examples(), self.rows)
+        if self.stored is not None:
+            return self.stored
         return [{"image": record.image, "label": 0, "attribute": 0} for record in self.records]
 
+    def subset(self, rows: Sequence[int], records: Sequence[Record] | None = None) -> "ImageSet":
+        records = [self.records[row] for row in rows] if records is None else records
+        origin = [self.rows[row] for row in rows] if self.whole else list(rows)
+        return ImageSet(records, [self.digests[row] for row in rows], self.name, whole=self.whole or self, rows=origin)
 
-def checked(records: Sequence[Record], key: str, progress: Progress) -> ImageSet:
+
+def checked(records: Sequence[Record], key: str, progress: Progress, name: str = "images") -> ImageSet:
     """Refuses an image that does not decode. The cache remembers the sets that passed."""
-    images = ImageSet(records, checking.digests(records, key, progress))
+    images = ImageSet(records, checking.digests(records, key, progress), name)
     passed = files.cache_folder("checked") / images.fingerprint[:32]
     if not passed.exists():
         on_disk, problems = [record for record in records if isinstance(record.image, Path)], []

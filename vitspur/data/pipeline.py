@@ -1,4 +1,4 @@
-"""Batches of uint8 images, read through Grain."""
+"""Grain reads the images into batches of uint8."""
 
 import contextlib
 from collections.abc import Generator, Sequence
@@ -8,7 +8,7 @@ import grain
 import numpy as np
 
 from vitspur import threads
-from vitspur.data import images
+from vitspur.data.formats import images
 from vitspur.data.sampling import Sampling
 
 Example = dict[str, Any]
@@ -27,12 +27,13 @@ def train_batches(
     own_rows: Sequence[int] | None = None,
     sampling: Sampling | None = None,
 ) -> contextlib.closing[Any]:
-    """Endless, reshuffled each epoch. A step's batch depends on the seed and the step alone.
+    """Yields batches endlessly, reshuffled each epoch. A step's batch depends on the seed and the step alone.
 
     A crop is BiT's if there is a `precrop_size`, else the Inception crop. Of each batch, only `own_rows` are read.
     """
 
-    def augment(example: Example, rng: np.random.Generator) -> Example:
+    def augment(row: int, rng: np.random.Generator) -> Example:
+        example = examples[row]
         image = images.decode(example["image"])
         if crop and precrop_size:
             top, left = rng.integers(precrop_size - size + 1, size=2)
@@ -41,20 +42,14 @@ def train_batches(
             image = image.crop(images.random_crop_box(*image.size, rng))
         return _labelled(images.squash(image, size), example)
 
-    if sampling and sampling.chances is not None:
-        stream = (
-            grain.MapDataset.range(1).seed(seed).repeat().random_map(lambda _, rng: examples[int(sampling.draw(rng))])
-        )
-    else:
-        epoch = rows_of(examples, sampling.rows.tolist()) if sampling else examples
-        stream = grain.MapDataset.source(epoch).seed(seed).shuffle().repeat()
-    return _batches(stream.random_map(augment)[first_step * batch_size :], batch_size, own_rows, size)
+    rows = (sampling or Sampling(np.arange(len(examples)))).stream(seed)
+    return _batches(rows.random_map(augment)[first_step * batch_size :], batch_size, own_rows, size)
 
 
 def eval_batches(
     examples: Sequence[Example], *, size: int, batch_size: int, own_rows: Sequence[int] | None = None
 ) -> contextlib.closing[Any]:
-    """Every example once, in order. The last batch may be short, and with `own_rows` even empty."""
+    """Yields every example once, in order. The last batch may be short, and with `own_rows` even empty."""
 
     def squash(example: Example) -> Example:
         return _labelled(images.squash(images.decode(example["image"]), size), example)
@@ -63,7 +58,7 @@ def eval_batches(
 
 
 def rows_of(examples: Sequence[Example], rows: Sequence[int]) -> Sequence[Example]:
-    """A view, which reads nothing until asked."""
+    """Returns a view of some rows, which reads nothing until asked."""
     return grain.MapDataset.source(rows).map(lambda row: examples[row])
 
 
@@ -74,7 +69,7 @@ def _labelled(pixels: np.ndarray, example: Example) -> Example:
 def _batches(
     stream: grain.MapDataset, batch_size: int, own_rows: Sequence[int] | None, size: int
 ) -> contextlib.closing[Any]:
-    """As many for a host with few rows as for the others, which would else wait for it for ever."""
+    """Yields equally many batches on every host, to avoid a deadlock."""
     rows = range(batch_size) if own_rows is None else own_rows
     whole_batches, rest = divmod(len(stream), batch_size)
     count = whole_batches * len(rows) + sum(row < rest for row in rows)

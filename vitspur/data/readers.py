@@ -1,11 +1,11 @@
-"""The datasets that `data.name` can name."""
+"""One table lists the datasets that `data.name` can name."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from vitspur.config import READER_OPTIONS
-from vitspur.data import celeba, cmnist, digits, own, waterbirds
+from vitspur.data.datasets import celeba, cmnist, digits, own, waterbirds
 from vitspur.data.records import Source
 from vitspur.errors import InputError, suggest
 

@@ -1,4 +1,4 @@
-"""The one form in which every reader describes its dataset."""
+"""Every reader describes its dataset as records."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ class Record:
 
 
 def ood_record(name: str, image: Path | np.ndarray) -> Record:
-    """An image that belongs to no class."""
+    """Returns the record of an image that belongs to no class."""
     return Record(name, image, -1, -1, OOD)
 
 
@@ -31,8 +31,12 @@ def labels_and_attributes(records: Sequence[Record]) -> tuple[np.ndarray, np.nda
     return np.array([record.label for record in records], int), np.array([record.attribute for record in records], int)
 
 
+def group_names(classes: Sequence[str], attributes: Sequence[str]) -> list[str]:
+    return [f"{label}/{value}" if value else label for label in classes for value in attributes]
+
+
 class Entry(NamedTuple):
-    """A record whose class and attribute still go by the user's names."""
+    """Holds a record whose class and attribute still go by the user's names."""
 
     id: str
     image: Path
@@ -59,11 +63,15 @@ class Source:
     def has_attribute(self) -> bool:
         return any(self.attributes)
 
+    @property
+    def group_names(self) -> list[str]:
+        return group_names(self.classes, self.attributes)
+
     def in_split(self, split: str) -> list[Record]:
         return [record for record in self.records if record.split == split]
 
     def group_counts(self, split: str) -> np.ndarray:
-        """Examples by class and attribute."""
+        """Counts a split's examples by class and attribute."""
         counts = np.zeros((len(self.classes), len(self.attributes)), int)
         np.add.at(counts, labels_and_attributes(self.in_split(split)), 1)
         return counts

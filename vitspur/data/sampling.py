@@ -1,10 +1,11 @@
-"""`train.sampler`: which training images a batch is drawn from."""
+"""`train.sampler` decides which training images a batch is drawn from."""
 
 import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
+import grain
 import numpy as np
 
 from vitspur.data import splitting
@@ -21,15 +22,21 @@ class Sampling:
     def draw(self, rng: np.random.Generator, size: int | None = None) -> np.ndarray:
         return self.rows[self._cumulative[:-1].searchsorted(rng.random(size), side="right")]
 
+    def stream(self, seed: int) -> grain.MapDataset:
+        """Returns the endless order of the rows, which can be entered anywhere, so that a run resumes exactly."""
+        if self.chances is None:
+            return grain.MapDataset.source(self.rows.tolist()).seed(seed).shuffle().repeat()
+        return grain.MapDataset.range(1).seed(seed).repeat().random_map(lambda _, rng: int(self.draw(rng)))
+
     def batches(self, batch_size: int, seed: int) -> Iterator[np.ndarray]:
-        """Of rows, endlessly."""
+        """Yields rows a batch at a time, for a head alone: its step is quicker than one batch of `stream`."""
         rng = np.random.default_rng(seed)
         epochs = itertools.chain.from_iterable(rng.permutation(self.rows) for _ in itertools.count())
         while True:
             yield np.fromiter(epochs, int, batch_size) if self.chances is None else self.draw(rng, batch_size)
 
     def by_group(self, records: Sequence[Record], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """By class and attribute: the distinct images, and the share of all that are drawn."""
+        """Returns, by class and attribute, the number of distinct images and their share of all that are drawn."""
         group = np.ravel_multi_index(labels_and_attributes(records), shape)
         size = int(np.prod(shape))
         drawn = np.bincount(group[self.rows], self.chances, size).reshape(shape)
@@ -42,7 +49,7 @@ class Sampling:
 
 
 def named(name: str, records: Sequence[Record], seed: int) -> Sampling:
-    """Any sampler but `jtt`, which needs a model's errors."""
+    """Returns any sampler but `jtt`, which needs a model's errors."""
     everyone = np.arange(len(records))
     if name == "uniform":
         return Sampling(everyone)
@@ -58,5 +65,5 @@ def named(name: str, records: Sequence[Record], seed: int) -> Sampling:
 
 
 def with_copies(wrong: np.ndarray, copies: int) -> Sampling:
-    """JTT's: every image once, and each that is `wrong` so many times more."""
+    """Returns JTT's sampling, which has every image once, and each that is `wrong` so many times more."""
     return Sampling(np.repeat(np.arange(len(wrong)), 1 + copies * wrong))

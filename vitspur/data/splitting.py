@@ -1,4 +1,4 @@
-"""Seeded draws of records: the splits that a source lacks, and the images that a run goes without."""
+"""Seeded draws give the splits that a source lacks, and the images that a run goes without."""
 
 import collections
 import dataclasses
@@ -9,7 +9,7 @@ from vitspur.data.records import Record
 
 
 def shuffled(records: Sequence[Record], seed: int) -> list[Record]:
-    """By each id's hash, so that neither the order of the rows nor a library's version has a say."""
+    """Shuffles by each id's hash, so that neither the order of the rows nor a library's version has a say."""
 
     def rank(record: Record) -> bytes:
         return hashlib.sha256(f"{seed} {record.id}".replace("\\", "/").encode()).digest()
@@ -18,7 +18,7 @@ def shuffled(records: Sequence[Record], seed: int) -> list[Record]:
 
 
 def smallest_group(records: Sequence[Record], seed: int) -> list[Record]:
-    """Of training, shuffled. Of equals, the first."""
+    """Returns the first of the smallest training groups, shuffled."""
     groups = _training_groups(records)
     return shuffled(min((groups[group] for group in sorted(groups)), key=len), seed)
 
@@ -41,7 +41,7 @@ def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed
 
 
 def holdout(records: Sequence[Record], share: float, seed: int) -> set[str]:
-    """The ids of that share of each class's training images. The attribute has no say."""
+    """Returns the ids of that share of each class's training images. The attribute has no say."""
     training = [dataclasses.replace(record, attribute=0) for record in records if record.split == "train"]
     return {record.id for record in draw_from_train(training, {"holdout": share}, seed) if record.split == "holdout"}
 

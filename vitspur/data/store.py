@@ -1,4 +1,4 @@
-"""Any source as a TFDS dataset of ArrayRecord files, cached by its content.
+"""Any source is stored as a TFDS dataset of ArrayRecord files, cached by its content.
 
 TFDS's builder classes need TensorFlow once a split passes 1000 MiB. Its sequential
 writer does not, holds one image at a time, and keeps the order of the records.
@@ -16,6 +16,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 
 from vitspur import files, threads
 from vitspur.data import checking, pipeline
+from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import SPLITS, Record, Source
 from vitspur.errors import VitspurError, first_line
 from vitspur.progress import Advance, Progress
@@ -40,7 +41,7 @@ class Dataset:
     holdout: Mapping[int, Record] = dataclasses.field(default_factory=dict)  # by row of the stored training split
 
     def records(self, split: str) -> list[Record]:
-        """In the order of `examples`."""
+        """Returns a split's records, in the order of `examples`."""
         return self.source.in_split(split)
 
     def examples(self, split: str) -> Sequence[dict[str, Any]]:
@@ -48,13 +49,24 @@ class Dataset:
         return stored if split != "train" or self.train_rows is None else pipeline.rows_of(stored, self.train_rows)
 
     def stored(self, split: str) -> Sequence[dict[str, Any]]:
-        """With the training images that the run goes without."""
+        """Returns a split's stored examples, including the training images that the run goes without."""
         # TFDS's own decoder misreads palette and CMYK images.
         decoders = {"image": tfds.decode.SkipDecoding()}
         return tfds.builder_from_directory(self.folder).as_data_source(split, decoders=decoders)
 
+    def images(self, split: str) -> ImageSet:
+        """Returns the images of a split or of the holdout, for a predictor."""
+        if split == "holdout":
+            return self._stored_images("train").subset(list(self.holdout), list(self.holdout.values()))
+        if split == "train" and self.train_rows is not None:
+            return self._stored_images(split).subset(self.train_rows, self.records(split))
+        return dataclasses.replace(self._stored_images(split), records=self.records(split))
+
+    def _stored_images(self, split: str) -> ImageSet:
+        return ImageSet((), self.digests[split], split, self.stored(split))
+
     def without(self, training_ids: Set[str], description: str) -> Self:
-        """Fewer training images, from the same stored files."""
+        """Returns the dataset with fewer training images, from the same stored files."""
         rows = [row for row, record in self._training().items() if record.id not in training_ids]
         kept = [record for record in self.source.records if record.split != "train" or record.id not in training_ids]
         return dataclasses.replace(

@@ -1,1 +1,1 @@
-"""Networks in Flax Linen. No I/O."""
+"""The networks are written in Flax Linen, and do no I/O."""

@@ -1,4 +1,7 @@
-"""Big Transfer (Kolesnikov et al. 2020): a pre-activation ResNet with group norm and standardised kernels."""
+"""Big Transfer (Kolesnikov et al. 2020) is a pre-activation ResNet with group norm and standardised kernels."""
+
+import re
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -6,12 +9,13 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
-from vitspur.models.convnet import ConvNet
+from vitspur.models.convnet import STAGE, UNIT, ConvNet
+from vitspur.models.family import Family, TorchNames
 from vitspur.models.layers import Conv, Kernels, max_pool
 
 
 class GroupNorm(nn.Module):
-    """Flax's, with the epsilon and the two-pass variance that these weights need, and several times faster on a CPU."""
+    """Matches Flax's group norm with these weights' epsilon and a two-pass variance, but is faster on a CPU."""
 
     groups: int
     dtype: DTypeLike
@@ -69,6 +73,10 @@ class BigTransfer(ConvNet):
     groups: int = 32
     weight_epsilon: float = 1e-10
 
+    @property
+    def family(self) -> Family:
+        return BIT
+
     @nn.compact
     def __call__(
         self,
@@ -85,3 +93,50 @@ class BigTransfer(ConvNet):
             x = Unit(groups=self.groups, weight_epsilon=self.weight_epsilon, kernels=kernels, **fields)(x)
         x = nn.relu(group_norm(self.groups, jnp.float32, "final_norm")(x))
         return self.pool_and_classify(x, dropout_keys, features_only)
+
+
+TIMM = "stages.{stage}.blocks.{unit}."
+TORCH_NAMES: TorchNames = {
+    "root_conv": ("stem.conv", "embedder.convolution"),
+    **{UNIT + name: (TIMM + name, STAGE + name) for n in "123" for name in (f"norm{n}", f"conv{n}")},
+    UNIT + "projection": (TIMM + "downsample.conv", STAGE + "downsample.conv"),
+    "final_norm": ("norm", "norm"),
+    "head": ("head.fc", "classifier.1"),
+}
+GOOGLE_NAMES = {
+    "root_conv": "root_block/standardized_conv2d",
+    "projection": "a/proj/standardized_conv2d",
+    **{f"conv{number}": f"{letter}/standardized_conv2d" for number, letter in enumerate("abc", start=1)},
+    **{f"norm{number}": f"{letter}/group_norm" for number, letter in enumerate("abc", start=1)},
+    "final_norm": "group_norm",
+    "head": "head/conv2d",
+}
+
+
+def _google_key(key: str) -> str:
+    *_, layer, leaf = key.split("/")
+    unit = re.match(r"stage(\d+)_unit(\d+)", key)
+    scope = f"block{int(unit[1]) + 1}/unit{int(unit[2]) + 1:02d}/" if unit else ""
+    leaf = {"scale": "gamma", "bias": "beta"}[leaf] if "norm" in layer else leaf
+    return f"resnet/{scope}{GOOGLE_NAMES[layer]}/{leaf}"
+
+
+def _fixed_settings(network: BigTransfer) -> dict[str, Any]:
+    padding = {"global_padding": None, "embedding_dynamic_padding": False, "output_stride": 32}
+    return {"layer_type": "preactivation", "hidden_act": "relu", "num_groups": network.groups, **padding}
+
+
+BIT = Family(
+    name="bit",
+    class_prefix="Bit",
+    has_attention=False,
+    torch_names=TORCH_NAMES,
+    shape_settings=ConvNet.shape_settings,
+    fixed_settings=_fixed_settings,
+    arithmetic={
+        "google": {"weight_epsilon": 1e-10},
+        "timm": {"weight_epsilon": 1e-8},
+        "transformers": {"weight_epsilon": 1e-8},
+    },
+    google_key=_google_key,
+)

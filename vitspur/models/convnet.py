@@ -1,4 +1,4 @@
-"""What BiT and ResNet share: stages of bottleneck units, then a pooled head."""
+"""BiT and ResNet share their shape: stages of bottleneck units, then a pooled head."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from vitspur.models.layers import Dense, Dropout, Runnable
+
+# A unit's name here and in transformers.
+UNIT, STAGE = "stage{stage}_unit{unit}/", "encoder.stages.{stage}.layers.{unit}."
 
 
 class ConvNet(Runnable):
@@ -23,6 +26,15 @@ class ConvNet(Runnable):
     @property
     def hidden_size(self) -> int:
         return self.width * 2 ** (len(self.units) + 1)
+
+    @property
+    def patch_size(self) -> int:
+        return 1
+
+    @nn.nowrap
+    def shape_settings(self, image_size: int) -> dict[str, Any]:
+        widths = [self.width * 2 ** (stage + 2) for stage in range(len(self.units))]
+        return {"embedding_size": self.width, "hidden_sizes": widths, "depths": self.units}
 
     @nn.nowrap
     def unit_fields(self) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Layers that differ from Flax's own, for speed or for repeatability."""
+"""These layers differ from Flax's own, for speed or for repeatability."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ Kernels = Literal["plain", "cpu", "cudnn"]
 
 
 class Runnable(nn.Module):
-    """A whole network: normalised NHWC pixels in, logits or features out."""
+    """Takes normalised NHWC pixels through a whole network, to logits or features."""
 
     @nn.nowrap
     def run(self, params: Params, pixels: jax.Array, **options: Any) -> jax.Array:
@@ -25,7 +25,7 @@ class Runnable(nn.Module):
 
 
 def matmul_precision(dtype: DTypeLike) -> jax.lax.Precision | None:
-    """Left to their default, TPUs and GPUs round float32 operands to fewer bits."""
+    """Returns the highest precision for float32, whose operands TPUs and GPUs would otherwise round."""
     return jax.lax.Precision.HIGHEST if dtype == jnp.float32 else None
 
 
@@ -41,7 +41,7 @@ def gelu(x: jax.Array, form: str) -> jax.Array:
 
 @jax.custom_jvp
 def softmax(scores: jax.Array) -> jax.Array:
-    """As Flax's, but the backward pass keeps the result alone."""
+    """Computes Flax's softmax, but keeps only the result for the backward pass."""
     return nn.softmax(scores)
 
 
@@ -51,8 +51,23 @@ def _softmax_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple
     return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
 
 
+@jax.custom_jvp
+def attention_scores(query: jax.Array, key: jax.Array) -> jax.Array:
+    """Returns float32 scores from inputs of any type. In bfloat16, a score of 40 would be rounded to a quarter."""
+    precision = matmul_precision(query.dtype)
+    return jnp.einsum("bhqd,bhkd->bhqk", query, key, precision=precision, preferred_element_type=jnp.float32)
+
+
+@attention_scores.defjvp
+def _attention_scores_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """Keeps the backward pass's products in the inputs' type, which is the faster."""
+    product = functools.partial(jnp.einsum, "bhqd,bhkd->bhqk", precision=matmul_precision(primals[0].dtype))
+    change = product(tangents[0], primals[1]) + product(primals[0], tangents[1])
+    return attention_scores(*primals), change.astype(jnp.float32)
+
+
 def fused_attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    """cuDNN's, for (batch, tokens, heads, width). JAX refuses to train it on an odd number of tokens."""
+    """Runs cuDNN's attention on (batch, tokens, heads, width), padded, as JAX trains no odd number of tokens."""
     batch, tokens = query.shape[:2]
     query, key, value = (jnp.pad(part, ((0, 0), (0, tokens % 2), (0, 0), (0, 0))) for part in (query, key, value))
     real = jnp.full(batch, tokens, jnp.int32)
@@ -80,7 +95,7 @@ class Dense(nn.Module):
 
 
 class Conv(nn.Module):
-    """Without a bias, and padded evenly as in PyTorch: `SAME` pads one side more at stride 2."""
+    """Convolves without a bias, padded evenly as in PyTorch: `SAME` pads one side more at stride 2."""
 
     features: int
     size: int
@@ -113,7 +128,7 @@ class Conv(nn.Module):
 
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
-    """Each output position's window, along the last axis."""
+    """Returns each output position's window, along the last axis."""
     (height, width), margin = x.shape[1:3], (size // 2,) * 2
     x = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
     shifts = itertools.product(range(size), repeat=2)
@@ -123,7 +138,7 @@ def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
 
 
 def max_pool(x: jax.Array, padding: float, kernels: Kernels) -> jax.Array:
-    """Over 3 x 3 at stride 2, with a margin of the value `padding`."""
+    """Takes the maximum over 3 x 3 at stride 2, with a margin of the value `padding`."""
     x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=padding)
     if kernels != "cpu":
         return nn.max_pool(x, (3, 3), (2, 2))
@@ -134,13 +149,13 @@ def max_pool(x: jax.Array, padding: float, kernels: Kernels) -> jax.Array:
 
 
 class Dropout(struct.PyTreeNode):
-    """Dropout with a key for each example, so that a mask does not depend on how the batch is cut up."""
+    """Drops out with a key for each example, so that a mask does not depend on how the batch is cut up."""
 
     keys: jax.Array | None = None
     rate: float = struct.field(pytree_node=False, default=0.0)
 
     def at(self, site: int) -> Self:
-        """An independent stream for one place in the network."""
+        """Returns an independent stream for one place in the network."""
         if self.keys is None or self.rate == 0:
             return self
         return self.replace(keys=jax.vmap(jax.random.fold_in, (0, None))(self.keys, site))

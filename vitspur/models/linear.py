@@ -1,4 +1,4 @@
-"""A head by itself, for a frozen network's features."""
+"""A linear head is trained by itself on a frozen network's features."""
 
 import flax.linen as nn
 import jax

@@ -1,11 +1,12 @@
-"""ResNet (He et al. 2016) as torchvision has it: bottleneck units, with the stride on the 3 x 3 convolution."""
+"""This is torchvision's ResNet (He et al. 2016): bottleneck units, with the stride on the 3 x 3 convolution."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from vitspur.models.convnet import ConvNet
+from vitspur.models.convnet import STAGE, UNIT, ConvNet
+from vitspur.models.family import Family, TorchNames
 from vitspur.models.layers import Conv, Kernels, max_pool
 
 # These sit in the parameter tree, but are not trained.
@@ -13,7 +14,7 @@ STATISTICS = ("mean", "var")
 
 
 class FrozenBatchNorm(nn.Module):
-    """Batch norm that keeps its pretrained statistics while its scale and bias train.
+    """Keeps its pretrained statistics while its scale and bias train.
 
     No example then depends on another, so devices, micro-batches and padding cannot change a result.
     """
@@ -57,6 +58,10 @@ class Unit(nn.Module):
 
 
 class ResNet(ConvNet):
+    @property
+    def family(self) -> Family:
+        return RESNET
+
     @nn.compact
     def __call__(
         self,
@@ -72,3 +77,25 @@ class ResNet(ConvNet):
         for fields in self.unit_fields():
             x = Unit(kernels=kernels, **fields)(x)
         return self.pool_and_classify(x, dropout_keys, features_only)
+
+
+TIMM = "layer{stage_from_1}.{unit}."
+TORCH_NAMES: TorchNames = {
+    "root_conv": ("conv1", "embedder.embedder.convolution"),
+    "root_norm": ("bn1", "embedder.embedder.normalization"),
+    **{f"{UNIT}conv{n}": (f"{TIMM}conv{n}", f"{STAGE}layer.{n - 1}.convolution") for n in (1, 2, 3)},
+    **{f"{UNIT}norm{n}": (f"{TIMM}bn{n}", f"{STAGE}layer.{n - 1}.normalization") for n in (1, 2, 3)},
+    UNIT + "projection": (TIMM + "downsample.0", STAGE + "shortcut.convolution"),
+    UNIT + "projection_norm": (TIMM + "downsample.1", STAGE + "shortcut.normalization"),
+    "head": ("fc", "classifier.1"),
+}
+STRIDES = {"downsample_in_first_stage": False, "downsample_in_bottleneck": False}
+RESNET = Family(
+    name="resnet",
+    class_prefix="ResNet",
+    has_attention=False,
+    torch_names=TORCH_NAMES,
+    shape_settings=ConvNet.shape_settings,
+    fixed_settings=lambda network: {"layer_type": "bottleneck", "hidden_act": "relu", **STRIDES},
+    timm_settings={"architecture": "resnet50"},  # timm has anti-aliased variants with the same tensors.
+)

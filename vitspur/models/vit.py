@@ -1,22 +1,26 @@
-"""The Vision Transformer, with the block names and parameter tree of Google's vit_jax.
+"""This Vision Transformer has the block names and parameter tree of Google's vit_jax.
 
 Inside the encoder the tokens of a batch are the rows of one matrix, since XLA is
 fastest on plain 2-D products.
 """
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
+from vitspur.models import vit_families
+from vitspur.models.family import Family
 from vitspur.models.layers import (
     Dense,
     Dropout,
     Kernels,
     Params,
     Runnable,
+    attention_scores,
     fused_attention,
     gelu,
     matmul_precision,
@@ -29,7 +33,7 @@ def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
 
 
 def distance_mask(grid: int, distance: ArrayLike, metric: str = "chebyshev") -> jax.Array:
-    """Who may attend to whom: patches at most `distance` apart, and the class token."""
+    """Returns who may attend to whom: patches at most `distance` apart, and the class token."""
     row, column = jnp.divmod(jnp.arange(grid * grid), grid)
     down, across = jnp.abs(row[:, None] - row), jnp.abs(column[:, None] - column)
     if metric == "euclidean":
@@ -69,12 +73,12 @@ class MultiHeadDotProductAttention(nn.Module):
     def attend(self, query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array | None) -> jax.Array:
         precision = matmul_precision(self.dtype)
         query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
-        scores = jnp.einsum("bhqd,bhkd->bhqk", query / math.sqrt(query.shape[-1]), key, precision=precision)
+        scores = attention_scores(query / math.sqrt(query.shape[-1]), key)
         if mask is not None:
             scores = jnp.where(mask[: scores.shape[2]], scores, -jnp.inf)
-        weights = softmax(scores.astype(jnp.float32))
-        if self.is_mutable_collection("intermediates"):
-            self.sow("intermediates", "attention", weights.mean(axis=1))
+        weights = softmax(scores)
+        for collection in filter(self.is_mutable_collection, ("intermediates", "class_token")):
+            self.sow(collection, "attention", weights.mean(axis=1))
         return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(self.dtype), value, precision=precision).swapaxes(1, 2)
 
 
@@ -117,7 +121,7 @@ class Encoder1DBlock(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Tokens in, the class token's final state out."""
+    """Takes the tokens through the blocks, and returns the class token's final state."""
 
     num_layers: int
     mlp_dim: int
@@ -133,7 +137,7 @@ class Encoder(nn.Module):
         batch, _, width = x.shape
         x = AddPositionEmbs(name="posembed_input")(x).reshape(-1, width)
         x = dropout.at(0)(x)
-        # The head never sees what the last block makes of the patches; only attention maps need that work.
+        # The head never sees what the last block makes of the patches; only a whole rollout needs that work.
         wants_attention = self.is_mutable_collection("intermediates")
         for layer in range(self.num_layers):
             block = Encoder1DBlock(
@@ -167,6 +171,10 @@ class VisionTransformer(Runnable):
     dtype: DTypeLike = jnp.float32
     layer_scale: bool = False  # DINOv2 learns a factor for each channel of each residual branch.
 
+    @property
+    def family(self) -> Family:
+        return vit_families.DINOV2 if self.layer_scale else vit_families.VIT
+
     @nn.compact
     def __call__(
         self,
@@ -178,7 +186,7 @@ class VisionTransformer(Runnable):
         features_only: bool = False,
         kernels: Kernels = "plain",
     ) -> jax.Array:
-        """Logits for normalised, square NHWC pixels. Dropout is on when each example has a key."""
+        """Returns logits for normalised, square NHWC pixels. Dropout is on when each example has a key."""
         (batch, size), width, patch = pixels.shape[:2], self.hidden_size, self.patch_size
         grid = size // patch
 
@@ -209,7 +217,15 @@ class VisionTransformer(Runnable):
 
     @nn.nowrap
     def attention(self, params: Params, pixels: jax.Array) -> list[jax.Array]:
-        """Each layer's weights, averaged over heads: (batch, tokens, tokens)."""
-        _, kept = self.apply({"params": params}, pixels, features_only=True, mutable="intermediates")
-        blocks = [kept["intermediates"]["Transformer"][f"encoderblock_{layer}"] for layer in range(self.num_layers)]
-        return [block["MultiHeadDotProductAttention_0"]["attention"][0] for block in blocks]
+        """Returns each layer's (batch, tokens, tokens) attention, averaged over the heads."""
+        return self.features_and_attention(params, pixels, whole=True)[1]
+
+    @nn.nowrap
+    def features_and_attention(
+        self, params: Params, pixels: jax.Array, whole: bool, **options: Any
+    ) -> tuple[jax.Array, list[jax.Array]]:
+        """Returns both from one pass. Unless `whole`, the last layer's attention has the class token's row alone."""
+        collection = "intermediates" if whole else "class_token"
+        features, kept = self.apply({"params": params}, pixels, features_only=True, mutable=collection, **options)
+        blocks = [kept[collection]["Transformer"][f"encoderblock_{layer}"] for layer in range(self.num_layers)]
+        return features, [block["MultiHeadDotProductAttention_0"]["attention"][0] for block in blocks]

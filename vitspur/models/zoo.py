@@ -1,4 +1,4 @@
-"""The models that `model.name` can name."""
+"""One table lists the models that `model.name` can name."""
 
 import dataclasses
 from typing import Any
@@ -22,13 +22,13 @@ UNITS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 
 @dataclasses.dataclass(frozen=True)
 class Normalisation:
-    """Per channel, for RGB from 0 to 1."""
+    """Holds each channel's mean and deviation, for RGB from 0 to 1."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
     def __call__(self, images: ArrayLike) -> jax.Array:
-        """uint8 images to a network's pixels."""
+        """Turns uint8 images into a network's pixels."""
         return (jnp.asarray(images, jnp.float32) / 255 - jnp.array(self.mean)) / jnp.array(self.std)
 
 
@@ -49,7 +49,7 @@ class ModelSpec:
 
     @property
     def published(self) -> str:
-        """Where the default weights are. Empty if they are random."""
+        """Returns where the default weights are, or nothing if they are random."""
         return self.url or self.hub_name
 
 
@@ -115,7 +115,7 @@ def lookup(name: str) -> ModelSpec:
 
 
 def check_image_size(name: str, size: int) -> None:
-    patch = getattr(lookup(name).network, "patch_size", 1)
+    patch = lookup(name).network.patch_size
     if size < 1:
         raise InputError(f"data.image_size is {size}, but must be {patch} or more.")
     if size % patch:

@@ -1,1 +1,1 @@
-"""Numbers in; tables, pictures and pages out."""
+"""These modules turn numbers into tables, pictures and pages."""

@@ -1,4 +1,4 @@
-"""A run's accuracy and curves, and what all figures share."""
+"""This module draws a run's accuracy and curves, and has what all figures share."""
 
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -65,19 +65,19 @@ def tidy(axes: Axes) -> None:
 
 
 def legend(figure: Figure, handles: Iterable[Any], labels: Iterable[str], title: str = "", below: bool = False) -> None:
-    """Outside the plots. A dollar sign in a user's name starts no formula."""
+    """Adds a legend outside the plots. A dollar sign in a user's name starts no formula."""
     place: dict[str, Any] = {"loc": "outside lower center", "ncols": 2} if below else {"loc": "outside right upper"}
     for text in figure.legend(list(handles), list(labels), title=title, frameon=False, **place).get_texts():
         text.set_parse_math(False)
 
 
 def short(name: str, limit: int = 36) -> str:
-    """A long label would squeeze the plot to nothing. The middle goes, as both class and attribute must show."""
+    """Shortens a label that would squeeze the plot. The middle goes, as both class and attribute must show."""
     return name if len(name) <= limit else f"{name[: limit // 2]}…{name[1 - limit // 2 :]}"
 
 
 def worst(groups: dict[str, Any], limit: int, accuracy: Callable[[Any], float]) -> tuple[str, dict[str, Any]]:
-    """A title that says what was left out, and the groups to draw."""
+    """Returns a title that says what was left out, and the groups to draw."""
     if len(groups) <= limit:
         return "", groups
     lowest = sorted(groups.items(), key=lambda item: accuracy(item[1]))[:limit]
@@ -93,7 +93,7 @@ def render(figure: Figure, file_format: str) -> bytes:
 
 
 def save(figure: Figure, folder: Location, name: str) -> bytes:
-    """As PNG, which is returned, and as PDF."""
+    """Writes the figure as PNG and PDF, and returns the PNG."""
     png = render(figure, "png")
     figure.set_layout_engine("none")  # It is laid out now.
     files.write_atomically(folder / f"{name}.png", png)

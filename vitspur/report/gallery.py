@@ -1,4 +1,4 @@
-"""Rows of small images with their labels, for the page and as a figure."""
+"""A gallery has rows of small images with their labels, for the page and as a figure."""
 
 import dataclasses
 import math
@@ -9,8 +9,9 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy.special import log_softmax
 
-from vitspur.data import images
+from vitspur.data.formats import images
 from vitspur.report.figures import short
 
 SIDE = 192  # pixels
@@ -21,7 +22,7 @@ WIDTH, LINE, GAP = 7.0, 0.16, 0.06
 
 @dataclasses.dataclass(frozen=True)
 class Tile:
-    """Views of one example."""
+    """Holds the views of one example."""
 
     pictures: Sequence[np.ndarray]
     labels: Sequence[str]  # one for each picture
@@ -35,7 +36,7 @@ class Gallery:
     tiles: Sequence[Tile]
 
     def figure(self) -> Figure:
-        """Placed by hand: a layout engine takes seconds over so many images."""
+        """Places the tiles by arithmetic, as a layout engine takes seconds over so many images."""
         views = len(self.tiles[0].pictures)
         across = min(len(self.tiles), max(2, COLUMNS // views))
         tile_width = WIDTH * min(1, across * views / COLUMNS) / across
@@ -63,12 +64,12 @@ class Gallery:
 
 
 def thumbnail(image: Path | np.ndarray) -> np.ndarray:
-    """Squashed, as the model sees it."""
+    """Returns the image squashed, as the model sees it."""
     return images.squash(images.decode(image), SIDE)
 
 
 def heat_map(picture: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """From dark at the map's least value to bright at its greatest, over the picture in grey."""
+    """Lays the map over the picture in grey, from dark at its least value to bright at its greatest."""
     colours = matplotlib.colormaps["inferno"](_enlarged((values - values.min()) / (np.ptp(values) or 1)))[..., :3] * 255
     return (0.65 * colours + 0.35 * picture.mean(axis=-1, keepdims=True)).astype(np.uint8)
 
@@ -80,3 +81,11 @@ def spotlight(picture: np.ndarray, marked: np.ndarray) -> np.ndarray:
 
 def _enlarged(patches: np.ndarray) -> np.ndarray:
     return np.asarray(Image.fromarray(patches.astype(np.float32)).resize((SIDE, SIDE), Image.Resampling.NEAREST))
+
+
+def log_confidence(logits: np.ndarray) -> np.ndarray:
+    return log_softmax(logits.astype(np.float64), axis=-1).max(axis=-1)
+
+
+def answer(logits: np.ndarray, classes: tuple[str, ...]) -> str:
+    return f"{classes[logits.argmax()]}, {np.exp(log_confidence(logits)):.0%}"

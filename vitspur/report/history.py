@@ -1,4 +1,4 @@
-"""The scalars that a run logs, from which TensorBoard's curves and the report's are both drawn."""
+"""The history has the scalars that a run logs. TensorBoard's curves and the report's are both drawn from it."""
 
 from typing import TypedDict
 

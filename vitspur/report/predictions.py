@@ -1,4 +1,4 @@
-"""`predictions/<split>.csv`."""
+"""`predictions/<split>.csv` has a row for each image, with its logits."""
 
 import csv
 import io
@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from vitspur.buckets import Location
+from vitspur.data.formats.tables import as_text, line
 from vitspur.data.records import Record
-from vitspur.data.tables import as_text, line
 
 
 def render(records: Sequence[Record], logits: np.ndarray, classes: Sequence[str], attributes: Sequence[str]) -> str:
@@ -21,12 +21,12 @@ def render(records: Sequence[Record], logits: np.ndarray, classes: Sequence[str]
 
 
 def read(path: Location) -> list[dict[str, str]]:
-    """The rows as `render` wrote them, apostrophes and all."""
+    """Returns the rows as `render` wrote them, apostrophes and all."""
     return list(csv.DictReader(io.StringIO(path.read_bytes().decode(), newline="")))
 
 
 def read_logits(path: Location, records: Sequence[Record]) -> np.ndarray | None:
-    """None unless the file has a whole row for each of the records, in their order."""
+    """Returns the logits, or None unless the file has a whole row for each of the records, in their order."""
     try:
         rows = read(path)
         if [row["id"] for row in rows] != [as_text(record.id) for record in records]:

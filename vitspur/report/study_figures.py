@@ -1,4 +1,4 @@
-"""A study's table as a figure: means over the seeds, with their standard deviations."""
+"""A study's figure shows means over the seeds, with their standard deviations."""
 
 import itertools
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Panel(NamedTuple):
 
 
 def plot(panels: Sequence[Panel], x_label: str) -> Figure:
-    """Lines if there is an x axis, else a row for each series."""
+    """Draws lines if there is an x axis, else a row for each series."""
     names = list(dict.fromkeys(name for panel in panels for name in panel.series))
     return _lines(panels, names, x_label) if x_label else _dots(panels, names)
 

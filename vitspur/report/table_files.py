@@ -1,4 +1,4 @@
-"""A table as Markdown, LaTeX and CSV, in each of which a user's text stays text."""
+"""A table is written as Markdown, LaTeX and CSV. In each, a user's text stays text."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from vitspur import files
 from vitspur.buckets import Location
-from vitspur.data.tables import as_text, line
+from vitspur.data.formats.tables import as_text, line
 from vitspur.report.tables import Table
 
 # An underscore within a word starts no emphasis, and names are full of them.
@@ -20,7 +20,7 @@ _LATEX = str.maketrans(
 
 
 def write(table: Table, records: Sequence[Mapping[str, Any]], folder: Location, stem: str) -> None:
-    """The CSV has `records`, which are the table's rows as numbers."""
+    """Writes the table in all three forms. The CSV has `records`, which are its rows as numbers."""
     for suffix, text in (("md", markdown(table)), ("tex", latex(table)), ("csv", _csv(records))):
         files.write_atomically(folder / f"{stem}.{suffix}", text)
 
@@ -40,7 +40,7 @@ def markdown(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    r"""For `\input`. It needs graphicx, with which a wide table shrinks to the line."""
+    r"""Returns the table for `\input`. It needs graphicx, with which a wide table shrinks to the line."""
 
     def escape(text: str) -> str:
         return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX))

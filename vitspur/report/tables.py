@@ -1,8 +1,10 @@
-"""The tables that the terminal and the report page both show, as text."""
+"""The terminal and the report page show the same tables, which are held as text."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from vitspur.data.records import SPLITS, Source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,8 +20,14 @@ def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
 
+def group_table(source: Source) -> Table:
+    counts = {split: source.group_counts(split).ravel().tolist() for split in SPLITS}
+    title = f"Images by class/{source.attribute_name}" if source.has_attribute else "Images by class"
+    return counts_table(title, source.group_names, counts)
+
+
 def counts_table(title: str, names: Sequence[str], counts: Mapping[str, Sequence[int]]) -> Table:
-    """`counts` has each split's examples, by group."""
+    """Returns the table of `counts`, which has each split's examples by group."""
     total = sum(counts["train"])
     rows: list[Sequence[str]] = [
         [name, *(f"{split[index]:,}" for split in counts.values()), percent(counts["train"][index] / total)]

@@ -1,4 +1,4 @@
-"""TensorBoard's event files.
+"""This module writes TensorBoard's event files.
 
 clu's writer needs TensorFlow. TensorBoard's EventFileWriter imports it, and tensorboardX
 PyTorch, wherever they are installed. TensorBoard's record format alone needs neither.
@@ -64,7 +64,7 @@ class Board:
 
 
 def write_findings(folder: Location, step: int, scalars: dict[str, float], pngs: Mapping[str, bytes]) -> None:
-    """In a file of their own, which each evaluation replaces."""
+    """Writes the analyses' scalars and figures to an event file of their own, which each evaluation replaces."""
     with contextlib.closing(Board(folder, [Entry(step=step, time=time.time(), scalars=scalars)], "findings")) as board:
         for name, png in pngs.items():
             board.write_picture(step, f"figures/{name}", png)

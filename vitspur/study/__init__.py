@@ -1,4 +1,4 @@
-"""Many runs, and the tables and figures across them."""
+"""A study is many runs, with the tables and figures across them."""
 
 from vitspur.study.spec import Study, View
 

@@ -1,4 +1,4 @@
-"""One model against each of the others, under otherwise equal settings."""
+"""One model is compared with each of the others, under otherwise equal settings."""
 
 import collections
 import csv
@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from vitspur.analysis import bootstrap
+from vitspur.data.preparation import TINY
 from vitspur.errors import InputError
 from vitspur.report import predictions
 from vitspur.report.tables import Table
-from vitspur.run.data import TINY
 from vitspur.study.metrics import METRICS
 from vitspur.study.summary import KEY_HEADINGS, Finished
 
@@ -25,7 +25,7 @@ NOTE = (
 
 
 def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[dict[str, Any]]] | None:
-    """The table, and its rows as numbers. None if the baseline has no finished rival."""
+    """Returns the table and its rows as numbers, or None if the baseline has no finished rival."""
     settings: dict[tuple[Any, ...], dict[str, list[Finished]]] = collections.defaultdict(dict)
     for one in finished:
         if "test" in one.results["splits"]:
@@ -82,7 +82,7 @@ def _differences(first: Sequence[Finished], second: Sequence[Finished]) -> dict[
 
 
 def _marks(one: Finished) -> tuple[list[tuple[str, str, str]], list[bool]]:
-    """The test images, and which of them the run got right."""
+    """Returns the test images, and which of them the run got right."""
     path, result = one.folder.predictions / "test.csv", one.results["splits"]["test"]
     try:
         rows = predictions.read(path)

@@ -1,12 +1,16 @@
-"""The figures of `results.json` that a study's tables can show."""
+"""A study's tables can show these figures of `results.json`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from vitspur.report.sections import masked_series
+from vitspur.evaluators.consistency import APART
+from vitspur.evaluators.masked_attention import masked_series
 
 # What one run has many values of, and the part of its results that goes with each.
-SWEEPS = {"distance": ("splits.test.", "consistency.joint"), "epoch": ("epoch.",)}
+SWEEPS = {
+    "distance": ("splits.test.", "consistency.joint", "consistency.random.joint", "consistency.bw.joint"),
+    "epoch": ("epoch.",),
+}
 
 
 class Metric(NamedTuple):
@@ -69,10 +73,14 @@ WORST_GROUP_NAME = Metric("the worst is", "splits.test.worst_group_name")
 
 
 def points(results: Mapping[str, Any], axis: str) -> Iterator[tuple[dict[str, Any], Mapping[str, Any]]]:
-    """Each place on the axis, with results in which the metrics find their values there."""
+    """Yields each place on the axis, with results in which the metrics find their values there."""
     if axis == "distance" and results.get("masked_attention"):
         for distance, result in masked_series(results).items():
-            yield {axis: distance}, {"splits": {"test": result}, "consistency": {"joint": result["consistency"]}}
+            apart = {name: {"joint": result.get(f"consistency_{name}")} for name in APART}
+            yield (
+                {axis: distance},
+                {"splits": {"test": result}, "consistency": {"joint": result["consistency"], **apart}},
+            )
     elif axis == "epoch" and results.get("epochs"):
         yield from (({axis: epoch["epoch"]}, {"epoch": epoch}) for epoch in results["epochs"])
     elif axis not in SWEEPS:

@@ -1,4 +1,4 @@
-"""What a study leaves beside its runs: tables, figures and a page."""
+"""A study leaves tables, figures and a page beside its runs."""
 
 import contextlib
 import dataclasses
@@ -19,6 +19,8 @@ from vitspur.study.metrics import METRICS
 from vitspur.study.running import State, StudyFolder
 from vitspur.study.spec import Run, Study, View
 from vitspur.study.summary import Finished, Row
+from vitspur.workdir import provenance
+from vitspur.workdir.folder import RunFolder
 
 FORMAT_VERSION = 1
 
@@ -34,14 +36,10 @@ class Written:
 
 
 def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> Written:
-    """From the runs that are finished now, whoever ran them."""
+    """Writes the study's outputs from the runs that are finished now, whoever ran them."""
     with _one_at_a_time(folder.path):
         states = {run.name: folder.state(run) for run in runs}
-        finished = [
-            Finished(run, folder.run(run), folder.run(run).finished()[1])
-            for run in runs
-            if states[run.name][0] == State.FINISHED
-        ]
+        finished = [_finished(run, folder.run(run)) for run in runs if states[run.name][0] == State.FINISHED]
         status = f"{len(finished):,} of {len(runs):,} runs are finished."
         warnings = [f"{run} failed: {cause}" for run, (state, cause) in states.items() if state == State.FAILED]
         warnings += summary.mixed_inputs(finished)
@@ -93,13 +91,18 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
     return Written([table for table, _ in made.values()], status, warnings, states, html, finding)
 
 
+def _finished(run: Run, folder: RunFolder) -> Finished:
+    stored, results = folder.finished()
+    return Finished(run, folder, provenance.relabelled(results, run.config, stored["provenance"]))
+
+
 def states_table(states: Mapping[str, tuple[State, str]]) -> Table:
     rows: list[Sequence[str]] = [[run, ": ".join(filter(None, state))] for run, state in states.items()]
     return Table("Runs", ["run", "state"], rows, [])
 
 
 def _one_at_a_time(folder: Location) -> contextlib.AbstractContextManager[object]:
-    """Shards may end together. In a bucket their writes cannot mix: each file is the last writer's."""
+    """Locks a local folder, as shards may end together. In a bucket, each file is simply the last writer's."""
     if buckets.is_remote(folder):
         return contextlib.nullcontext()
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The values that Ghosal, Ming and Li published, and when ours may stand beside them.
+"""The values that Ghosal, Ming and Li published stand beside ours only where the two compare.
 
 A cell of `paper.csv` is in percent: the mean, then the deviation if they give one.
 Of two tables that have a value, it is the earlier one's.
@@ -20,7 +20,7 @@ PROBES = {"consistency": "pairs", "ood": "OOD images"}
 CAVEATS = {
     "waterbirds": "The paper's Waterbirds files have no published checksums: the images and pairs are known by their "
     "counts, and the OOD scenes by their layout.",
-    "cmnist": "On ColorMNIST the paper has no validation split and tests on two colours; vitspur tests on all four.",
+    "cmnist": "On ColorMNIST the paper has no validation split; vitspur keeps a tenth of the training digits for one.",
 }
 
 
@@ -31,12 +31,12 @@ def _published() -> dict[tuple[str, str], dict[str, str]]:
 
 
 def value(dataset: str, model: str, metric: str) -> list[float]:
-    """As shares: the mean and perhaps the deviation. Empty if they published none."""
+    """Returns the published mean and perhaps its deviation, as shares, or nothing if there is none."""
     return [round(float(part) / 100, 6) for part in _published().get((dataset, model), {}).get(metric, "").split()]
 
 
 def differences(results: Mapping[str, Any], metric: str) -> list[str]:
-    """Which of the things behind a run's figure are not the paper's."""
+    """Returns which of the things behind a run's figure are not the paper's."""
     found = [name for name, same in results["paper"].items() if not same]
     analysis = METRICS[metric].analysis
     if analysis in PROBES and results.get(analysis) and not results["analyses"][analysis]["paper"]:

@@ -1,4 +1,4 @@
-"""A study of `methods`: every trained and refitted head in one table, and the config of the best on validation."""
+"""A study of `methods` ranks every trained and refitted head, and writes the config of the best on validation."""
 
 import dataclasses
 import statistics
@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from vitspur.config import REFIT_METHODS, defaults, flatten
-from vitspur.report.repairs import REFIT_NOTE, RELABELLED, attribute_needed
+from vitspur.config import BY_CONTENT, REFIT_METHODS, defaults, flatten
+from vitspur.repair.refitting import RELABELLED, selection_score
+from vitspur.repair.sections import REFIT_NOTE, attribute_needed
 from vitspur.report.study_figures import Panel, Point
 from vitspur.report.tables import Table
-from vitspur.run import cost
-from vitspur.run.folder import BY_CONTENT
-from vitspur.run.refitting import merit
 from vitspur.study.spec import METHOD, Run, Study
 from vitspur.study.summary import KEY_HEADINGS, Finished, as_mean
+from vitspur.workdir import cost
 
 COLUMNS = {"val_worst_group": "val worst group", "worst_group": "test worst group", "average": "test average"}
 NOTES = [
@@ -30,7 +29,7 @@ NOTES = [
 
 
 class Trial(NamedTuple):
-    """One head of one run."""
+    """Holds one head of one run."""
 
     run: Run
     head: str  # a `refit.method`
@@ -50,7 +49,7 @@ class Ranking:
 
 
 def rank(study: Study, finished: Sequence[Finished]) -> Ranking | None:
-    """None until some method has finished for every seed."""
+    """Returns the ranking, or None until some method has finished for every seed."""
     rows: dict[str, list[Trial]] = {}
     varied = [key for key, values in study.vary.items() if values[1:]]
     for trial in (trial for one in finished for trial in _trials(one)):
@@ -61,7 +60,8 @@ def rank(study: Study, finished: Sequence[Finished]) -> Ranking | None:
     if not (complete := [name for name, trials in rows.items() if len(trials) == len(study.seeds)]):
         return None
     best = max(
-        complete, key=lambda name: [*map(statistics.fmean, zip(*(merit(t.val) for t in rows[name]), strict=True))]
+        complete,
+        key=lambda name: [*map(statistics.fmean, zip(*(selection_score(t.val) for t in rows[name]), strict=True))],
     )
 
     records = [_record(name, trials, name == best) for name, trials in rows.items()]
@@ -128,7 +128,7 @@ def _config_file(trial: Trial) -> str:
 
 
 def _settings(config: ConfigDict) -> dict[str, Any]:
-    """Those that are not the defaults, with paths that hold from any folder."""
+    """Returns the settings that are not the defaults, with paths that hold from any folder."""
     usual = flatten(defaults())
     changed = {key: value for key, value in flatten(config).items() if value != usual[key]}
     paths = {key: Path(changed[key]).expanduser() for key in BY_CONTENT if key in changed}

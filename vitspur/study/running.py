@@ -1,4 +1,4 @@
-"""Doing what a study's runs still need."""
+"""A study does only what its runs still need."""
 
 import contextlib
 import dataclasses
@@ -11,17 +11,17 @@ from typing import Any
 
 import jax
 
-from vitspur import files
+from vitspur import files, probes
 from vitspur.buckets import Location
-from vitspur.config import ANALYSES, EVALUATION_KEYS, OPTIONAL, flatten
+from vitspur.config import ANALYSES, EVALUATION_KEYS, OPTIONAL, PROBE_PATHS, flatten
+from vitspur.data import preparation
 from vitspur.errors import InputError, StoppedError, VitspurError
+from vitspur.experiment import Experiment, reevaluate
 from vitspur.progress import Progress
-from vitspur.run import data, probes
-from vitspur.run.experiment import Experiment
-from vitspur.run.folder import PROBE_PATHS, RunFolder
-from vitspur.run.reevaluation import CHANGEABLE, merged_config, reevaluate
 from vitspur.study.metrics import METRICS
 from vitspur.study.spec import Run, Study
+from vitspur.workdir.folder import RunFolder
+from vitspur.workdir.settings import CHANGEABLE, merged_config
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class StudyFolder:
         return self.path / "failures" / f"{run.name}.txt"
 
     def state(self, run: Run) -> tuple[State, str]:
-        """With the cause, if it failed. Reads neither data nor weights."""
+        """Returns the run's state, with the cause if it failed. Reads neither data nor weights."""
         folder = self.run(run)
         with contextlib.suppress(FileNotFoundError):
             return State.FAILED, self.failure(run).read_bytes().decode(errors="replace").partition("\n")[0]
@@ -61,7 +61,7 @@ class StudyFolder:
 
 
 def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> None:
-    """Of all the runs, before the first one trains. Warns of the cells that would stay empty."""
+    """Checks every run's inputs before the first one trains. Warns of the cells that would stay empty."""
     wanted = {METRICS[name].analysis for view in study.tables for name in view.metrics}
     wanted |= {"masked_attention" for view in study.tables if view.over == "distance"}
     for run in runs:
@@ -73,7 +73,7 @@ def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progres
     gaps = {}
     for first, *others in alike.values():
         try:
-            dataset = data.prepare(first.config, progress)
+            dataset = preparation.prepare(first.config, progress)
             probes.read(first.config, dataset, progress)
         except InputError as error:
             scoped = f"--config.{first.config.data.name}.data.source=PATH"
@@ -87,7 +87,7 @@ def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progres
 
 
 def complete(runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> None:
-    """A run that fails is noted and passed over. A signal stops them all."""
+    """Finishes the runs. One that fails is noted and passed over; a signal stops them all."""
     for number, run in enumerate(runs, start=1):
         log.info("Run %d of %d: %s", number, len(runs), run.name)
         try:
@@ -118,7 +118,7 @@ def _complete(run: Run, folder: RunFolder, progress: Progress) -> None:
 
 
 def _wishes(run: Run) -> dict[str, Any]:
-    """The files and the head that the run was given earlier stay, unless the study names others."""
+    """Returns the study's changes to a run's evaluation. Earlier files and heads stay unless it names others."""
     return {key: value for key, value in flatten(run.config).items() if key in CHANGEABLE and value not in ("", "none")}
 
 

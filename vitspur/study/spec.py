@@ -1,4 +1,4 @@
-"""What a study's config says, and the runs that follow from it."""
+"""A study's config lists the keys to vary, and its runs follow from them."""
 
 import copy
 import dataclasses
@@ -11,7 +11,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vitspur import files
-from vitspur.config import EVALUATION_KEYS, check_key, fill_in, flatten, paper_recipe, update, validate
+from vitspur.config import EVALUATION_KEYS, check_key, fill_in, flatten, update, validate
+from vitspur.configs.common import paper_recipe
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
 from vitspur.study.metrics import METRICS, SWEEPS
@@ -24,7 +25,7 @@ FILE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    """A table with its figure. It has a row for each combination of the varied keys."""
+    """Describes a table with its figure. It has a row for each combination of the varied keys."""
 
     name: str = "results"  # of its files
     title: str = "Test accuracy"
@@ -58,7 +59,7 @@ class Run:
 
 
 def runs(study: Study) -> list[Run]:
-    """A seed at a time, so that a study cut short has every row. Refuses any run that cannot work."""
+    """Lists the runs a seed at a time, so that a study cut short has every row. Refuses any that cannot work."""
     _check(study)
     combinations = [dict(zip(study.vary, values, strict=True)) for values in itertools.product(*study.vary.values())]
     choices = itertools.product(study.seeds, combinations, study.methods or [""])

@@ -1,4 +1,4 @@
-"""Finished runs, averaged over their seeds."""
+"""Finished runs are averaged over their seeds."""
 
 import collections
 import dataclasses
@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vitspur.config import flatten
-from vitspur.report import sections
+from vitspur.evaluators import masked_attention, suite
 from vitspur.report.tables import Table
-from vitspur.run.folder import RunFolder
 from vitspur.study import metrics, paper
 from vitspur.study.metrics import METRICS
 from vitspur.study.spec import Run, View
+from vitspur.workdir.folder import RunFolder
 
 KEY_HEADINGS = {"model.name": "model", "data.name": "dataset"}
+POOLED = {"consistency", "consistency_conditional", "consistency_agreement"}
 
 
 class Finished(NamedTuple):
@@ -37,7 +38,7 @@ class Row:
     words: Mapping[str, str]  # by heading
 
     def record(self) -> dict[str, Any]:
-        """For CSV and JSON: shares from 0 to 1, unrounded."""
+        """Returns the row for CSV and JSON, with shares from 0 to 1, unrounded."""
         numbers: dict[str, Any] = {}
         for name, cell in self.cells.items():
             numbers |= {f"{name}_mean": cell.mean, f"{name}_deviation": cell.deviation}
@@ -46,7 +47,7 @@ class Row:
 
 
 def rows(view: View, planned: Sequence[Run], finished: Sequence[Finished]) -> list[Row]:
-    """In the study's order. A combination with no finished run gets an empty row."""
+    """Returns the rows in the study's order. A combination with no finished run gets an empty one."""
     found: dict[tuple[Any, ...], dict[tuple[Any, ...], list[tuple[Finished, Mapping[str, Any]]]]]
     found = {tuple(run.keys.items()): {} for run in planned}
     for one in finished:
@@ -83,7 +84,7 @@ def table(view: View, listed: Sequence[Row], finished: Sequence[Finished]) -> Ta
 
 
 def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
-    """Runs from several machines or days may have had other files under the same settings."""
+    """Warns of runs that had other files under the same settings, as those from several machines may."""
     seen = collections.defaultdict(set)
     for run, folder, _ in finished:
         began, config = folder.finished()[0]["provenance"], run.config
@@ -126,7 +127,7 @@ def _row(view: View, keys: dict[str, Any], members: Sequence[tuple[Finished, Map
 
 
 def _rank(place: tuple[tuple[str, Any], ...]) -> list[float]:
-    return [float("inf") if value == sections.UNMASKED else int(value) for _, value in place]
+    return [float("inf") if value == masked_attention.UNMASKED else int(value) for _, value in place]
 
 
 def as_mean(values: Sequence[float | None], is_share: bool) -> str:
@@ -135,7 +136,7 @@ def as_mean(values: Sequence[float | None], is_share: bool) -> str:
 
 
 def _notes(view: View, finished: Sequence[Finished]) -> list[str]:
-    """What went into the runs, and how their analyses were made or why not. Each once."""
+    """Returns what went into the runs, and how their analyses were made or why not. Each once."""
     analyses = {METRICS[name].analysis for name in view.metrics} | {
         "masked_attention" if view.over == "distance" else ""
     }
@@ -143,7 +144,11 @@ def _notes(view: View, finished: Sequence[Finished]) -> list[str]:
     for run, _, results in finished:
         about = flatten(results["analyses"])
         lines = [about[key] for name in sorted(analyses) if (key := f"{name}.method") in about]
-        lines += sections.skipped({"skipped": {n: why for n, why in results["skipped"].items() if n in analyses}})
+        lines += suite.skipped({"skipped": {n: why for n, why in results["skipped"].items() if n in analyses}})
+        if "bw" in (results.get("consistency") or {}) and POOLED & set(view.metrics):
+            lines.append(
+                "Consistency pools random and bw pairs; consistency_random and consistency_bw keep them apart."
+            )
         methods += [f"On {run.config.data.name}: {line}" for line in lines]
         origins += results["notes"]
     return [*dict.fromkeys(methods), *sorted(set(origins))]

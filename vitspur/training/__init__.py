@@ -1,1 +1,1 @@
-"""State, jitted steps, sharding and checkpoints. Imports nothing of the data stack."""
+"""This package has the state, the jitted step, sharding and checkpoints. It imports nothing of the data stack."""

@@ -1,4 +1,4 @@
-"""Orbax checkpoints: the training state, and the run's history beside it.
+"""An Orbax checkpoint holds the training state, and the run's history beside it.
 
 They hold whole arrays and are written by one host, so they open on any number of hosts and devices.
 """
@@ -10,7 +10,7 @@ import logging
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -50,23 +50,21 @@ class Checkpoints:
     def __init__(self, folder: Location, before_writing: Callable[[], None] = lambda: None) -> None:
         self._folder, self._before_writing = folder, before_writing
         self._latest = max(saved_steps(folder), default=None)
-        self._thread = ThreadPoolExecutor(max_workers=1)
-        self._saving: Future[None] | None = None
+        self._finish: Callable[[], None] | None = None  # waits for the save that is under way
 
     def latest_step(self) -> int | None:
         return self._latest
 
     def save(self, step: int, state: TrainState, history: Sequence[Any], pinned: int | None) -> None:
-        """Older checkpoints are removed, except that of step `pinned`."""
+        """Starts a save, after which older checkpoints are removed, except that of step `pinned`."""
         if step == self._latest:
             return
         self.wait()
-        on_host, self._latest = sharding.to_host(state), step
-        if hosts.is_leader():
-            self._saving = self._thread.submit(self._store, step, on_host, list(history), pinned)
+        self._start(step, sharding.to_host(state, keep=hosts.is_leader()), list(history), pinned)
+        self._latest = step
 
     def restore(self, step: int, shapes: TrainState) -> tuple[TrainState, list[Any]]:
-        """`shapes` carry the shardings wanted, which need not be those saved."""
+        """Returns a step's state and history, with the shardings of `shapes`, which need not be those saved."""
         self.wait()
         advice = f"If it is damaged, move {self._folder} away: the run then starts again."
         history = _read_history(self._folder / str(step), advice)
@@ -74,7 +72,7 @@ class Checkpoints:
         return sharding.from_host(state, jax.tree.map(lambda leaf: leaf.sharding, shapes)), history
 
     def restore_latest(self, shapes: TrainState) -> tuple[TrainState, list[Any]]:
-        """The latest that is sound. Only once there is one are the damaged ones after it set aside."""
+        """Restores the latest sound checkpoint. Only once there is one are the damaged ones after it set aside."""
         damaged: dict[int, InputError] = {}
         for step in reversed(saved_steps(self._folder)):
             try:
@@ -93,24 +91,31 @@ class Checkpoints:
 
     @hosts.on_leader
     def wait(self) -> None:
-        """For the last save, whose failure is raised here."""
-        saving, self._saving = self._saving, None
-        if saving:
-            saving.result()
+        """Waits for the last save, and raises its failure on every host."""
+        self.close()
 
     def close(self) -> None:
         """Waits for the last save, on this host alone."""
-        self._thread.shutdown()
-        if self._saving:
-            self._saving.result()
+        finish, self._finish = self._finish, None
+        if finish:
+            with self._explaining_failure():
+                finish()
 
-    def _store(self, *content: Any) -> None:
+    @hosts.on_leader
+    def _start(self, *content: Any) -> None:
         self._before_writing()
+        if buckets.is_remote(self._folder):  # Orbax has no step after its commit in which to upload.
+            thread = ThreadPoolExecutor(max_workers=1)
+            self._finish = thread.submit(_upload, self._folder, *content).result
+            thread.shutdown(wait=False)
+        else:
+            with self._explaining_failure():
+                self._finish = _start_writing(Path(self._folder), *content).close
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
         try:
-            if buckets.is_remote(self._folder):
-                _upload(self._folder, *content)
-            else:
-                _write(Path(self._folder), *content)
+            yield
         except (OSError, ValueError) as error:  # The second is TensorStore's for a full disk.
             cause = str(error).rpartition(": ")[2] if isinstance(error, ValueError) else error
             raise VitspurError(
@@ -119,19 +124,41 @@ class Checkpoints:
             ) from None
 
 
+class InMemory:
+    """Keeps only the state that will be scored, for training that is too quick to be worth resuming."""
+
+    def latest_step(self) -> None:
+        return None
+
+    def save(self, step: int, state: TrainState, history: Sequence[Any], pinned: int | None) -> None:
+        if pinned in (None, step):
+            self._state = sharding.to_host(state)
+
+    def restore(self, step: int, shapes: TrainState) -> tuple[TrainState, list[Any]]:
+        return sharding.from_host(self._state, jax.tree.map(lambda leaf: leaf.sharding, shapes)), []
+
+    def restore_latest(self, shapes: TrainState) -> tuple[TrainState, list[Any]]:
+        return self.restore(int(self._state.step), shapes)
+
+    def wait(self) -> None:
+        pass
+
+    close = wait
+
+
 @hosts.on_leader
 def saved_steps(folder: Location) -> list[int]:
     return _steps_in(folder)
 
 
 def read_params(folder: Location, step: int, shapes: Params) -> Params:
-    """The weights alone, on the host, whatever devices saved them."""
+    """Returns the weights alone, on the host, whatever devices saved them."""
     advice = "The run's results are of that checkpoint: put it back."
     return _read_state(folder / str(step), {"params": shapes}, advice)["params"]
 
 
 def read_history(folder: Location) -> list[Any]:
-    """As far as the latest checkpoint."""
+    """Returns the history as far as the latest checkpoint."""
     latest = max(saved_steps(folder), default="<step>")
     return _read_history(folder / str(latest), "It holds the run's curves: put it back.")
 
@@ -145,24 +172,29 @@ def _numbered(folder: Any) -> list[Any]:
     return [path for path in folder.iterdir() if path.name.isdecimal()] if folder.exists() else []
 
 
-def _write(folder: Path, step: int, state: TrainState, history: list[Any], pinned: int | None) -> None:
+def _start_writing(
+    folder: Path, step: int, state: TrainState, history: list[Any], pinned: int | None
+) -> ocp.CheckpointManager:
+    """Returns the manager that writes in the background. Closing it waits for the end."""
     folder.mkdir(parents=True, exist_ok=True)
     options = ocp.CheckpointManagerOptions(
         preservation_policy=_LatestAndPinned(pinned),
         cleanup_tmp_directories=True,
         create=False,
-        enable_async_checkpointing=False,
         multiprocessing_options=LEADER_ONLY,
     )
     progress = ocp.args.JsonSave({"format_version": FORMAT_VERSION, "history": history, "crc32": _checksums(state)})
-    with ocp.CheckpointManager(folder.absolute(), options=options) as manager:
-        manager.save(step, args=ocp.args.Composite(state=ocp.args.StandardSave(state), progress=progress), force=True)
+    manager = ocp.CheckpointManager(folder.absolute(), options=options)
+    manager.save(step, args=ocp.args.Composite(state=ocp.args.StandardSave(state), progress=progress), force=True)
+    return manager
 
 
 def _checksums(state: Any) -> dict[str, int]:
-    """Orbax keeps none of the arrays' bytes, and would restore flipped bits."""
-    leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): zlib.crc32(leaf.tobytes()) for path, leaf in leaves}
+    """Returns each array's CRC-32. Orbax keeps no checksum of them, and would restore flipped bits."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): zlib.crc32(np.ascontiguousarray(leaf).data)
+        for path, leaf in jax.tree.leaves_with_path(state)
+    }
 
 
 @hosts.on_leader
@@ -177,7 +209,7 @@ def _set_aside(checkpoint: Location) -> None:
 def _upload(folder: epath.Path, step: int, state: TrainState, history: list[Any], pinned: int | None) -> None:
     buckets.remove_folder(folder / str(step), first=WHOLE)  # An upload that was cut off.
     with tempfile.TemporaryDirectory() as scratch:
-        _write(Path(scratch), step, state, history, pinned)
+        _start_writing(Path(scratch), step, state, history, pinned).close()
         buckets.upload_folder(Path(scratch, str(step)), folder / str(step), last=WHOLE)
     kept = [*_steps_in(folder)[-KEEP_LATEST:], pinned]
     for path in _numbered(folder):

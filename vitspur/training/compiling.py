@@ -1,4 +1,4 @@
-"""How the steps are compiled and run."""
+"""Each kind of device has its own compiler options and kernels."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def jit(function: Callable[..., Any], mesh: Mesh | None = None, **options: Any) -> jax.stages.Wrapped:
-    """For the devices of `mesh`, else for the default ones."""
+    """Compiles for the devices of `mesh`, else for the default ones."""
     backend = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
     by_backend: dict[str, dict[str, Any]] = {"cpu": CPU_OPTIONS, "gpu": GPU_OPTIONS}
     return jax.jit(function, compiler_options=by_backend.get(backend), **options)
@@ -37,6 +37,11 @@ def kernels(mesh: Mesh) -> Kernels:
     return "cudnn" if generation.isdecimal() and int(generation) >= 8 else "plain"
 
 
+def inference_kernels(mesh: Mesh) -> Kernels:
+    """Leaves out cuDNN's attention, which takes no mask: masked passes and their baseline must round alike."""
+    return "cpu" if kernels(mesh) == "cpu" else "plain"
+
+
 def use_persistent_cache() -> None:
     from vitspur import files  # Not above: the steps need no more than JAX, Flax and optax.
 
@@ -49,7 +54,7 @@ def use_persistent_cache() -> None:
 
 
 def run_cpu_steps_inline() -> None:
-    """On the caller's thread, which waits for them anyway. Has effect only before JAX first touches a device."""
+    """Runs CPU steps on the caller's thread. It has effect only before JAX first touches a device."""
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 

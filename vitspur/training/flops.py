@@ -1,4 +1,4 @@
-"""The arithmetic that a model needs for one image, whatever kernels a device then uses."""
+"""A model's arithmetic is counted for one image, whatever kernels a device then uses."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from vitspur.models.layers import Params
 
 
 def per_image(network: zoo.Network, image_size: int, training: bool) -> float:
-    """By XLA's count, in which a multiply-add is two. Work that a batch shares, such as on the kernels, is left out."""
+    """Returns XLA's count, in which a multiply-add is two. Work that a batch shares is left out."""
     params = zoo.param_shapes(network, image_size)
 
     def forward(params: Params, pixels: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""One job on several hosts. Only the first, the leader, touches the run's folder, so they need share no disk.
+"""Of a job's hosts, only the first, the leader, touches the run's folder, so they need share no disk.
 
 Every host must make the same calls here, in the same order. On one host they cost nothing.
 """
@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from vitspur.errors import InputError, NewerFormatError, VitspurError
 from vitspur.training import compiling
@@ -29,7 +30,7 @@ _alone = contextvars.ContextVar("alone", default=False)
 
 
 def join(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
-    """Before JAX first touches a device. Without arguments it asks Cloud TPU or Slurm for them."""
+    """Joins the hosts, before JAX first touches a device. Without arguments it asks Cloud TPU or Slurm for them."""
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     # The leader reaches some steps through other lines. With JAX 0.12.1, programs that differ even so hang on CPUs.
     jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -49,7 +50,7 @@ def join(coordinator: str | None = None, count: int | None = None, index: int | 
 
 
 def count() -> int:
-    """Asks no device, so that commands which only read a folder leave the accelerator alone."""
+    """Counts the hosts without asking a device, so that commands which only read leave the accelerator alone."""
     return jax.process_count() if jax.distributed.is_initialized() and not _alone.get() else 1
 
 
@@ -61,8 +62,16 @@ def largest(number: int) -> int:
     return number if count() == 1 else int(multihost_utils.process_allgather(np.int32(number)).max())
 
 
+def status(mesh: Mesh, *numbers: float) -> jax.Array | None:
+    """Returns this host's numbers as its rows of an array, for a training step to share without a gather."""
+    if count() == 1:
+        return None
+    rows = np.tile(np.array(numbers, np.float32), (jax.local_device_count(), 1))
+    return jax.make_array_from_process_local_data(NamedSharding(mesh, PartitionSpec("data")), rows)
+
+
 def gather(value: Any) -> list[Any]:
-    """Each host's `value`, which JSON must be able to hold."""
+    """Returns each host's `value`, which JSON must be able to hold."""
     if count() == 1:
         return [value]
     text = json.dumps(value).encode()
@@ -72,7 +81,7 @@ def gather(value: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def failing_together() -> Iterator[None]:
-    """For work that a host does by itself. If one fails, all raise, so that none is left waiting."""
+    """Wraps work that a host does by itself. If one fails, all raise, so that none is left waiting."""
     if count() == 1:
         yield
         return
@@ -90,7 +99,7 @@ def failing_together() -> Iterator[None]:
 
 
 def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """The leader runs it by itself. All get its failure, or its result, which JSON must be able to hold."""
+    """Has the leader alone run the function. All get its failure, or its result, which JSON must be able to hold."""
 
     @functools.wraps(function)
     def shared(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
@@ -103,7 +112,7 @@ def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
 
 def arrays_from_leader(read: Callable[[], Result], shapes: Result) -> Result:
-    """The tree of NumPy arrays that the leader reads."""
+    """Returns the tree of NumPy arrays that the leader reads."""
     if count() == 1:
         return read()
     leading = is_leader()

@@ -1,4 +1,4 @@
-"""`train.loss`: each example's loss, and its weight in the batch's."""
+"""`train.loss` gives each example's loss, and its weight in the batch's."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class Loss:
     logit_adjustment: float = 1.0
 
     def initial_log_q(self) -> jax.Array | None:
-        """GroupDRO's weights: equal over the groups that training has. Those of the others are never read."""
+        """Returns GroupDRO's first weights, equal over the groups that training has. The others are never read."""
         if self.name != "group_dro":
             return None
         return jnp.full(self.counts.shape, -np.log(np.count_nonzero(self.counts)), jnp.float32)
@@ -40,7 +40,7 @@ class Loss:
         return optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
 
     def weights(self, batch: Mapping[str, Any]) -> jax.Array:
-        """For a whole batch, unless it is GroupDRO's. They sum to 1 on average, so the learning rate keeps its size."""
+        """Returns a whole batch's weights, but for GroupDRO. They sum to 1 on average, to keep the learning rate."""
         weights: jax.Array = batch["mask"] / batch["mask"].sum()
         if self.name == "class_weighted":
             return weights * _evening_out(self.shares.sum(axis=1))[batch["label"]]
@@ -49,7 +49,7 @@ class Loss:
         return weights
 
     def dro_weights(self, losses: jax.Array, batch: Mapping[str, Any], log_q: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """From the losses of a whole batch: the examples' weights under the updated q, and that q's logarithm."""
+        """Returns the examples' weights under q, once updated by a whole batch's losses, and that q's logarithm."""
         group, mask, present = (batch["label"], batch["attribute"]), batch["mask"], self.counts > 0
         sizes = jnp.maximum(jnp.zeros_like(log_q).at[group].add(mask), 1)
         means = jnp.zeros_like(log_q).at[group].add(jnp.where(mask, losses, 0)) / sizes
@@ -66,5 +66,5 @@ def _evening_out(shares: np.ndarray) -> jax.Array:
 
 
 def _ratio(top: np.ndarray | float, bottom: np.ndarray) -> np.ndarray:
-    """0 where there is nothing to divide by."""
+    """Divides, and returns 0 where there is nothing to divide by."""
     return top / np.where(bottom > 0, bottom, np.inf)

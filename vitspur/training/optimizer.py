@@ -1,4 +1,4 @@
-"""SGD with momentum, and its learning-rate schedules."""
+"""The optimiser is SGD with momentum, on one of two learning-rate schedules."""
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ def warmup_cosine(learning_rate: float, warmup_steps: int, steps: int) -> optax.
 
 
 def warmup_staircase(learning_rate: float, warmup_steps: int, steps: int) -> optax.Schedule:
-    """BiT's: a tenth of the rate after each of 40, 60 and 80% of the steps."""
+    """Returns BiT's schedule, which takes a tenth of the rate after each of 40, 60 and 80% of the steps."""
     warmup = optax.linear_schedule(0.0, 1.0, warmup_steps) if warmup_steps else optax.constant_schedule(1.0)
     drops = np.array([steps * fifths // 5 for fifths in (2, 3, 4)])
     return lambda step: learning_rate * warmup(step) / 10 ** jnp.sum(step > drops)
@@ -28,7 +28,7 @@ SCHEDULES = {"cosine": warmup_cosine, "staircase": warmup_staircase}
 
 
 def sgd(schedule: optax.Schedule, clip_norm: float, weight_decay: float = 0.0) -> optax.GradientTransformation:
-    """The decay is L2, as in PyTorch's SGD: it joins the clipped gradient, and so passes through the momentum."""
+    """Returns clipped SGD. As in PyTorch, the decay joins the clipped gradient and passes through the momentum."""
     clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
     decay = [optax.add_decayed_weights(weight_decay, _trained)] if weight_decay else []
     return optax.chain(clip, *decay, optax.sgd(schedule, momentum=MOMENTUM))

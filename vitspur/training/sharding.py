@@ -1,4 +1,4 @@
-"""Data parallelism: each batch is divided among the devices of all hosts, and on request so are the weights."""
+"""Each batch is sharded over the devices of all hosts, and on request so are the weights."""
 
 import collections
 import dataclasses
@@ -24,7 +24,7 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 
 def of_weights(shapes: Any, mesh: Mesh, divided: bool) -> Any:
-    """If `divided`, each matrix is cut along its longest axis that the devices divide. The rest is copied."""
+    """Returns shardings that copy each array or, if `divided`, cut each matrix along its longest divisible axis."""
 
     def one(leaf: jax.Array) -> NamedSharding:
         axes = [axis for axis, size in enumerate(leaf.shape) if size % mesh.size == 0]
@@ -36,7 +36,7 @@ def of_weights(shapes: Any, mesh: Mesh, divided: bool) -> Any:
 
 
 def from_host(tree: Any, shardings: Any) -> Any:
-    """Every host has the whole of each array, and gives its own devices their parts."""
+    """Places arrays that every host has in full. Each host gives its own devices their parts."""
 
     def one(whole: np.ndarray, sharding: NamedSharding) -> jax.Array:
         # A copy, as a CPU device would share the memory, and a training step overwrites its input.
@@ -50,7 +50,7 @@ def replicate(tree: Any, mesh: Mesh) -> Any:
 
 
 def whole(tree: Any) -> Any:
-    """With all of each array on every device."""
+    """Returns the tree with all of each array on every device."""
 
     def one(array: jax.Array) -> jax.Array:
         return array if array.is_fully_replicated else _gather(array, replicated(cast(Any, array.sharding).mesh))
@@ -58,9 +58,9 @@ def whole(tree: Any) -> Any:
     return jax.tree.map(one, tree)
 
 
-def to_host(tree: Any) -> Any:
-    """An array at a time, so that no device needs room for the whole tree."""
-    return jax.tree.map(lambda array: np.array(whole(array)), tree)
+def to_host(tree: Any, keep: bool = True) -> Any:
+    """Copies an array at a time, to spare the devices. A host that does not `keep` them only helps to gather."""
+    return jax.tree.map(lambda array: np.array(whole(array)) if keep else whole(array).shape, tree)
 
 
 _gather = jax.jit(jax.lax.with_sharding_constraint, static_argnums=1)
@@ -68,7 +68,7 @@ _gather = jax.jit(jax.lax.with_sharding_constraint, static_argnums=1)
 
 @dataclasses.dataclass(frozen=True)
 class BatchLayout:
-    """How a batch of any size meets any number of devices: in passes, padded with masked rows."""
+    """Fits a batch of any size to any number of devices: in passes, padded with masked rows."""
 
     mesh: Mesh
     batch_size: int
@@ -80,7 +80,7 @@ class BatchLayout:
 
     @property
     def micro_batch(self) -> int:
-        """Examples per device per pass, evened out so that the padding is least."""
+        """Returns examples per device per pass, evened out so that the padding is least."""
         return math.ceil(self.batch_size / (self.mesh.size * self.passes))
 
     @property
@@ -92,19 +92,19 @@ class BatchLayout:
         return NamedSharding(self.mesh, PartitionSpec(None, "data"))
 
     def own_rows(self, count: int) -> list[int]:
-        """Those of a batch of `count` examples that this host's devices take, and so the ones that it reads."""
+        """Returns the rows of a batch of `count` examples that this host's devices take, and so that it reads."""
         is_own = [device.process_index == jax.process_index() for device in self.mesh.devices.flat]
         return [row for row in range(count) if is_own[row % self.pass_size // self.micro_batch]]
 
     def put_train(self, batch: Batch) -> Batch:
-        """From this host's rows to arrays of shape (passes, pass_size, ...), on the devices."""
+        """Turns this host's rows into arrays of shape (passes, pass_size, ...), on the devices."""
         width = len(self.own_rows(self.pass_size))
         padded = pad(batch, self.passes * width)
         stacked = {key: rows.reshape(self.passes, width, *rows.shape[1:]) for key, rows in padded.items()}
         return jax.make_array_from_process_local_data(self.train_sharding, stacked)
 
     def put_eval(self, batch: Batch) -> Batch:
-        """From this host's rows to arrays of shape (pass_size, ...), on the devices."""
+        """Turns this host's rows into arrays of shape (pass_size, ...), on the devices."""
         padded = pad(batch, len(self.own_rows(self.pass_size)))
         return jax.make_array_from_process_local_data(NamedSharding(self.mesh, PartitionSpec("data")), padded)
 

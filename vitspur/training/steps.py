@@ -1,4 +1,4 @@
-"""The jitted training step."""
+"""The training step is one jitted function, from a state and a batch to the next state."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,7 +10,6 @@ from flax import struct
 from jax.sharding import Mesh
 
 from vitspur.models.layers import Kernels, Params, Runnable
-from vitspur.models.zoo import Network
 from vitspur.training import compiling
 from vitspur.training.losses import ERM, Loss
 from vitspur.training.sharding import Batch, from_host, of_weights
@@ -25,7 +24,7 @@ class TrainState(struct.PyTreeNode):
     log_q: jax.Array | None = None  # GroupDRO's weights, by class and attribute
 
 
-TrainStep = Callable[[TrainState, Batch, int], tuple[TrainState, dict[str, jax.Array]]]
+TrainStep = Callable[..., tuple[TrainState, dict[str, jax.Array]]]
 
 
 def initial_state(params: Params, optimizer: optax.GradientTransformation, loss: Loss = ERM) -> TrainState:
@@ -35,7 +34,7 @@ def initial_state(params: Params, optimizer: optax.GradientTransformation, loss:
 def state_shapes(
     params: Params, optimizer: optax.GradientTransformation, mesh: Mesh, divided: bool, loss: Loss = ERM
 ) -> TrainState:
-    """With their shardings."""
+    """Returns an abstract TrainState with a sharding on each leaf."""
     shapes = jax.eval_shape(lambda params: initial_state(params, optimizer, loss), params)
     return jax.tree.map(lambda leaf, where: leaf.update(sharding=where), shapes, of_weights(shapes, mesh, divided))
 
@@ -48,11 +47,12 @@ def place_initial_state(
     return start(from_host(params, shardings.params))
 
 
-def summed_loss(
-    params: Params, network: Network, pixels: jax.Array, batch: Batch, kernels: Kernels = "plain"
+def example_losses(
+    params: Params, network: Runnable, pixels: jax.Array, batch: Batch, kernels: Kernels = "plain", loss: Loss = ERM
 ) -> jax.Array:
+    """Returns the training loss of each example of a pass, and 0 for its padding."""
     logits = network.run(params, pixels, dropout_keys=batch["dropout_key"], kernels=kernels)
-    return jnp.where(batch["mask"], ERM.each(logits, batch), 0).sum()
+    return jnp.where(batch["mask"], loss.each(logits, batch), 0)
 
 
 def make_train_step(
@@ -62,20 +62,21 @@ def make_train_step(
     mesh: Mesh,
     shard_weights: bool = False,
     loss: Loss = ERM,
+    schedule: optax.Schedule | None = None,
 ) -> TrainStep:
-    """One update from a batch as `BatchLayout.put_train` lays it out. The state passed in is used up.
+    """Returns the step, which makes one update from a batch of `BatchLayout.put_train`, and donates `state`.
 
-    With `shard_weights`, the state and the summed gradient are divided, and each pass gathers the weights.
+    With `shard_weights`, the state and the summed gradient are sharded, and each pass gathers the weights.
+    The step also reports the rate of `schedule`, and the largest of each column of the hosts' `status`.
     """
 
-    def placed(tree: Tree, divided: bool = shard_weights) -> Tree:
-        return jax.lax.with_sharding_constraint(tree, of_weights(tree, mesh, divided))
+    def placed(tree: Tree, sharded: bool = shard_weights) -> Tree:
+        return jax.lax.with_sharding_constraint(tree, of_weights(tree, mesh, sharded))
 
     def losses(params: Params, micro_batch: Batch) -> jax.Array:
-        params = placed(params, divided=False) if shard_weights else params
-        pixels, keys = normalise(micro_batch["image"]), micro_batch["dropout_key"]
-        logits = network.run(params, pixels, dropout_keys=keys, kernels=compiling.kernels(mesh))
-        return jnp.where(micro_batch["mask"], loss.each(logits, micro_batch), 0)
+        params = placed(params, sharded=False) if shard_weights else params
+        pixels = normalise(micro_batch["image"])
+        return example_losses(params, network, pixels, micro_batch, compiling.kernels(mesh), loss)
 
     def weigh(state: TrainState, batch: Batch, each: jax.Array | None) -> tuple[jax.Array, jax.Array | None]:
         if state.log_q is None:
@@ -85,7 +86,7 @@ def make_train_step(
         return loss.dro_weights(each, batch, state.log_q)
 
     def in_one_pass(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
-        """Spares an accumulator the size of the model."""
+        """Differentiates a batch of one pass, without an accumulator the size of the model."""
         batch = jax.tree.map(lambda rows: rows[0], batch)
         each, backward = jax.vjp(lambda params: losses(params, batch), state.params)
         weights, log_q = weigh(state, batch, each)
@@ -102,7 +103,9 @@ def make_train_step(
         (value, grads), _ = jax.lax.scan(accumulate, nothing, batch | {"weight": weights})
         return value, grads, log_q
 
-    def train_step(state: TrainState, batch: Batch, seed: int) -> tuple[TrainState, dict[str, jax.Array]]:
+    def train_step(
+        state: TrainState, batch: Batch, seed: int, status: jax.Array | None = None
+    ) -> tuple[TrainState, dict[str, jax.Array]]:
         mask = batch["mask"]
         # By place in the whole batch, so that devices and passes have no say in an example's dropout.
         step_key = jax.random.fold_in(jax.random.key(seed), state.step)
@@ -110,10 +113,14 @@ def make_train_step(
         value, grads, log_q = (in_one_pass if len(mask) == 1 else in_passes)(state, batch | {"dropout_key": keys})
 
         updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
-        state = TrainState(state.step + 1, optax.apply_updates(state.params, updates), opt_state, log_q)
         measured = {"loss": value, "gradient_norm": optax.tree.norm(grads)}
         if log_q is not None:
             measured["largest_group_weight"] = jnp.exp(log_q.max(where=loss.counts > 0, initial=-jnp.inf))
+        if schedule:
+            measured["learning_rate"] = jnp.asarray(schedule(state.step))
+        if status is not None:
+            measured["status"] = status.max(axis=0)
+        state = TrainState(state.step + 1, optax.apply_updates(state.params, updates), opt_state, log_q)
         return placed(state), placed(measured)
 
     return compiling.jit(train_step, mesh, donate_argnums=0)

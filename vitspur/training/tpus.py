@@ -1,4 +1,4 @@
-"""TPUs as libtpu's compiler sees them, on a machine that has none."""
+"""libtpu's compiler can describe a TPU on a machine that has none."""
 
 import importlib.util
 import os
@@ -27,8 +27,8 @@ def canonical(name: str) -> str:
     return known
 
 
-def imagined_mesh(name: str) -> Mesh:
-    """Programs compile for its devices, but cannot run. Call it before JAX first touches a device."""
+def topology_mesh(name: str) -> Mesh:
+    """Returns a mesh that programs compile for, but cannot run on. Call it before JAX first touches a device."""
     if not importlib.util.find_spec("libtpu"):
         raise InputError(
             "Planning needs libtpu, the TPU's compiler, which exists for x86-64 Linux only. "

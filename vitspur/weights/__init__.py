@@ -1,1 +1,1 @@
-"""Pretrained weights: finding them, reading each file format, fitting them to a network."""
+"""These modules find pretrained weights, read and write each file format, and fit them to a network."""

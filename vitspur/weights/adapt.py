@@ -1,20 +1,19 @@
-"""Fitting pretrained weights to another image size or another task."""
+"""Pretrained weights are fitted to another image size or another task here."""
 
 import dataclasses
 import math
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import jax
 import numpy as np
 
 from vitspur.models.bit import BigTransfer
-from vitspur.models.vit import VisionTransformer
 from vitspur.models.zoo import Network
 from vitspur.weights.pretrained import Pretrained
 
 
 def resize_positions(positions: np.ndarray, grid: int) -> np.ndarray:
-    """Bicubic without antialiasing, as the timm of the paper's time did. The class token's row is kept."""
+    """Resizes bicubically without antialiasing, as timm did in the paper's time. The class token's row is kept."""
     _, tokens, width = positions.shape
     old_grid = math.isqrt(tokens - 1)
     patches = positions[0, 1:].reshape(old_grid, old_grid, width)
@@ -23,7 +22,7 @@ def resize_positions(positions: np.ndarray, grid: int) -> np.ndarray:
 
 
 def with_image_size(model: Pretrained, image_size: int) -> Pretrained:
-    if image_size == model.image_size or not isinstance(model.network, VisionTransformer):
+    if image_size == model.image_size or not model.network.family.has_attention:
         return dataclasses.replace(model, image_size=image_size)
     encoder = model.params["Transformer"]
     positions = resize_positions(encoder["posembed_input"]["pos_embedding"], image_size // model.network.patch_size)
@@ -32,7 +31,7 @@ def with_image_size(model: Pretrained, image_size: int) -> Pretrained:
 
 
 def with_new_head(model: Pretrained, class_names: tuple[str, ...], init: str, seed: int) -> Pretrained:
-    """Drops `pre_logits` too, as Google does for fine-tuning. `uniform` is PyTorch's default for a linear layer."""
+    """Replaces the head, and drops `pre_logits` as Google does. `uniform` is PyTorch's default for a linear layer."""
     width, classes = model.network.hidden_size, len(class_names)
     head = np.zeros((width + 1, classes), np.float32)
     if init == "uniform":
@@ -52,8 +51,7 @@ def with_settings(model: Pretrained, **fields: Any) -> Pretrained:
 
 
 def rescaled_for_epsilon(model: Pretrained, epsilon: float) -> Pretrained:
-    """The same BiT under another epsilon: standardising c * w with c * c * epsilon gives what w and epsilon do."""
-    assert isinstance(model.network, BigTransfer)
-    factor = np.float32(math.sqrt(epsilon / model.network.weight_epsilon))
+    """Returns the same BiT under another epsilon: c * w with c * c * epsilon standardises as w with epsilon does."""
+    factor = np.float32(math.sqrt(epsilon / cast(BigTransfer, model.network).weight_epsilon))
     params = jax.tree.map(lambda tensor: tensor * factor if tensor.ndim == 4 else tensor, model.params)
     return dataclasses.replace(with_settings(model, weight_epsilon=epsilon), params=params)

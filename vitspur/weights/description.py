@@ -1,4 +1,4 @@
-"""What vitspur writes beside a model's tensors so that they compute the same again."""
+"""A description stands beside a model's tensors, so that they compute the same again."""
 
 import dataclasses
 import math

@@ -1,4 +1,4 @@
-"""vitspur's own export: `model.safetensors` under the network's names, and a `config.json` that describes it."""
+"""An export has `model.safetensors` under the network's names, and a `config.json` that describes it."""
 
 import hashlib
 from pathlib import Path
@@ -19,7 +19,7 @@ WEIGHTS = "model.safetensors"
 
 
 def stored_description(folder: Path) -> dict[str, Any] | None:
-    """None if the folder is not an export."""
+    """Returns the export's description, or None if the folder is not an export."""
     stored = files.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
     if stored.get("format") != description.FORMAT:
         return None
@@ -50,7 +50,7 @@ def read(path: Path, described: dict[str, Any], spec: ModelSpec) -> Pretrained:
     spec, names = description.as_described(config, described, spec), described.get("class_names")
     tensors = pretrained.read_safetensors(path)
     network = spec.network.clone(num_classes=pretrained.length(tensors, "head/bias"))
-    if spec.image_size % getattr(network, "patch_size", 1):
+    if spec.image_size % network.patch_size:
         raise InputError(f"{config} has an image_size that this model's patches do not divide. Check model.name.")
     pretrained.check_tensors(path, tensors, pretrained.flat_shapes(network, spec.image_size))
     if not isinstance(names, list) or len(names) != network.num_classes:

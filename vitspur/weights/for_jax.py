@@ -1,4 +1,4 @@
-"""A `jax.export` artifact: the network and its weights as one program, which needs only JAX to run."""
+"""A `jax.export` artifact holds the network and its weights as one program, which needs only JAX to run."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from vitspur.weights.pretrained import Pretrained
 
 
 def write(model: Pretrained, path: Path) -> list[str]:
-    """The program takes any number of normalised float32 NHWC images. Returns what its user must know."""
+    """Writes a program for any number of normalised float32 NHWC images. Returns what its user must know."""
     (batch,) = jax.export.symbolic_shape("batch")
     pixels = jax.ShapeDtypeStruct((batch, model.image_size, model.image_size, 3), jnp.float32)
     logits = jax.jit(lambda pixels: model.network.run(model.params, pixels))

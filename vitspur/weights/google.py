@@ -1,4 +1,4 @@
-"""Google's original checkpoints: the `.npz` files of vit_jax and of Big Transfer."""
+"""Google's original checkpoints are the `.npz` files of vit_jax and of Big Transfer."""
 
 import dataclasses
 import json
@@ -12,47 +12,28 @@ import numpy as np
 from flax import traverse_util
 
 from vitspur.errors import InputError
-from vitspur.models.bit import BigTransfer
-from vitspur.models.vit import VisionTransformer
 from vitspur.models.zoo import CENTRED, ModelSpec, Network
 from vitspur.weights import adapt, description, pretrained
 from vitspur.weights.pretrained import Pretrained
 
-# The files predate Linen, when one counter ran across all the layers of a block.
-PRE_LINEN_NAMES = {
-    "MultiHeadDotProductAttention_0": "MultiHeadDotProductAttention_1",
-    "LayerNorm_1": "LayerNorm_2",
-    "MlpBlock_0": "MlpBlock_3",
-}
-BIT_LAYERS = {
-    "root_conv": "root_block/standardized_conv2d",
-    "projection": "a/proj/standardized_conv2d",
-    **{f"conv{number}": f"{letter}/standardized_conv2d" for number, letter in enumerate("abc", start=1)},
-    **{f"norm{number}": f"{letter}/group_norm" for number, letter in enumerate("abc", start=1)},
-    "final_norm": "group_norm",
-    "head": "head/conv2d",
-}
 BIT_HEAD = "resnet/head/conv2d/kernel"
-VIT_ARITHMETIC: dict[str, Any] = {"gelu": "tanh", "norm_epsilon": 1e-6}
-WEIGHT_EPSILON = 1e-10
 
 
 def supports(network: Network) -> bool:
-    return isinstance(network, BigTransfer) or (isinstance(network, VisionTransformer) and not network.layer_scale)
+    return network.family.google_key is not None
 
 
 def read(path: Path, spec: ModelSpec) -> Pretrained:
     tensors, described = _read_archive(path)
     if not supports(spec.network):
         raise InputError(f"{path} is a .npz, which holds only ViT, DeiT or BiT. Check model.name and model.weights.")
-    arithmetic = VIT_ARITHMETIC if isinstance(spec.network, VisionTransformer) else {"weight_epsilon": WEIGHT_EPSILON}
-    spec = dataclasses.replace(spec, network=spec.network.clone(**arithmetic))
+    spec = dataclasses.replace(spec, network=spec.network.clone(**spec.network.family.arithmetic["google"]))
     if described:
         spec = description.as_described(path, described, spec)
 
     network, size = spec.network, spec.image_size
     network = network.clone(num_classes=pretrained.length(tensors, _file_key(network, "head/bias")))
-    if isinstance(network, VisionTransformer):
+    if network.family.has_attention:
         network = network.clone(representation_size=pretrained.length(tensors, "pre_logits/bias"))
         size = pretrained.stored_image_size(network, tensors, pretrained.POSITIONS)
     else:
@@ -67,8 +48,9 @@ def read(path: Path, spec: ModelSpec) -> Pretrained:
 
 def write(model: Pretrained, path: Path) -> list[str]:
     """Returns what someone who opens the file with Google's code must know."""
-    if isinstance(model.network, BigTransfer):
-        model = adapt.rescaled_for_epsilon(model, WEIGHT_EPSILON)
+    arithmetic = model.network.family.arithmetic["google"]
+    if "weight_epsilon" in arithmetic:
+        model = adapt.rescaled_for_epsilon(model, arithmetic["weight_epsilon"])
     named = {_file_key(model.network, key): tensor for key, tensor in pretrained.flat_params(model).items()}
     tensors: dict[str, Any] = {key: tensor.reshape(_file_shape(key, tensor.shape)) for key, tensor in named.items()}
     np.savez(path, **tensors)
@@ -78,8 +60,8 @@ def write(model: Pretrained, path: Path) -> list[str]:
 
     differences = [
         f"{name} {getattr(model.network, name)} where that has {value}"
-        for name, value in VIT_ARITHMETIC.items()
-        if getattr(model.network, name, value) != value
+        for name, value in arithmetic.items()
+        if getattr(model.network, name) != value
     ]
     notes = []
     if differences:
@@ -91,13 +73,8 @@ def write(model: Pretrained, path: Path) -> list[str]:
 
 
 def _file_key(network: Network, key: str) -> str:
-    if isinstance(network, VisionTransformer):
-        return "/".join(PRE_LINEN_NAMES.get(part, part) for part in key.split("/"))
-    *_, layer, leaf = key.split("/")
-    unit = re.match(r"stage(\d+)_unit(\d+)", key)
-    scope = f"block{int(unit[1]) + 1}/unit{int(unit[2]) + 1:02d}/" if unit else ""
-    leaf = {"scale": "gamma", "bias": "beta"}[leaf] if "norm" in layer else leaf
-    return f"resnet/{scope}{BIT_LAYERS[layer]}/{leaf}"
+    assert network.family.google_key
+    return network.family.google_key(key)
 
 
 def _file_shape(file_key: str, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -105,7 +82,7 @@ def _file_shape(file_key: str, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _read_archive(path: Path) -> tuple[pretrained.Tensors, dict[str, Any]]:
-    """The tensors, and the description if vitspur wrote the file."""
+    """Returns the tensors, and the description if vitspur wrote the file."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             pretrained.check_size(path, sum(member.file_size for member in archive.zip.infolist()))

@@ -1,4 +1,4 @@
-"""Weights for a model, and a record of where they came from."""
+"""A model's weights are loaded with a record of where they came from."""
 
 import dataclasses
 from pathlib import Path
@@ -10,7 +10,7 @@ from vitspur.download import file_name, is_web_page
 from vitspur.errors import InputError
 from vitspur.models import zoo
 from vitspur.weights import exported, google, pytorch
-from vitspur.weights.locate import locate
+from vitspur.weights.locate import locate, published
 from vitspur.weights.pretrained import Pretrained
 
 RANDOM = "random"
@@ -21,22 +21,32 @@ class Origin:
     source: str
     sha256: str | None  # None for random weights
     paper: bool
+    stands_in_for: str = ""  # the address of Google's file, if this is the hub's copy of it
 
 
-def load(name: str, weights: str, seed: int = 0) -> tuple[Pretrained, Origin]:
-    """`weights` is as `model.weights`. `seed` matters to random weights only."""
+def load(name: str, weights: str, seed: int = 0, recorded: Origin | None = None) -> tuple[Pretrained, Origin]:
+    """Reads `weights`, given as `model.weights`. If it is empty, a stored run keeps the source that it `recorded`."""
     spec = zoo.lookup(name)
     if weights == RANDOM or not (weights or spec.published):
         params = jax.jit(zoo.random_params, static_argnums=(0, 1))(spec.network, spec.image_size, jax.random.key(seed))
         model = Pretrained(spec.network, jax.device_get(params), spec.image_size, spec.normalisation)
         return model, Origin(RANDOM, None, paper=False)
 
-    source, path = weights or spec.published, locate(weights, spec)
+    if weights:
+        source, path, stands_in_for = weights, locate(weights, spec), ""
+    elif recorded and recorded.source in (spec.url, spec.hub_name):
+        source, path, stands_in_for = recorded.source, locate(recorded.source, spec), recorded.stands_in_for
+    else:
+        source, path = published(spec)
+        stands_in_for = spec.url if source != spec.url else ""
     stored = _read(path, spec)
+    if stands_in_for:
+        network = stored.network.clone(**stored.network.family.arithmetic["google"])
+        stored = dataclasses.replace(stored, network=network, normalisation=spec.normalisation)
     # Google publishes no checksums, so the paper's weights are known by their name and their head.
     published_name = source == spec.hub_name or (spec.url != "" and file_name(source) == file_name(spec.url))
     paper = spec.in_paper and published_name and stored.network.num_classes == spec.network.num_classes
-    return stored, Origin(source, files.sha256(path), paper)
+    return stored, Origin(source, files.sha256(path), paper, stands_in_for)
 
 
 def _read(path: Path, spec: zoo.ModelSpec) -> Pretrained:

@@ -1,4 +1,4 @@
-"""From a path, URL or hub name to a file on this machine."""
+"""A path, URL or hub name becomes a file on this machine."""
 
 import contextlib
 import functools
@@ -21,40 +21,64 @@ PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 
 
 def locate(weights: str, spec: ModelSpec) -> Path:
-    """The file for `model.weights`; empty means the model's published weights."""
-    source = weights or spec.published
-    if Path(source).suffix.lower() in PICKLES:
-        raise InputError(f"{source} is a pickle, which could run code when opened. Give a .npz or .safetensors file.")
-    if download.is_url(source):
-        return _from_url(source, spec)
-    for path in (Path(source).expanduser(), BY_HAND / source):
+    """Returns the file for `model.weights`. Empty means the model's published weights."""
+    if not weights:
+        return published(spec)[1]
+    if Path(weights).suffix.lower() in PICKLES:
+        raise InputError(f"{weights} is a pickle, which could run code when opened. Give a .npz or .safetensors file.")
+    if download.is_url(weights):
+        return _from_url(weights)
+    for path in (Path(weights).expanduser(), BY_HAND / weights):
         if path.is_file():
             return path
         if (path / SAFETENSORS).is_file():
             return path / SAFETENSORS
-    if (Path(source) / "results.json").is_file():
-        raise InputError(f"model.weights: {source} is a run's folder. Make a model of it with `vitspur export`.")
-    if Path(source).is_dir():
-        raise InputError(f"model.weights: the folder {source} has no {SAFETENSORS}. Name the weights file itself.")
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not source.lower().endswith((".npz", ".safetensors")):
-        return _from_hub(source)
+    if (Path(weights) / "results.json").is_file():
+        raise InputError(f"model.weights: {weights} is a run's folder. Make a model of it with `vitspur export`.")
+    if Path(weights).is_dir():
+        raise InputError(f"model.weights: the folder {weights} has no {SAFETENSORS}. Name the weights file itself.")
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", weights) and not weights.lower().endswith((".npz", ".safetensors")):
+        return _from_hub(weights)
     raise InputError(
-        f"model.weights: there is no file {source}, here or in {BY_HAND}/. "
+        f"model.weights: there is no file {weights}, here or in {BY_HAND}/. "
         "Give a path, a URL, a hub name such as google/vit-base-patch16-224, or `random`."
     )
 
 
+def published(spec: ModelSpec) -> tuple[str, Path]:
+    """Returns the source and file of a model's published weights: Google's file, or else the hub's copy of it."""
+    if not (spec.url and spec.hub_name) or _file_at_hand(spec.url):
+        return spec.published, locate(spec.published, spec)
+    if path := _copy_at_hand(spec.hub_name):
+        return spec.hub_name, path
+    try:
+        return spec.url, _from_url(spec.url)
+    except InputError as unreachable:
+        log.info("Google's file cannot be reached, so taking the hub's copy of the same weights, %s.", spec.hub_name)
+        try:
+            return spec.hub_name, _from_hub(spec.hub_name)
+        except InputError as error:
+            raise InputError(
+                f"{unreachable}\nThe hub's copy would do as well, but cannot be had either.\n{error}"
+            ) from None
+
+
 def at_hand(spec: ModelSpec) -> Path | None:
-    """The model's published weights, if `locate` would find them without a download."""
-    if spec.url:
-        places = [BY_HAND / download.file_name(spec.url), download.cached(spec.url)]
-    else:
-        in_hub_cache = huggingface_hub.try_to_load_from_cache(spec.hub_name, SAFETENSORS)
-        places = [BY_HAND / spec.hub_name / SAFETENSORS, Path(in_hub_cache if isinstance(in_hub_cache, str) else "")]
-    return next((path for path in places if path.is_file()), None)
+    """Returns the model's published weights, or the hub's copy of them, if either needs no download."""
+    return _file_at_hand(spec.url) or _copy_at_hand(spec.hub_name)
 
 
-def _from_url(url: str, spec: ModelSpec) -> Path:
+def _file_at_hand(url: str) -> Path | None:
+    return next(filter(Path.is_file, [BY_HAND / download.file_name(url), download.cached(url)] if url else []), None)
+
+
+def _copy_at_hand(name: str) -> Path | None:
+    cached = name and huggingface_hub.try_to_load_from_cache(name, SAFETENSORS)
+    places = [BY_HAND / name / SAFETENSORS, Path(cached if isinstance(cached, str) else "")]
+    return next(filter(Path.is_file, places if name else []), None)
+
+
+def _from_url(url: str) -> Path:
     by_hand = BY_HAND / download.file_name(url)
     # Nearly every hub model's file has this one name, so it would not say which weights they are.
     if by_hand.name == SAFETENSORS:
@@ -63,8 +87,6 @@ def _from_url(url: str, spec: ModelSpec) -> Path:
         log.info("Using %s in place of a download.", by_hand)
         return by_hand
     advice = f"Fetch it another way and put it at {by_hand.absolute()}"
-    if url == spec.url and spec.hub_name:
-        advice += f"\nOr take the same weights from the Hugging Face hub: --config.model.weights={spec.hub_name}"
     return download.download(url, advice)
 
 

@@ -1,12 +1,14 @@
-"""What a reader of a weights file returns, and the checks that all readers share."""
+"""Every reader of a weights file returns a `Pretrained`, and makes the same checks."""
 
 import dataclasses
+import hashlib
 import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import safetensors
 from flax import traverse_util
@@ -14,7 +16,6 @@ from flax import traverse_util
 from vitspur.errors import InputError, first_few
 from vitspur.models import zoo
 from vitspur.models.layers import Params
-from vitspur.models.vit import VisionTransformer
 
 Tensors = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
@@ -38,18 +39,25 @@ def flat_params(model: Pretrained) -> Tensors:
     return traverse_util.flatten_dict(model.params, sep="/")
 
 
+def digest_of_weights(params: Params) -> str:
+    weights = hashlib.sha256()
+    for tensor in jax.tree.leaves(params):
+        weights.update(np.ascontiguousarray(tensor).data)
+    return weights.hexdigest()
+
+
 def flat_shapes(network: zoo.Network, image_size: int) -> Shapes:
     flat = traverse_util.flatten_dict(zoo.param_shapes(network, image_size), sep="/")
     return {key: leaf.shape for key, leaf in flat.items()}
 
 
 def length(tensors: Tensors, key: str) -> int:
-    """Of a bias, which is its layer's width; 0 if the file has no such layer."""
+    """Returns the length of a bias, which is its layer's width, or 0 if the file has no such layer."""
     return tensors[key].size if key in tensors else 0
 
 
-def stored_image_size(network: VisionTransformer, tensors: Tensors, positions_key: str) -> int:
-    """The size that the position grid was made for. If it fits none, `check_tensors` will say so."""
+def stored_image_size(network: zoo.Network, tensors: Tensors, positions_key: str) -> int:
+    """Returns the size that the position grid was made for. If it fits none, `check_tensors` will say so."""
     shape = tensors[positions_key].shape if positions_key in tensors else ()
     patches = shape[1] - 1 if len(shape) == 3 else 1
     return math.isqrt(max(patches, 1)) * network.patch_size
@@ -78,7 +86,7 @@ def check_tensors(path: Path, tensors: Tensors, expected: Mapping[str, tuple[int
 
 
 def normalisation(path: Path, mean: Any, std: Any) -> zoo.Normalisation:
-    """From what a config file says: one number, or one for each channel."""
+    """Returns the normalisation that a config file states, as one number or one for each channel."""
     try:
         mean, std = (np.broadcast_to(np.array(values, float), 3) for values in (mean, std))
         if not (np.isfinite([mean, std]).all() and std.min() > 0):

@@ -1,4 +1,4 @@
-"""Weights as timm and transformers save them: `model.safetensors`, with a `config.json` beside it."""
+"""timm and transformers save weights as `model.safetensors`, with a `config.json` beside it."""
 
 import dataclasses
 import logging
@@ -11,9 +11,6 @@ from flax import traverse_util
 
 from vitspur import files
 from vitspur.errors import InputError
-from vitspur.models.bit import BigTransfer
-from vitspur.models.resnet import ResNet
-from vitspur.models.vit import VisionTransformer
 from vitspur.models.zoo import ModelSpec, Network
 from vitspur.weights import adapt, pretrained, torch_layout
 from vitspur.weights.pretrained import Pretrained, Tensors
@@ -21,8 +18,7 @@ from vitspur.weights.pretrained import Pretrained, Tensors
 log = logging.getLogger(__name__)
 
 GELU_FORMS = {"gelu": "erf", "gelu_python": "erf", "gelu_new": "tanh", "gelu_fast": "tanh", "gelu_pytorch_tanh": "tanh"}
-WEIGHT_EPSILON = 1e-8  # BiT's, which is fixed in both libraries
-# In the config of a BiT that vitspur rescaled to suit that: the epsilon that it had.
+# In the config of a BiT that vitspur rescaled to suit transformers' fixed epsilon: the one that it had.
 ORIGINAL_EPSILON = "vitspur_weight_epsilon"
 # Tensors that have no part in classifying. The pooler is Google's `pre_logits`.
 UNUSED = re.compile(r"(vit\.)?pooler\..*|(.*\.)?(mask_token|num_batches_tracked)")
@@ -42,24 +38,11 @@ def read(path: Path, spec: ModelSpec) -> Pretrained:
     return model
 
 
-def fixed_settings(network: Network) -> dict[str, Any]:
-    """What a transformers config must say of a convolutional network, as no tensor's shape reveals it."""
-    if isinstance(network, BigTransfer):
-        padding = {"global_padding": None, "embedding_dynamic_padding": False, "output_stride": 32}
-        return {"layer_type": "preactivation", "hidden_act": "relu", "num_groups": network.groups, **padding}
-    if isinstance(network, ResNet):
-        strides = {"downsample_in_first_stage": False, "downsample_in_bottleneck": False}
-        return {"layer_type": "bottleneck", "hidden_act": "relu", **strides}
-    return {}
-
-
 def _check_settings(network: Network, config: dict[str, Any], path: Path) -> None:
-    expected = {"model_type": torch_layout.model_type(network), **fixed_settings(network)}
+    expected = {"model_type": network.family.name, **network.family.fixed_settings(network)}
     if config.get("model_type") == "timm_wrapper":
         expected = {}
-    if isinstance(network, ResNet):
-        expected["architecture"] = "resnet50"  # timm has anti-aliased variants with the same tensors.
-    for key, value in expected.items():
+    for key, value in {**expected, **network.family.timm_settings}.items():
         if config.get(key, value) != value:
             raise InputError(
                 f"{path} sets {key} to {config[key]!r}, but this model has {value!r}. "
@@ -68,13 +51,9 @@ def _check_settings(network: Network, config: dict[str, Any], path: Path) -> Non
 
 
 def _from_timm(path: Path, tensors: Tensors, config: dict[str, Any], spec: ModelSpec) -> Pretrained:
-    network = spec.network
-    if isinstance(network, VisionTransformer):
-        network = network.clone(gelu="erf", norm_epsilon=1e-6)
-    elif isinstance(network, BigTransfer):
-        network = network.clone(weight_epsilon=WEIGHT_EPSILON)
-        if (head := tensors.get("head.fc.weight")) is not None and head.shape[2:] == (1, 1):
-            tensors["head.fc.weight"] = head[:, :, 0, 0]
+    network = spec.network.clone(**spec.network.family.arithmetic.get("timm", {}))
+    if (head := tensors.get("head.fc.weight")) is not None and head.shape[2:] == (1, 1):  # BiT's is a convolution.
+        tensors["head.fc.weight"] = head[:, :, 0, 0]
     stated = config.get("pretrained_cfg", {})
     model = _assemble(path, tensors, torch_layout.timm_names(network), dataclasses.replace(spec, network=network))
     labels = {str(index): name for index, name in enumerate(config.get("label_names") or ())}
@@ -83,11 +62,12 @@ def _from_timm(path: Path, tensors: Tensors, config: dict[str, Any], spec: Model
 
 
 def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spec: ModelSpec) -> Pretrained:
-    network, kind = spec.network, torch_layout.model_type(spec.network)
-    if isinstance(network, VisionTransformer):
+    network, kind = (
+        spec.network.clone(**spec.network.family.arithmetic.get("transformers", {})),
+        spec.network.family.name,
+    )
+    if network.family.has_attention:
         network = _as_transformers_computes(network, config, path.with_name("config.json"))
-    elif isinstance(network, BigTransfer):
-        network = network.clone(weight_epsilon=WEIGHT_EPSILON)
     if kind == "dinov2":
         _keep_the_class_tokens_head(tensors, path)
     names = torch_layout.transformers_names(network, classifier=any(key.startswith(f"{kind}.") for key in tensors))
@@ -105,7 +85,7 @@ def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spe
 
 def _assemble(path: Path, tensors: Tensors, names: dict[str, str], spec: ModelSpec) -> Pretrained:
     network, size = spec.network.clone(num_classes=pretrained.length(tensors, names["head"] + ".bias")), spec.image_size
-    if isinstance(network, VisionTransformer):
+    if network.family.has_attention:
         size = pretrained.stored_image_size(network, tensors, names[pretrained.POSITIONS])
     params = torch_layout.from_torch(path, tensors, names, pretrained.flat_shapes(network, size))
     return Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, spec.normalisation)
@@ -117,12 +97,12 @@ def _as_stated(model: Pretrained, path: Path, labels: dict[str, str], mean: Any,
         class_names=tuple(str(labels.get(str(index), index)) for index in range(model.network.num_classes)),
         normalisation=pretrained.normalisation(path.parent, mean, std) if mean and std else model.normalisation,
         # A ViT runs at the size of its position grid. DINOv2's is far larger than the size that it is used at.
-        usual_size=0 if torch_layout.model_type(model.network) == "vit" else size,
+        usual_size=0 if model.network.family.name == "vit" else size,
     )
 
 
 def _keep_the_class_tokens_head(tensors: Tensors, path: Path) -> None:
-    """transformers' head for DINOv2 reads the mean of the patches too."""
+    """Keeps the class token's half of transformers' DINOv2 head, or drops a head that reads the patches too."""
     if (head := tensors.get("classifier.weight")) is None:
         return
     half = head.shape[-1] // 2
@@ -146,8 +126,8 @@ def _optional_json(path: Path) -> dict[str, Any]:
     return files.read_json(path) if path.exists() else {}
 
 
-def _as_transformers_computes(network: VisionTransformer, config: dict[str, Any], path: Path) -> VisionTransformer:
-    epsilon = 1e-6 if network.layer_scale else 1e-12
+def _as_transformers_computes(network: Any, config: dict[str, Any], path: Path) -> Network:
+    epsilon = network.norm_epsilon
     if not config:
         log.warning("There is no %s, so transformers' defaults apply: erf GELU, LayerNorm epsilon %g.", path, epsilon)
     activation = config.get("hidden_act", "gelu")

@@ -1,11 +1,11 @@
-"""One picture with samples of everything that was composed."""
+"""The contact sheet is one picture with samples of everything that was composed."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from vitspur.data import images
+from vitspur.data.formats import images
 
 COLUMNS = 10
 CELL, GAP, LABEL_WIDTH = 128, 4, 170

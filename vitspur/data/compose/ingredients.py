@@ -1,12 +1,12 @@
-"""Finding CUB's birds (Wah et al. 2011), their masks, and the scenes of Places365 (Zhou et al. 2017)."""
+"""The ingredients are CUB's birds (Wah et al. 2011), their masks, and Places365's scenes (Zhou et al. 2017)."""
 
 import dataclasses
 import re
 from pathlib import Path
 
 from vitspur import files, threads
-from vitspur.data import folders, tables
-from vitspur.data.waterbirds import PLACES
+from vitspur.data.datasets.waterbirds import PLACES
+from vitspur.data.formats import folders, tables
 from vitspur.errors import InputError, first_few
 
 CATEGORIES = {"land": ("b/bamboo_forest", "f/forest/broadleaf"), "water": ("o/ocean", "l/lake/natural")}
@@ -28,7 +28,7 @@ class Scene:
 
     @property
     def name(self) -> str:
-        """As Waterbirds' `place_filename` has it."""
+        """Returns the scene's path as Waterbirds' `place_filename` has it."""
         return f"/{self.category}/{self.path.name}"
 
 
@@ -60,7 +60,7 @@ def birds(cub: Path, masks: Path) -> list[Bird]:
 
 
 def scenes(places: Path) -> tuple[list[list[Scene]], list[str]]:
-    """The distinct scenes of each place, and notes on what was not there."""
+    """Returns the distinct scenes of each place, and notes on what was not there."""
     root, notes, seen = _places_root(_folder("--places", places)), [], set[str]()
     by_place: list[list[Scene]] = []
     for place in PLACES:

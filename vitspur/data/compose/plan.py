@@ -1,4 +1,4 @@
-"""Which bird goes in which split and on which scene. No pixels are touched here."""
+"""The plan says which bird goes in which split and on which scene. No pixels are touched here."""
 
 import dataclasses
 import itertools
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vitspur.data import waterbirds
-from vitspur.data.colouring import deal
 from vitspur.data.compose.ingredients import Bird, Scene
+from vitspur.data.datasets import waterbirds
+from vitspur.data.datasets.colouring import deal
+from vitspur.data.datasets.waterbirds import PLACES
 from vitspur.data.records import SPLITS
-from vitspur.data.waterbirds import PLACES
 from vitspur.errors import InputError
 
 VALIDATION_SHARE = 0.2  # of CUB's training birds
@@ -79,7 +79,7 @@ def _places(labels: np.ndarray, splits: np.ndarray, correlation: float, rng: np.
 def _assign(
     scenes: Sequence[Scene], place: str, splits: np.ndarray, on_it: np.ndarray
 ) -> tuple[list[Scene], list[str]]:
-    """A scene of this place for every bird, from a stock that its split shares with no other."""
+    """Returns a scene of this place for every bird, from a stock that its split shares with no other."""
     if len(scenes) < len(SPLITS):
         raise InputError(
             f"--places: {len(scenes)} {place} scenes are left beside the OOD ones, but each split needs its own. "

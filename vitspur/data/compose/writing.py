@@ -1,4 +1,4 @@
-"""A plan as files, in the layouts of Waterbirds, of the paper's pairs and OOD scenes, and of CUB's masks."""
+"""A plan becomes files in the layouts of Waterbirds, of the paper's pairs and OOD scenes, and of CUB's masks."""
 
 import dataclasses
 import shutil
@@ -9,12 +9,12 @@ from typing import TypeVar
 from PIL import Image, ImageOps
 
 from vitspur import threads
-from vitspur.data import images
 from vitspur.data.compose import contact_sheet
 from vitspur.data.compose.ingredients import Scene
 from vitspur.data.compose.plan import Composite, Plan
-from vitspur.data.tables import as_text, line
-from vitspur.data.waterbirds import CLASSES, PLACES
+from vitspur.data.datasets.waterbirds import CLASSES, PLACES
+from vitspur.data.formats import images
+from vitspur.data.formats.tables import as_text, line
 from vitspur.errors import InputError, first_few
 from vitspur.progress import Progress
 
@@ -79,7 +79,7 @@ def write(plan: Plan, layout: Layout, progress: Progress) -> list[str]:
 
 
 def _compose(composite: Composite, layout: Layout) -> bool:
-    """Whether any of the bird shows."""
+    """Writes one bird's images, and returns whether any of the bird shows."""
     bird = composite.bird
     photo, mask = _open(bird.photo, "RGB"), _open(bird.mask, "L")
     if photo.size != mask.size:
@@ -93,7 +93,7 @@ def _compose(composite: Composite, layout: Layout) -> bool:
 
 
 def _open(path: Path, mode: str) -> Image.Image:
-    """The pixels as stored, which is what a mask lines up with."""
+    """Returns the pixels as stored, which is what a mask lines up with."""
     try:
         with images.open_within_limit(path) as image:
             return image.convert(mode)

@@ -1,0 +1,51 @@
+"""The user's names for classes and attribute values are tidied and numbered here."""
+
+import re
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+from unicodedata import category, normalize
+
+from vitspur.errors import InputError
+
+MAX_GROUPS = 100_000
+# Evaluation counts images by class, attribute value and predicted class.
+MAX_CONFUSION_CELLS = 100_000_000
+
+
+def as_name(cell: str) -> str:
+    """Strips from whole numbers the decimals or the exponent that pandas, NumPy and spreadsheets give them."""
+    if re.fullmatch(r"-?\d+[.,]00?|-?\d([.,]\d+)?[eE]\+0\d", cell):
+        number = Decimal(cell.replace(",", "."))
+        return f"{number.to_integral():f}" if number == number.to_integral() else cell
+    return normalize("NFC", cell)  # macOS stores é as e and an accent.
+
+
+def numbered(kind: str, values: Iterable[str], key: str) -> dict[str, int]:
+    """Numbers the names: whole numbers first, by value, then the rest alphabetically. `key` starts a message."""
+    names = sorted(set(values), key=lambda name: (not name.isdecimal(), name.isdecimal() and len(name), name))
+    seen: dict[str, str] = {}
+    for name in names:
+        if name != name.strip() or any(category(letter) in ("Cc", "Zl", "Zp") for letter in name):
+            raise InputError(
+                f"{key}: among the {kind}, {name!r} has a line break, a control character or a stray space. Remove it."
+            )
+        if re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", name):
+            raise InputError(f"{key}: among the {kind}, {name} is a spreadsheet's error. Mend its formula.")
+        look = " ".join(normalize("NFKC", name).casefold().split())
+        if seen.setdefault(look, name) != name:
+            raise InputError(
+                f"{key}: the {kind} {seen[look]!r} and {name!r} differ only in letter case, spacing or "
+                "encoding. Spell them alike, or further apart."
+            )
+    return {name: number for number, name in enumerate(names)}
+
+
+def check_groups(classes: Collection[str], attributes: Collection[str], key: str) -> None:
+    groups = len(classes) * len(attributes)
+    if groups > MAX_GROUPS or groups * len(classes) > MAX_CONFUSION_CELLS:
+        raise InputError(
+            f"{key}: {len(classes):,} classes and {len(attributes):,} attribute values are over the limit of "
+            f"{MAX_GROUPS:,} groups, or of {MAX_CONFUSION_CELLS:,} for groups times classes. Check the columns."
+        )
+    if len({f"{label}/{attribute}" for label in classes for attribute in attributes}) < groups:
+        raise InputError(f"{key}: two groups would have one name, class/attribute. Take / out of the names.")

@@ -1,0 +1,1 @@
+"""Each evaluator examines a predictor in one way. `suite.EVALUATORS` lists them."""

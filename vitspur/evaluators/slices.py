@@ -1,0 +1,159 @@
+"""Slices are the parts of a class on which the model does worse, found without any attribute."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vitspur.analysis import slices
+from vitspur.analysis.groups import group_result
+from vitspur.analysis.heads import Sample, Standardiser
+from vitspur.data import splitting
+from vitspur.data.formats.tables import LABELLED_BY, as_text, line
+from vitspur.data.image_sets import ImageSet
+from vitspur.data.records import SPLITS, Record
+from vitspur.errors import first_few
+from vitspur.evaluators.base import Evaluator, Findings, Results
+from vitspur.predictors.base import Predictor, sample
+from vitspur.report.gallery import Gallery, Tile, thumbnail
+from vitspur.report.sections import Section
+from vitspur.report.tables import Table, percent
+from vitspur.workdir.arrays import ArrayFolder
+
+LEVEL = 0.05  # for all the slices together
+PICTURES, VIEWS = 8, 4  # of each side of a slice, and in a row
+SLICE_PICTURES = tuple(f"slice_{number}" for number in range(1, 5))
+MAX_SLICES = 20
+SLICE_METHOD = (
+    "A slice is the part of a class that lies where its failures do, among the model's features. Slices are found on "
+    "validation and ranked by the margin gap there, with each image placed by a slice that was found without it. "
+    "Accuracies are on {split}; a gap is clear by Fisher's test at 5% over all the slices. Every model has harder "
+    "images, so a slice is a shortcut only if its pictures share something that should not decide the class. "
+    "slices.csv has each class's first slice, model-labelled. If it is a shortcut, correct the table and give it as "
+    "refit.groups; a refit on a slice that is merely hard can cost accuracy."
+)
+
+
+class Slices(Evaluator):
+    """Slices are found and ranked on validation. The test split only measures them."""
+
+    name, title, needs, pictures = "slices", "Slices", "features", SLICE_PICTURES
+
+    def is_asked_for(self) -> bool:
+        return self.options.slices == "on" or (self.options.slices == "auto" and not self.dataset.source.has_attribute)
+
+    def reason_to_skip(self) -> str | None:
+        enough = self.dataset.source.group_counts("val").sum(axis=1).max() >= slices.LEAST_IN_CLASS
+        return None if enough else f"no class has {slices.LEAST_IN_CLASS} validation images"
+
+    def announce(self, predictor: Predictor) -> None:
+        for images in self._images().values():
+            predictor.expect(images, "features")
+
+    def evaluate(self, predictor: Predictor, stored: ArrayFolder) -> Findings:
+        source, images, judge = self.dataset.source, self._images(), "test" if "test" in self.options.splits else "val"
+        samples = {split: sample(predictor, images[split]) for split in ("train", "val", judge)}
+        logits = {split: predictor.logits(images[split]) for split in ("val", judge)}
+        standardise = Standardiser.of(samples["train"].features)
+        found = slices.discover(samples["val"], logits["val"], standardise, self.options.seed)
+        few = source.group_counts("val").sum(axis=1) < slices.LEAST_IN_CLASS
+        result = {
+            "judged_on": judge,
+            "not_searched": [name for name, is_few in zip(source.classes, few, strict=True) if is_few],
+            "found": [_entry(one, source.classes[one.label], samples, logits, len(found)) for one in found],
+        }
+        galleries = {
+            name: _gallery(number, one, images["val"].records, source.classes[one.label])
+            for number, (name, one) in enumerate(zip(self.pictures, found, strict=False), start=1)
+        }
+        table = _table(found, predictor, images, source.classes)
+        return Findings({self.name: result}, galleries=galleries, drafts={"slices.csv": table})
+
+    def _images(self) -> dict[str, ImageSet]:
+        present = [*filter(self.dataset.records, SPLITS), *["holdout"] * bool(self.dataset.holdout)]
+        return {split: self.dataset.images(split) for split in present}
+
+    @classmethod
+    def sections(cls, results: Results) -> list[Section]:
+        split, found = results["slices"]["judged_on"], results["slices"]["found"]
+        rows: list[Sequence[str]] = [
+            [
+                f"{number}: {one['class']}",
+                f"{one['margin_gap']:.2f}",
+                percent(one["share_of_training"]),
+                *(f"{percent(side['accuracy'])} of {side['count']:,}" for side in one[split].values()),
+                "clear" if one["clearly_worse"] else "not clear",
+            ]
+            for number, one in enumerate(found[:MAX_SLICES], start=1)
+        ]
+        notes = [SLICE_METHOD.format(split=split)]
+        if found[MAX_SLICES:]:
+            notes.append(f"results.json has all {len(found):,} slices.")
+        if few := results["slices"]["not_searched"]:
+            notes.append(f"Not searched, for too few validation images: {first_few(few)}.")
+        finding = "No slice of any class is clearly worse than the rest of it."
+        for number, one in reversed(list(enumerate(found, start=1))):
+            if one["clearly_worse"]:
+                finding = (
+                    f"The model gets {one[split]['slice']['accuracy']:.1%} of slice {number} right, and "
+                    f"{one[split]['rest']['accuracy']:.1%} of the other {split} images of class {one['class']}. "
+                    f"The slice was {one['share_of_training']:.1%} of that class in training. "
+                    "Look at its pictures for what they share."
+                )
+        header = ["slice", "margin gap", "share of training", "in the slice", "in the rest", "the gap is"]
+        return [Section(cls.title, finding, cls.pictures, [Table(cls.title, header, rows, [], notes)], headline=True)]
+
+
+def _entry(
+    one: slices.Slice, name: str, samples: Mapping[str, Sample], logits: Mapping[str, np.ndarray], rivals: int
+) -> dict[str, Any]:
+    """Returns a slice's entry in the results. The last of `samples` judges whether it is clearly worse."""
+    of_class = {split: sample.features[sample.labels == one.label] for split, sample in samples.items()}
+    entry: dict[str, Any] = {
+        "class": name,
+        "found_by": one.found_by,
+        "margin_gap": one.margin_gap,
+        "share_of_training": float(np.mean(one.plane.beyond(of_class.pop("train")) > 0)),
+        "test": None,
+    }
+    for split, members in of_class.items():
+        inside = one.held_out if split == "val" else one.plane.beyond(members) > 0
+        right = logits[split][samples[split].labels == one.label].argmax(axis=-1) == one.label
+        sides = {"slice": right[inside], "rest": right[~inside]}
+        entry[split] = {side: group_result(int(marks.sum()), len(marks)) for side, marks in sides.items()}
+        entry["clearly_worse"] = bool(len(right) and slices.fisher_p_value(right, inside) < LEVEL / rivals)
+    return entry
+
+
+def _table(
+    found: Sequence[slices.Slice], predictor: Predictor, splits: Mapping[str, ImageSet], classes: Sequence[str]
+) -> str:
+    """Lists every image by its class's first slice, in the source's order, so that cached features serve it too."""
+    first = {one.label: one for one in reversed(found)}
+    lines = [line(["id", "path", "label", "attribute", "split", LABELLED_BY, "depth"])]
+    for images in splits.values():
+        for record, row in zip(images.records, predictor.features(images), strict=True):
+            depth = float(first[record.label].plane.beyond(row)) if record.label in first else None
+            path = str(record.image.absolute()) if isinstance(record.image, Path) else ""
+            cells = map(as_text, (record.id, path, classes[record.label]))
+            side = "slice" if depth and depth > 0 else "rest"
+            lines.append(line([*cells, side, record.split, "model", "" if depth is None else f"{depth:.2f}"]))
+    return "".join(lines)
+
+
+def _gallery(number: int, one: slices.Slice, val: Sequence[Record], class_name: str) -> Gallery:
+    """Draws the images at random, so that they are no selection of clear cases."""
+    members = [record for record in val if record.label == one.label]
+    is_inside, shuffled = (
+        dict(zip((r.id for r in members), one.held_out, strict=True)),
+        splitting.shuffled(members, seed=0),
+    )
+    inside, rest = ([record for record in shuffled if is_inside[record.id] == side] for side in (True, False))
+    shown = min(len(inside), len(rest), PICTURES)
+    views, tiles = min(shown, VIEWS), []
+    for start in range(0, shown - views + 1, views):
+        for caption, side in (("in the slice", inside), ("the rest of the class", rest)):
+            row = side[start : start + views]
+            tiles.append(Tile([thumbnail(r.image) for r in row], [""] * views, ", ".join(r.id for r in row), caption))
+    return Gallery(f"Slice {number}, of class {class_name}: validation images drawn at random", tiles)

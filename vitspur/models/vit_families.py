@@ -1,0 +1,75 @@
+"""Two families are built on the Vision Transformer. These are their records."""
+
+from typing import Any
+
+from vitspur.models.family import Family, TorchNames
+
+_BLOCK = "Transformer/encoderblock_{block}/"
+_ATTENTION = _BLOCK + "MultiHeadDotProductAttention_0/"
+_TIMM, _LAYER = "blocks.{block}.", "encoder.layer.{block}."
+VIT_NAMES: TorchNames = {
+    "cls": ("cls_token", "embeddings.cls_token"),
+    "Transformer/posembed_input/pos_embedding": ("pos_embed", "embeddings.position_embeddings"),
+    "embedding": ("patch_embed.proj", "embeddings.patch_embeddings.projection"),
+    _BLOCK + "LayerNorm_0": (_TIMM + "norm1", _LAYER + "layernorm_before"),
+    _ATTENTION + "query": (_TIMM + "attn.qkv", _LAYER + "attention.attention.query"),
+    _ATTENTION + "key": (_TIMM + "attn.qkv", _LAYER + "attention.attention.key"),
+    _ATTENTION + "value": (_TIMM + "attn.qkv", _LAYER + "attention.attention.value"),
+    _ATTENTION + "out": (_TIMM + "attn.proj", _LAYER + "attention.output.dense"),
+    _BLOCK + "LayerNorm_1": (_TIMM + "norm2", _LAYER + "layernorm_after"),
+    _BLOCK + "MlpBlock_0/Dense_0": (_TIMM + "mlp.fc1", _LAYER + "intermediate.dense"),
+    _BLOCK + "MlpBlock_0/Dense_1": (_TIMM + "mlp.fc2", _LAYER + "output.dense"),
+    "Transformer/encoder_norm": ("norm", "layernorm"),
+    "head": ("head", "classifier"),
+}
+DINOV2_NAMES = VIT_NAMES | {
+    _BLOCK + "LayerNorm_0": (_TIMM + "norm1", _LAYER + "norm1"),
+    _BLOCK + "LayerNorm_1": (_TIMM + "norm2", _LAYER + "norm2"),
+    _BLOCK + "MlpBlock_0/Dense_0": (_TIMM + "mlp.fc1", _LAYER + "mlp.fc1"),
+    _BLOCK + "MlpBlock_0/Dense_1": (_TIMM + "mlp.fc2", _LAYER + "mlp.fc2"),
+    _BLOCK + "attention_scale": (_TIMM + "ls1.gamma", _LAYER + "layer_scale1.lambda1"),
+    _BLOCK + "mlp_scale": (_TIMM + "ls2.gamma", _LAYER + "layer_scale2.lambda1"),
+}
+# Google's files predate Linen, when one counter ran across all the layers of a block.
+PRE_LINEN_NAMES = {
+    "MultiHeadDotProductAttention_0": "MultiHeadDotProductAttention_1",
+    "LayerNorm_1": "LayerNorm_2",
+    "MlpBlock_0": "MlpBlock_3",
+}
+
+
+def _shape_settings(network: Any, image_size: int) -> dict[str, Any]:
+    ratio = network.mlp_dim // network.hidden_size
+    return {
+        "hidden_size": network.hidden_size,
+        **({"mlp_ratio": ratio} if network.layer_scale else {"intermediate_size": network.mlp_dim}),
+        "num_attention_heads": network.num_heads,
+        "num_hidden_layers": network.num_layers,
+        "patch_size": network.patch_size,
+        "image_size": image_size,
+        "hidden_act": {"erf": "gelu", "tanh": "gelu_pytorch_tanh"}[network.gelu],
+        "layer_norm_eps": network.norm_epsilon,
+    }
+
+
+VIT = Family(
+    name="vit",
+    class_prefix="ViT",
+    has_attention=True,
+    torch_names=VIT_NAMES,
+    shape_settings=_shape_settings,
+    arithmetic={
+        "google": {"gelu": "tanh", "norm_epsilon": 1e-6},
+        "timm": {"gelu": "erf", "norm_epsilon": 1e-6},
+        "transformers": {"gelu": "erf", "norm_epsilon": 1e-12},
+    },
+    google_key=lambda key: "/".join(PRE_LINEN_NAMES.get(part, part) for part in key.split("/")),
+)
+DINOV2 = Family(
+    name="dinov2",
+    class_prefix="Dinov2",
+    has_attention=True,
+    torch_names=DINOV2_NAMES,
+    shape_settings=_shape_settings,
+    arithmetic={library: {"gelu": "erf", "norm_epsilon": 1e-6} for library in ("timm", "transformers")},
+)

@@ -1,0 +1,108 @@
+"""A finished run leaves its results, predictions, figures and report in its folder."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from vitspur import files
+from vitspur.analysis.groups import only_prediction
+from vitspur.config import flatten
+from vitspur.data import preparation
+from vitspur.data.store import Dataset
+from vitspur.evaluators import groups, suite
+from vitspur.evaluators.base import Findings
+from vitspur.job import Job, Trained
+from vitspur.repair import jtt
+from vitspur.repair import sections as repairs
+from vitspur.repair.refitting import Refits
+from vitspur.report import epochs, figures, page, tensorboard
+from vitspur.report.gallery import Gallery
+from vitspur.report.sections import Section
+from vitspur.report.tables import Table, group_table
+from vitspur.training import hosts, recipe
+from vitspur.workdir import cost, provenance
+from vitspur.workdir.folder import FORMAT_VERSION
+
+
+@hosts.on_leader
+def write(job: Job, trained: Trained, findings: Findings, refits: Refits) -> dict[str, Any]:
+    """Returns the results, merged into those that were stored. They are written last, and so vouch for the rest."""
+    config, folder, dataset, began = job.config, job.folder, job.dataset, job.began
+    folder.check_claim()
+    source, jtt_stage, earlier = dataset.source, jtt.stored(folder), folder.stored_results() or {}
+    for split in trained.kept:
+        findings.results["splits"][split] = earlier["splits"][split]
+        findings.files.pop(f"predictions/{split}.csv", None)
+    one_class = [
+        f"The model predicts one class, {name}, for every {split} image. It has not learnt the task."
+        for split, result in findings.results["splits"].items()
+        if (name := only_prediction(result))
+    ]
+    results: dict[str, Any] = earlier | {
+        "format_version": FORMAT_VERSION,
+        "step": trained.step,
+        "resumed_from": trained.resumed_from,
+        "selection": config.train.select,
+        "paper": provenance.matches_paper(config, began),
+        "notes": provenance.notes(config, began),
+        "warnings": one_class + preparation.warnings(dataset),
+        **findings.results,
+        "epochs": epochs.from_history(trained.history) if config.train.epoch_curves else None,
+        "training": _training(config, dataset, jtt_stage),
+        "refit": ((earlier.get("refit") or {}) | refits.entries) or None,
+        "refitted_head": refits.chosen,
+    }
+
+    drafts = {name: text for name, text in findings.drafts.items() if not (folder.path / name).exists()}
+    for name, content in {**findings.files, **drafts, **{f"refit/{k}": v for k, v in refits.files.items()}}.items():
+        files.write_atomically(folder.path / name, content)
+    seconds = cost.of_steps(trained.history, config.train.batch_size) + (jtt_stage["seconds"] if jtt_stage else 0)
+    cost.write(folder, seconds, refits.seconds)
+
+    plots = {"curves": lambda _: figures.curves(trained.history, source.group_names)} | findings.figures
+    plots |= {"epochs": lambda _: epochs.plot(results["epochs"])} if results["epochs"] else {}
+    pngs = {name: figures.save(plot(results), folder.figures, name) for name, plot in plots.items()}
+    pngs |= {name: figures.save(one.figure(), folder.figures, name) for name, one in findings.galleries.items()}
+    for name in {"epochs", *suite.picture_names()} - set(pngs):  # Such as pairs that flipped before others were given.
+        figures.remove(folder.figures, name)
+
+    scalars, logged_in_training = suite.scalars(results), flatten(folder.stored_config() or {})["eval.splits"]
+    for split, result in results["splits"].items():
+        scalars |= {} if split in logged_in_training else groups.scalars(split, result)
+    tensorboard.write_findings(folder.tensorboard, trained.step, scalars, pngs)
+
+    files.write_atomically(
+        folder.report, report(results, flatten(config), group_table(source), pngs, findings.galleries)
+    )
+    files.write_json(folder.results, results)
+    folder.write_evaluation(config, job.probes.fingerprints)
+    return results
+
+
+def report(
+    results: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    counts: Table,
+    pngs: Mapping[str, bytes],
+    galleries: Mapping[str, Gallery] | None = None,
+) -> str:
+    """Returns the text of `report.html`."""
+    accuracy, mistakes = groups.GroupAccuracy.sections(results)
+    analyses = [*suite.analyses(results), *repairs.sections(results)]
+    listed: list[Sequence[str]] = [[key, str(value)] for key, value in settings.items() if value != ""]
+    parts = [accuracy, Section("Curves", pictures=["curves", "epochs"]), mistakes, *analyses]
+    parts += [Section("Skipped", notes=reasons)] if (reasons := suite.skipped(results)) else []
+    parts += [Section("Data", tables=[counts]), Section("Settings", tables=[Table("", ["key", "value"], listed, [])])]
+    findings = [results["finding"], *(section.finding for section in analyses)]
+    title = f"{settings['model.name']} on {settings['data.name']}"
+    return page.frame(title, findings, results["warnings"], results["notes"], parts, pngs, galleries)
+
+
+def _training(config: ConfigDict, dataset: Dataset, jtt_stage: dict[str, Any] | None) -> dict[str, Any]:
+    return {
+        **{key: config.train[key] for key in ("frozen", "loss", "sampler")},
+        "attribute_from": recipe.attribute_from(config, dataset.source.has_attribute),
+        "jtt": jtt_stage
+        and {key: jtt_stage[key] for key in ("steps", "copies")} | {"errors": len(jtt_stage["errors"])},
+    }

@@ -1,0 +1,50 @@
+"""The cache keeps what a backbone makes of images, under the content of both. Labels and the head have no say."""
+
+import contextlib
+import functools
+from collections.abc import Sequence, Set
+from pathlib import Path
+
+import filelock
+import jax
+import numpy as np
+
+from vitspur import files
+from vitspur.predictors.base import Outputs
+from vitspur.training import hosts
+from vitspur.weights.pretrained import Pretrained, digest_of_weights
+
+FORMAT_VERSION = 1
+# Images in a file, and so the most that a stop can cost.
+PART = 4096
+
+
+class FeatureCache:
+    def __init__(self, model: Pretrained) -> None:
+        self._model = model
+
+    def read(self, kinds: Set[str], digests: Sequence[str]) -> Outputs | None:
+        """Returns None unless every host has all of `kinds`, since the hosts compute together."""
+        found = None
+        with contextlib.suppress(OSError, ValueError, EOFError):
+            found = {kind: np.load(self._path(kind, digests)) for kind in kinds}
+        return None if hosts.largest(found is None) else found
+
+    def write(self, outputs: Outputs, digests: Sequence[str]) -> None:
+        for kind, rows in outputs.items():
+            path = self._path(kind, digests)
+            with filelock.FileLock(path.with_name(".lock")), files.replacing(path) as file:
+                np.save(file, rows)
+
+    def _path(self, kind: str, digests: Sequence[str]) -> Path:
+        return files.cache_folder("features") / f"{files.digest([self._backbone, kind, digests])[:32]}.npy"
+
+    @functools.cached_property
+    def _backbone(self) -> str:
+        model = self._model
+        network = model.network.clone(num_classes=0, dropout_rate=0.0)
+        weights = digest_of_weights({name: layer for name, layer in model.params.items() if name != "head"})
+        setting = [repr(network), model.image_size, repr(model.normalisation), jax.default_backend()]
+        # Features in bfloat16 were once computed from rounded attention scores.
+        setting += ["float32 scores"] * (np.dtype(network.dtype) != np.float32)
+        return files.digest([FORMAT_VERSION, weights, *setting])

@@ -1,0 +1,1 @@
+"""Refitted heads and JTT repair a shortcut."""

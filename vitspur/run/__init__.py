@@ -1,1 +1,0 @@
-"""One run: its folder, its training loop and its evaluation."""

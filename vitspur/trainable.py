@@ -1,0 +1,103 @@
+"""The loop trains one of two things: the whole network on images, or a head alone on cached features."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from vitspur import files
+from vitspur.analysis.heads import Head, Standardiser
+from vitspur.data import pipeline
+from vitspur.data.sampling import Sampling
+from vitspur.job import Job
+from vitspur.models.linear import LinearHead
+from vitspur.predictors.base import sample
+from vitspur.predictors.network import FlaxPredictor
+from vitspur.report.history import History
+from vitspur.training import compiling, devices, hosts, recipe, runtime, sharding
+from vitspur.training.checkpoints import Checkpoints, InMemory
+from vitspur.training.steps import TrainState
+
+log = logging.getLogger(__name__)
+
+
+class WholeNetwork:
+    def __init__(self, job: Job, pretrained: FlaxPredictor) -> None:
+        self._job, self._pretrained, model = job, pretrained, pretrained.model
+        self.network, self.normalise, self.params = model.network, model.normalisation, model.params
+        self.layout, self.sharded = runtime.batch_layout(job.config, model), job.config.train.shard_weights
+        self.checkpoints = Checkpoints(job.folder.checkpoints, job.folder.check_claim)
+        passes = "one pass" if self.layout.passes == 1 else f"{self.layout.passes} passes"
+        log.info(
+            f"Running on {devices.describe()} in {np.dtype(model.network.dtype)}. "
+            f"Each step takes {passes} of {self.layout.micro_batch} images per device; the first also compiles."
+        )
+
+    @contextlib.contextmanager
+    def batches(self, sampling: Sampling, first_step: int) -> Iterator[Iterator[sharding.Batch]]:
+        config = self._job.config
+        if self.layout.passes == 1:  # Several passes already share their scratch memory.
+            compiling.keep_cpu_scratch_memory()
+        with (
+            pipeline.train_batches(
+                self._job.dataset.examples("train"),
+                size=config.data.image_size,
+                batch_size=config.train.batch_size,
+                crop=config.data.augmentation != "none",
+                precrop_size=recipe.precrop_size(config),
+                seed=config.seed,
+                first_step=first_step,
+                own_rows=self.layout.own_rows(config.train.batch_size),
+                sampling=sampling,
+            ) as batches,
+            contextlib.closing(sharding.prefetch(batches, self.layout.put_train)) as on_devices,
+        ):
+            yield on_devices
+
+    def predictor(self, state: TrainState, final: bool) -> FlaxPredictor:
+        return self._pretrained.with_params(sharding.whole(state.params), final)
+
+    def finish(self, chosen: FlaxPredictor, step: int, history: History) -> None:
+        self.checkpoints.wait()
+
+
+class HeadAlone:
+    """With `train.frozen`, training takes seconds, so it starts afresh every time and saves once."""
+
+    def __init__(self, job: Job, pretrained: FlaxPredictor) -> None:
+        self._config, self._folder, model = job.config, job.folder, pretrained.model
+        size = job.config.train.batch_size
+        self.network, self.params = LinearHead(model.network.num_classes), {"head": model.params["head"]}
+        self.layout = sharding.BatchLayout(sharding.data_mesh(), size, size)
+        self.sharded, self.checkpoints = False, InMemory()
+        log.info(
+            f"Running on {devices.describe()} in {np.dtype(model.network.dtype)}. "
+            "The backbone is frozen: its features are computed once, without crops or dropout."
+        )
+        self._backbone = pretrained.with_params(sharding.replicate(model.params, self.layout.mesh))
+        self._sample = sample(self._backbone, job.dataset.images("train"))
+        self._standardise = Standardiser.of(self._sample.features)
+
+    def normalise(self, features: jax.Array) -> jax.Array:
+        return features
+
+    @contextlib.contextmanager
+    def batches(self, sampling: Sampling, first_step: int) -> Iterator[Iterator[sharding.Batch]]:
+        sample, size = self._sample, self._config.train.batch_size
+        columns = {"image": self._standardise(sample.features), "label": sample.labels, "attribute": sample.attributes}
+        own, drawn = self.layout.own_rows(size), sampling.batches(size, self._config.seed)
+        yield (self.layout.put_train({name: column[rows[own]] for name, column in columns.items()}) for rows in drawn)
+
+    def predictor(self, state: TrainState, final: bool) -> FlaxPredictor:
+        head = self._standardise.folded(Head(**sharding.to_host(state.params["head"])))
+        return self._backbone.with_head(sharding.replicate(head._asdict(), self.layout.mesh))
+
+    def finish(self, chosen: FlaxPredictor, step: int, history: History) -> None:
+        """Saves the backbone too, so that the run opens without the pretrained weights, as a fine-tuned one does."""
+        hosts.on_leader(files.remove_folder)(self._folder.checkpoints)
+        checkpoints = Checkpoints(self._folder.checkpoints, self._folder.check_claim)
+        state = TrainState(sharding.replicate(np.int32(step), self.layout.mesh), chosen.model.params, ())
+        checkpoints.save(step, state, history, pinned=None)
+        checkpoints.wait()

@@ -1,0 +1,57 @@
+"""Training and evaluation start the devices and lay out their batches here."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import jax
+from ml_collections import ConfigDict
+
+from vitspur.config import BY_CONTENT, flatten
+from vitspur.errors import InputError, VitspurError
+from vitspur.training import compiling, devices, hosts, sharding
+from vitspur.weights.pretrained import Pretrained
+
+
+def start() -> None:
+    compiling.run_cpu_steps_inline()
+    compiling.use_persistent_cache()
+    if jax.process_count() > hosts.count():
+        raise InputError(f"This machine is one of {jax.process_count()} hosts. Run on all of them, with --distributed.")
+
+
+def check_hosts_agree(config: ConfigDict, inputs: Mapping[str, object]) -> None:
+    """Refuses hosts whose settings or files differ. `inputs` has the files' fingerprints, by key."""
+    ours = {key: value for key, value in flatten(config).items() if key not in BY_CONTENT} | dict(inputs)
+    first, *others = hosts.gather(ours)
+    for index, theirs in enumerate(others, start=1):
+        if keys := sorted(key for key in first | theirs if first.get(key) != theirs.get(key)):
+            raise InputError(f"Hosts 0 and {index} differ in {', '.join(keys)}. Give all the same settings and files.")
+
+
+def batch_layout(config: ConfigDict, model: Pretrained) -> sharding.BatchLayout:
+    mesh = sharding.data_mesh()
+    largest = config.train.micro_batch_size or devices.micro_batch_that_fits(
+        model.network, model.image_size, devices.memory_limit(), compiling.kernels(mesh)
+    )
+    return sharding.BatchLayout(mesh, config.train.batch_size, min(hosts.gather(largest)))
+
+
+def eval_layout(config: ConfigDict) -> sharding.BatchLayout:
+    """Returns one pass of `eval.batch_size`. If that is 0, a micro-batch that the user set holds here too."""
+    mesh = sharding.data_mesh()
+    per_device = config.train.micro_batch_size or devices.eval_batch_that_fits(config.data.image_size)
+    size = config.eval.batch_size or per_device * mesh.size
+    return sharding.BatchLayout(mesh, size, size)
+
+
+@contextlib.contextmanager
+def explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise VitspurError(
+            "The device ran out of memory. Run the same command with a smaller "
+            "--config.train.micro_batch_size or --config.eval.batch_size; the result does not depend on them."
+        ) from None

@@ -1,0 +1,35 @@
+"""SIGTERM and Ctrl-C become a stop at the next safe point."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+
+from vitspur.errors import StoppedError
+from vitspur.training import hosts
+
+SAVED = "Stopped by {signal} and saved at step {step:,}. Run the same command to go on."
+NOT_SAVED = "Stopped by {signal}. Run the same command to go on from the last finished pass."
+
+
+class StopRequest:
+    def __init__(self, message: str = SAVED) -> None:
+        self._message = message
+        self.number = 0  # of the signal that this host has had
+        self.step = 0  # that training has reached, for the passes that check on its behalf
+
+    def check(self, step: int) -> None:
+        """Raises on all hosts if any has had a signal. Call it where the state of `step` is, or will be, saved."""
+        if number := hosts.largest(self.number):
+            raise StoppedError(self._message.format(signal=signal.Signals(number).name, step=step), number)
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        previous = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _note(self, number: int, _: object) -> None:
+        self.number = number

@@ -1,0 +1,1 @@
+"""A run's folder holds its claim, provenance, stored arrays and results."""
