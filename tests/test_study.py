@@ -70,7 +70,7 @@ def shared_workdir(tmp_path_factory):
 
 
 def test_the_shipped_studies_are_the_papers_recipes():
-    assert set(shipped_configs("studies")) == {*SHIPPED, "repair", "pretraining"}
+    assert set(shipped_configs("studies")) == {*SHIPPED, "repair"}
     counts, by_name = {}, {}
     for name in SHIPPED:
         runs = spec.runs(study_flags.load(name, {}))

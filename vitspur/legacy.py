@@ -23,6 +23,14 @@ from vitspur.training.steps import TrainState, example_losses
 from vitspur.weights.pretrained import Pretrained
 
 
+def model_type(network: Network) -> str:
+    return network.family.name
+
+
+def fixed_settings(network: Network) -> dict[str, Any]:
+    return network.family.fixed_settings(network)
+
+
 def summed_loss(params: Params, network: Network, pixels: jax.Array, batch: Batch, kernels: Kernels = "plain") -> Any:
     return example_losses(params, network, pixels, batch, kernels).sum()
 

@@ -5,6 +5,7 @@ writer does not, holds one image at a time, and keeps the order of the records.
 """
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -25,6 +26,8 @@ gcs_utils._is_gcs_disabled = True  # Else TFDS may look for a dataset of the sam
 
 FORMAT_VERSION = "1.0.0"
 EXAMPLES_PER_SHARD = 10_000
+# Every validation asks again, and a folder's name is the digest of its content.
+_builder = functools.lru_cache(maxsize=8)(tfds.builder_from_directory)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Dataset:
         """Returns a split's stored examples, including the training images that the run goes without."""
         # TFDS's own decoder misreads palette and CMYK images.
         decoders = {"image": tfds.decode.SkipDecoding()}
-        return tfds.builder_from_directory(self.folder).as_data_source(split, decoders=decoders)
+        return _builder(self.folder).as_data_source(split, decoders=decoders)
 
     def images(self, split: str) -> ImageSet:
         """Returns the images of a split or of the holdout, for a predictor."""

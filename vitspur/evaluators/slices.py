@@ -145,10 +145,8 @@ def _table(
 def _gallery(number: int, one: slices.Slice, val: Sequence[Record], class_name: str) -> Gallery:
     """Draws the images at random, so that they are no selection of clear cases."""
     members = [record for record in val if record.label == one.label]
-    is_inside, shuffled = (
-        dict(zip((r.id for r in members), one.held_out, strict=True)),
-        splitting.shuffled(members, seed=0),
-    )
+    is_inside = dict(zip((record.id for record in members), one.held_out, strict=True))
+    shuffled = splitting.shuffled(members, seed=0)
     inside, rest = ([record for record in shuffled if is_inside[record.id] == side] for side in (True, False))
     shown = min(len(inside), len(rest), PICTURES)
     views, tiles = min(shown, VIEWS), []

@@ -22,7 +22,7 @@ PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 
 def locate(weights: str, spec: ModelSpec) -> Path:
     """Returns the file for `model.weights`. Empty means the model's published weights."""
-    if not weights:
+    if not weights and spec.published:
         return published(spec)[1]
     if Path(weights).suffix.lower() in PICKLES:
         raise InputError(f"{weights} is a pickle, which could run code when opened. Give a .npz or .safetensors file.")

@@ -1,6 +1,8 @@
 """Does pretraining on more data help? ViT-S and DeiT-S are one network, pretrained on ImageNet-21k and on 1k.
 
-The recipe is cut down to what two cores finish in 90 minutes. Consistency needs `--config.data.pairs`.
+    vitspur study --config=benchmarks/pretraining.py --config.data.source=DIR --config.data.pairs=DIR
+
+The recipe is cut down so that two cores finish it within 90 minutes.
 """
 
 from vitspur.study import Study, View
@@ -18,7 +20,7 @@ def get_config() -> Study:
             "train.warmup_steps": 10,
             "train.batch_size": 32,
             "train.learning_rate": 0.005,
-            "eval.attention_distances": (1, 2, 4),
+            "eval.attention_distances": (2, 4),
             "eval.analyses": ("consistency", "masked_attention"),
         },
         variant="pretraining",
