@@ -43,7 +43,7 @@ def plan(config: ConfigDict, tpu: str) -> Plan:
     validate(config)
     zoo.check_image_size(config.model.name, config.data.image_size)
     if config.train.frozen:
-        raise InputError("With train.frozen=True only a head is trained, on one device: there is no step to plan.")
+        raise InputError("With train.frozen=True only a head is trained: there is no step to plan.")
     mesh, size = tpus.topology_mesh(tpu), config.data.image_size
     precision = "bfloat16" if config.precision == "auto" else config.precision
     network = _network(config, precision)

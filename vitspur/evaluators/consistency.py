@@ -19,7 +19,7 @@ from vitspur.report.tables import Table, percent
 from vitspur.workdir.arrays import ArrayFolder, Arrays
 
 FLIPPED_PAIRS = 8
-# The digits' two kinds of pair. Their pooled figure depends on `eval.recolourings`, so it is stored but never shown.
+# The digits' two kinds of pair. Their pooled figure depends on `eval.recolourings`, so the report leaves it out.
 APART = {"random": "in other colours", "bw": "in black on white"}
 
 

@@ -56,9 +56,9 @@ class OodDetection(Evaluator):
 
         def compute() -> Arrays:
             arrays = {"test_ids": test.ids, "ood_ids": images.ids}
+            bank = None if no_features else predictor.features(training.subset(rows))
             for side, shown in (("test", test), ("ood", images)):
-                if not no_features:
-                    bank = predictor.features(training.subset(rows))
+                if bank is not None:
                     arrays[f"{side}_feature_distance"] = ood.feature_distance(predictor.features(shown), bank)
                 logits = predictor.logits(shown)
                 arrays |= {f"{side}_energy": ood.energy(logits), f"{side}_max_softmax": ood.max_softmax(logits)}

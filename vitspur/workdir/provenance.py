@@ -8,7 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import vitspur
-from vitspur.config import EVALUATION_KEYS, READER_OPTIONS, flatten
+from vitspur.config import EVALUATION_KEYS, MAY_CHANGE, READER_OPTIONS, flatten
 from vitspur.configs.common import paper_recipe
 from vitspur.data.datasets import cmnist
 from vitspur.data.store import Dataset
@@ -21,9 +21,7 @@ LIBRARIES = (
     "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "clu", "tensorflow-datasets", "grain", "numpy", "pillow"
 )  # fmt: skip
 NOT_RECIPE = (
-    "seed", "precision", "model.weights", "data.source", *EVALUATION_KEYS,
-    "train.micro_batch_size", "train.checkpoint_every", "train.epoch_curves", "train.shard_weights",
-    "eval.batch_size",
+    "seed", "precision", "model.weights", "data.source", "train.epoch_curves", *EVALUATION_KEYS, *MAY_CHANGE,
     # These decide whether the data is the paper's.
     "data.drop_minority", "data.holdout", *(f"data.{name}" for name in READER_OPTIONS),
 )  # fmt: skip
