@@ -55,6 +55,9 @@ setup(
     extras_require={
         "tpu": ["jax[tpu]>=0.10.2,<0.13"],
         "cuda": ["jax[cuda12]>=0.10.2,<0.13"],
+        "onnx": ["onnxruntime>=1.20,<2"],
+        "transformers": ["torch>=2.6,<3", "transformers>=5,<6"],
+        "timm": ["timm>=1.0.15,<2"],
         "dev": ["build>=1,<2", "mypy>=2,<3", "pytest>=9,<10", "pytest-xdist>=3,<4", "ruff>=0.17,<1"],
     },
 )

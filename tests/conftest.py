@@ -25,11 +25,12 @@ os.environ["XLA_FLAGS"] = USERS_XLA_FLAGS + f" --{QUICK_CODE}=false" * bool(QUIC
 
 # So that neither worker is left with a long file at the end.
 SLOWEST = ["test_train", "test_hosts", "test_study", "test_plan", "test_export", "test_eval", "test_resume"]
-SLOWEST += ["test_repair", "test_faults", "test_benchmarks"]
+SLOWEST += ["test_outside_models", "test_repair", "test_faults", "test_benchmarks"]
 
 
 def pytest_addoption(parser):
     parser.addoption("--hub", action="store_true", help="also run the tests that download real weights")
+    parser.addoption("--slow", action="store_true", help="also run the slowest tests")
 
 
 def pytest_configure(config):
@@ -42,6 +43,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("hub") and not config.getoption("hub"):
             item.add_marker(pytest.mark.skip(reason="it downloads real weights: pass --hub"))
+        if item.get_closest_marker("slow") and not config.getoption("slow"):
+            item.add_marker(pytest.mark.skip(reason="it is slow: pass --slow"))
     items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
 
 

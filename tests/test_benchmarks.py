@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from helpers import ROOT
 
 
@@ -13,6 +14,7 @@ def check(folder, *flags):
     return done, json.loads((folder / "results.json").read_text())
 
 
+@pytest.mark.slow
 def test_every_stage_passes_on_a_cpu(tmp_path):
     done, results = check(tmp_path, "--limit=600")
     assert done.returncode == 0, done.stdout + done.stderr

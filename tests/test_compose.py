@@ -190,6 +190,7 @@ def test_bad_flags(pantry, tmp_path, command):
     refused(command(*flags(pantry, pantry)), "already holds something else")
 
 
+@pytest.mark.slow
 def test_real_birds_at_another_correlation_train_unchanged(real_data, tmp_path, command):
     root, output = real_data / "birds50/ingredients", tmp_path / "out"
     assert command(*flags(root, output, "--correlation=0.8", places="data_256")).status == 0

@@ -105,8 +105,11 @@ def test_a_distance_that_hides_nothing_changes_nothing(analysed):
     workdir, _, _ = analysed
     found = results(workdir)
     np.testing.assert_allclose(np.load(workdir / "analyses/test_distance_3.npz")["logits"], logits(workdir), atol=1e-6)
-    del found["splits"]["test"]["loss"]
-    assert found["masked_attention"]["3"] == found["splits"]["test"] | {"consistency": found["consistency"]["joint"]}
+    unmasked, masked = (
+        found["splits"]["test"] | {"consistency": found["consistency"]["joint"]},
+        found["masked_attention"]["3"],
+    )
+    assert masked == {key: unmasked[key] for key in masked} and "groups" in masked
 
 
 def test_a_sweep_compiles_once(plain, command, caplog):

@@ -211,7 +211,7 @@ def test_what_cannot_be_exported(finished, tmp_path, command):
     workdir, output = shutil.copytree(finished[0], tmp_path / "run"), f"--output={tmp_path / 'model'}"
     refused(command("export", f"--workdir={tmp_path / 'none'}", output), "holds no run")
     refused(command("export", f"--workdir={workdir}", output, "--format=onnx"), "npz, transformers, jax")
-    refused(command("predict", f"--model={workdir}", tmp_path), "vitspur export")
+    assert len(rows(command("predict", f"--model={workdir}", workdir / "figures/groups.png"))) == 1
     shutil.rmtree(workdir / "checkpoints/12")
     refused(command("export", f"--workdir={workdir}", output), "checkpoints/12")
     (workdir / "config.json").write_text((workdir / "config.json").read_text().replace("vit_test", "resnet50"))

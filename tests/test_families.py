@@ -171,6 +171,7 @@ def test_a_convolutional_network_has_no_attention():
 
 
 @pytest.mark.parametrize("name", ["resnet", "bit_test"])
+@pytest.mark.slow
 def test_devices_and_micro_batches_change_nothing(birds, tmp_path, command, name):
     start, _ = loading.load(name, "random")
     rng = np.random.default_rng(0)

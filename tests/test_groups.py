@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from vitspur.analysis.finding import finding
-from vitspur.analysis.groups import Groups, only_prediction, summarise, wilson_interval
+from vitspur.analysis.groups import Groups, summarise, wilson_interval
 
 BIRDS = Groups(("landbird", "waterbird"), ("land", "water"), np.array([[70, 5], [5, 20]]))
 
@@ -82,17 +82,10 @@ def test_against_counting_example_by_example(seed):
         ([(90, 100), (88, 100), (86, 100), (91, 100)], "no clear sign"),
         ([(3, 3), (1, 3), (1, 3), (3, 3)], "no clear sign"),  # too few to tell
         ([(990, 1000), (99, 100), (50, 100), (500, 1000)], "no clear sign"),  # one class is just harder
-        ([(20, 100), (99, 100), (99, 100), (20, 100)], "no clear sign"),  # worse where it is usual
+        ([(20, 100), (99, 100), (99, 100), (20, 100)], "as a shortcut"),  # whatever training had
         ([(9, 10), (0, 0), (0, 0), (9, 10)], "cannot show a shortcut"),
         ([(10, 10), (10, 10), (0, 10), (0, 10)], "predicts landbird for every test image"),
     ],
 )
 def test_the_finding_claims_only_what_the_table_shows(cells, expected):
     assert expected in finding(scored(*cells), "test", BIRDS, "background")
-
-
-def test_no_shortcut_is_claimed_when_training_offered_none():
-    balanced = Groups(BIRDS.classes, BIRDS.attributes, np.array([[60, 30], [20, 10]]))
-    result = scored((99, 100), (20, 100), (20, 100), (99, 100), groups=balanced)
-    assert "cannot show a shortcut" in finding(result, "test", balanced, "background")
-    assert only_prediction(result) is None

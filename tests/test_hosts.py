@@ -90,6 +90,7 @@ def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finishe
         assert together == {key: pytest.approx(value, abs=1e-4) for key, value in expected.items()}
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_host_saves_both_and_any_number_goes_on(finished, birds, tmp_path, command):
     """Steps 1 and 2 need no gather. Step 2 carries the signal, and is read once step 3 is dispatched."""
     stop = "os.kill(os.getpid(), signal.SIGTERM)"
@@ -114,6 +115,7 @@ multihost_utils.process_allgather = lambda *given: gathers.append(1) or gather(*
     assert results(workdir)["splits"]["train"]["count"] == len(predictions(workdir, "train")) == 37
 
 
+@pytest.mark.slow
 def test_two_hosts_train_the_same_head_on_cached_features(birds, tmp_path, command):
     together, alone = (train_flags(birds, tmp_path / name, train__frozen=True) for name in ("together", "alone"))
     assert [host.status for host in on_two_hosts(together, together)] == [0, 0]

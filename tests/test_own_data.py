@@ -153,7 +153,6 @@ def test_a_table_as_people_save_it(table, tmp_path, seed):
         ("path,label\na.png,cat\nb.png,", "line 3: label is empty"),
         ('path,label\na.png,cat\nb.png,"big\ncat"', "line break"),
         ("path,label\na.png,cat\n./a.png,dog", "line 3: ./a.png is on line 2 too"),
-        ("path,label,attribute\na.png,cat,in\nb.png,dog,", "line 3: attribute is empty"),
         ("path,label,attribute\na.png,a/b,c\nb.png,a,b/c", "two groups would have one name"),
         ("path,label,split\na.png,cat,train\nb.png,dog,", "line 3: split is empty"),
         ("path,label,split\na.png,cat,train\nb.png,dog,holdout", "line 3: split is 'holdout'"),

@@ -11,10 +11,11 @@ import zipfile
 from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
-LAYERS = ["main", "__main__", "commands", "api", "study", "legacy", "planning", "experiment", "export", "outputs"]
+LAYERS = ["main", "__main__", "commands", "api", "study", "legacy", "planning", "auditing", "classifiers"]
+LAYERS += ["experiment", "export", "outputs"]
 LAYERS += ["train", "trainable", "monitoring", "job", "probes", "repair", "evaluators", "predictors", "workdir"]
 LAYERS += ["report", "analysis", "training", "data", "weights", "models", "configs", "config"]
-LAYERS += ["download", "files", "buckets", "threads", "progress", "errors", "moved"]
+LAYERS += ["download", "files", "buckets", "threads", "progress", "errors", "shorthands", "moved"]
 
 
 def test_the_wheel_trains_from_another_folder(birds, tmp_path):

@@ -104,7 +104,10 @@ def test_an_evaluator_is_one_file_and_one_line(birds, tmp_path):
     assert done.status == 0, done.stderr
     margin = results(tmp_path / "run")["margin"]["mean"]
     assert margin == pytest.approx(np.abs(np.diff(logits(tmp_path / "run"))).mean())
-    assert f"<h2>Mean margin</h2>\n<p>The margin is {margin:.4f}.</p>" in (tmp_path / "run/report.html").read_text()
+    assert (
+        f"<h2>Mean margin</h2></summary>\n<p>The margin is {margin:.4f}.</p>"
+        in (tmp_path / "run/report.html").read_text()
+    )
 
 
 def test_one_pass_over_each_set_serves_every_evaluator_and_the_refit(birds, probes, tmp_path, command, monkeypatch):

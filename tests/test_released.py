@@ -37,7 +37,7 @@ def assert_as_released(workdir):
             *(stored_logits(run / name) for run in (workdir, STORED / "finished")), rtol=0, atol=1e-5
         )
     now, then = flatten(results(workdir)), flatten(results(STORED / "finished"))
-    for key in then.keys() - {"resumed_from", "refit.ridge.head_sha256"}:
+    for key in then.keys() - {"resumed_from", "refit.ridge.head_sha256", "finding", "notes"}:
         assert now[key] == pytest.approx(then[key], abs=1e-4), key
 
 

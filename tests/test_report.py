@@ -89,6 +89,8 @@ def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, pat
 
     assert problems == []
     assert page.locator("script, b").count() == 0
+    assert page.locator("details[open]").count() == 0
+    page.evaluate("document.querySelectorAll('details').forEach(one => { one.open = true })")
     assert page.evaluate("document.images.length > 1 && [...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     text, found = page.inner_text("body"), results(hostile / "runs/vit_test_table_seed0")
@@ -96,8 +98,9 @@ def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, pat
         assert text.startswith("</title><script>") and found["splits"]["test"]["worst_group_name"] in text
     else:
         assert all(f"{label}/{attribute}" in text for label in CLASSES for attribute in ATTRIBUTES)
-        assert page.inner_text("h1 + p") == found["finding"]
-        assert page.locator(".gallery").count() == 3
+        assert " ".join(page.locator("header .warning, .verdict p").all_inner_texts()) == found["finding"]
+        assert page.locator("section .gallery").count() == 3 and page.locator("header .gallery").count() == 1
+        assert str(hostile.parent) not in page.content()
 
 
 def test_the_worst_groups_mistakes_are_shown_most_confident_first(hostile):
@@ -111,7 +114,7 @@ def test_the_worst_groups_mistakes_are_shown_most_confident_first(hostile):
     ]
     section = (run / "report.html").read_text().split("<h2>Mistakes</h2>")[1].split("</section>")[0]
     shown = [html.unescape(name) for name in re.findall('<figure title="(.*?)"', section)]
-    assert len(shown) > 1 and shown == sorted(wrong, key=margins.get, reverse=True)
+    assert len(shown) > 1 and shown == [name.rpartition("/")[2] for name in sorted(wrong, key=margins.get)[::-1]]
 
 
 NAMES = [*CLASSES, *ATTRIBUTES, "[a](b) *c* `d` |e| ~~f~~", r"\input{x} #1 ^ --", "__init__", "vit_b16", "&amp;"]

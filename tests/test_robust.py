@@ -125,6 +125,7 @@ def test_jtt_shows_an_error_once_more_than_it_has_copies():
         assert np.bincount(rows).tolist() == [6 if row % 10 == 0 else 1 for row in range(40)]
 
 
+@pytest.mark.slow
 def test_group_dros_weights_survive_a_resume_and_other_devices(birds, tmp_path, command):
     def flags(name, **more):
         method = {"train__loss": "group_dro", "train__sampler": "group_balanced", "train__dro_step_size": 1}

@@ -20,7 +20,8 @@ def score(tmp_path, command):
 def test_a_runs_own_predictions_give_its_result(finished, command):
     stored = results(finished[0])["splits"]["test"] | {"train_weighted_average": None}
     del stored["loss"]
-    assert json.loads(command("score", finished[0] / "predictions/test.csv", "--json").stdout) == stored
+    found = json.loads(command("score", finished[0] / "predictions/test.csv", "--json").stdout)
+    assert {key: found[key] for key in stored} == stored and found["verdict"] == results(finished[0])["verdict"]
     assert f"worst group: {stored['worst_group_name']}" in command("score", finished[0] / "predictions/test.csv").stdout
 
 
@@ -55,7 +56,9 @@ CLEAN = "label,attribute,prediction\n1,NA,1\n0,None,1\n0,NA,0\n"
     ],
 )
 def test_other_forms_give_the_clean_result(score, text, flags):
-    assert json.loads(score(text, "--json", *flags).stdout) == json.loads(score(CLEAN, "--json").stdout)
+    assert json.loads(score(text, "--json", *flags).stdout.replace("place", "attribute")) == json.loads(
+        score(CLEAN, "--json").stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,7 +67,7 @@ def test_other_forms_give_the_clean_result(score, text, flags):
         ("label,attribute,prediction\ncat,in,0\ndog,in,1\n", "not among the labels"),
         ("label,attribute,prediction\n0,in,0.2\n1,in,1\n1,in,0.7\n", "no probabilities"),
         ("label,attribute,prediction\ncat,in,Cat\ndog,in,dog\n", "letter case"),
-        ("label,attribute,prediction\ncat,in,cat\ndog,,dog\n", "line 3: attribute is empty"),
+        ("label,prediction\ncat,cat\n,dog\ndog,\n", "has 2 faults"),
         ("label,attribute,prediction\ncat,in,\n", "line 2: prediction is empty"),
         ("label,prediction,split\ncat,cat,train\ndog,dog,test\n", "--split=test"),
         ("label,attribute,prediction\n", "has no rows"),
@@ -81,6 +84,34 @@ def test_what_is_odd_is_said(score):
     assert "gives no attribute" in done.stderr and "No row has the label fox" in done.stderr
     assert "No row predicts dog" in done.stderr
     assert json.loads(done.stdout)["average"] == 0.5
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "nan"])
+def test_a_missing_value_is_never_the_worst_group_unannounced(score, cell):
+    done = score(f"label,attribute,prediction\n0,a,0\n1,a,1\n1,{cell},0\n")
+    assert done.status == 0 and "attribute is missing in 1 of 3 rows" in done.stderr
+    assert "is one whose attribute is missing. Of the others it is 0/a, at 100.0%" in done.stderr
+
+
+def test_several_attributes_with_units_and_scores(score):
+    rows = [
+        f"{n % 2},{n // 2 % 2},{'ab'[n // 2 % 2]},{'FM'[n // 4 % 2]},p{n % 8},{n // 2 % 2 / 2 + 0.2}" for n in range(80)
+    ]
+    text, flags = (
+        "\n".join(["label,prediction,view,sex,Patient ID,prob_1", *rows]),
+        ["--attribute-column=sex,view", "--json"],
+    )
+    done = score(text, *flags, "--threshold=0.2")
+    found = json.loads(done.stdout)
+    assert "patient_id was not used" in done.stderr and list(found["attributes"]) == ["view", "sex"]
+    assert (found["verdict"], found["auroc"], found["sensitivity"], found["specificity"]) == ("shortcut", 0.5, 1, 0)
+    assert json.loads(score(text, *flags, "--unit-column=patient_id").stdout)["verdict"] == "inconclusive"
+
+
+def test_scores_that_go_against_the_predictions_and_one_hot_columns_are_not_read(score):
+    for columns, cells in [("logit_0,logit_1", ("0,2", "2,0")), ("cat,dog", ("1,0", "0,1"))]:
+        done = score(f"label,prediction,{columns}\ncat,cat,{cells[0]}\ndog,dog,{cells[1]}\n", "--json")
+        assert json.loads(done.stdout)["auroc"] is None
 
 
 def test_a_terminal_that_lacks_a_names_letters(tmp_path):

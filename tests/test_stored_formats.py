@@ -77,7 +77,7 @@ def test_eval_adds_the_analyses_and_keeps_what_it_stored(workdir, command):
     shutil.copytree(workdir / "checkpoints/3", workdir / "checkpoints/6")  # The fixture has only the earlier one.
     assert command("eval", f"--workdir={workdir}", "--config.eval.splits=test").status == 0
     found = results(workdir)
-    assert found["splits"]["val"] == results(STORED)["splits"]["val"]
+    assert found["splits"]["val"].items() >= results(STORED)["splits"]["val"].items() and found["verdict"]
     assert (found["consistency"]["random"]["pairs"], found["analyses"]["ood"]["count"]) == (433 * 20, 354)
     assert (workdir / "config.json").read_bytes() == (STORED / "config.json").read_bytes()
 

@@ -86,6 +86,7 @@ def test_the_shipped_studies_are_the_papers_recipes():
 
 
 @pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.slow
 def test_every_shipped_study_runs_to_its_tables_and_figures(name, sources, shared_workdir, command):
     models = "vit_test" if name in ("figure4", "figure6") else "vit_test,bit_test"
     settings = TINY | sources | {"model__name": models, "seeds": 0}

@@ -133,6 +133,7 @@ def test_tensorboard_reads_the_events(finished):
             assert read[f"{split}/group/{name}"][-1][1] == pytest.approx(group["accuracy"])
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(birds, tmp_path):
     ours, theirs = pty.openpty()
     flags = train_flags(birds, tmp_path / "run", train__steps=300, train__eval_every=0, train__checkpoint_every=0)

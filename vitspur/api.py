@@ -1,11 +1,13 @@
-"""`vitspur.load` returns a model to use from Python."""
+"""`vitspur.load` returns a model to use from Python, and `vitspur.audit` examines any model."""
 
+import dataclasses
 import functools
 import itertools
+import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -14,14 +16,21 @@ from PIL import Image
 from scipy.special import softmax
 
 from vitspur.analysis.rollout import rollout
-from vitspur.config import CHOICES
+from vitspur.auditing import audit as auditing
+from vitspur.auditing import comparison
+from vitspur.auditing.audit import Audit
+from vitspur.classifiers.opening import ModelLike, ModelOptions
+from vitspur.config import CHOICES, defaults, flatten
 from vitspur.data.formats import images
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
 from vitspur.models.vit import VisionTransformer
+from vitspur.shorthands import AUDIT_NAMES
 from vitspur.training import compiling, devices, sharding
 from vitspur.weights import adapt, exported, loading
 from vitspur.weights.pretrained import Pretrained
+
+log = logging.getLogger(__name__)
 
 ImageLike = str | os.PathLike[str] | Image.Image
 
@@ -134,6 +143,66 @@ def load(
     pretrained = adapt.with_image_size(pretrained, image_size)
     pretrained = adapt.with_settings(pretrained, dtype=np.dtype(devices.compute_dtype(precision)))
     return Model(pretrained)
+
+
+def audit(
+    model: ModelLike | None,
+    data: str | os.PathLike[str],
+    attributes: Sequence[str] | str | None = None,
+    workdir: str | os.PathLike[str] | None = None,
+    quick: bool = False,
+    *,
+    predictions: str | os.PathLike[str] = "",
+    config: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Audit:
+    """Returns the audit of a model on `data`, and writes it to `workdir`.
+
+    Args:
+        model: as `--model`, or a function from a list of Pillow RGB images to their scores. With None, `predictions`
+            are audited, or else a frozen backbone's head is cross-validated.
+        data: a CSV, or a folder for each class.
+        attributes: the columns to try. By default the one called attribute, if there is one.
+        workdir: by default below `audits/`.
+        quick: whether to give only what the predictions alone can show, and download nothing.
+        predictions: a CSV of `path,prediction`, with a score column for each class if there are scores.
+        config: values by config key, such as {"data.pairs": "pairs.csv"}.
+        options: the command's other flags, such as unit_column="patient" or class_map={"151-268": "dog"}.
+    """
+    of_model = [field.name for field in dataclasses.fields(ModelOptions)]
+    for name in options.keys() - {*AUDIT_NAMES, *of_model}:
+        raise InputError(f"vitspur.audit takes no {name}. {suggest(name, [*AUDIT_NAMES, *of_model])}")
+    options |= {} if attributes is None else {"attribute_column": attributes or "none"}
+    changes = {AUDIT_NAMES[name]: value for name, value in options.items() if name in AUDIT_NAMES} | dict(config or {})
+    changes = {key: _as_setting(value, flatten(defaults()).get(key)) for key, value in changes.items()}
+    texts = {name: _as_text(options[name], ";" if name == "class_names" else ",") for name in options.keys() & of_model}
+    place = None if workdir is None else os.fspath(workdir)
+    done = auditing.run(model, os.fspath(data), os.fspath(predictions), place, quick, changes, ModelOptions(**texts))
+    for warning in done.results["warnings"]:
+        log.warning(warning)
+    return done
+
+
+def compare(first: Audit | str | os.PathLike[str], second: Audit | str | os.PathLike[str]) -> dict[str, Any]:
+    """Returns the figures of two audits or runs on the same images, with paired intervals for their differences."""
+    return comparison.compare(
+        *(one.workdir if isinstance(one, Audit) else Path(one).expanduser() for one in (first, second))
+    )
+
+
+def _as_setting(value: Any, default: Any) -> Any:
+    if isinstance(default, tuple):
+        return tuple(value.split(",") if isinstance(value, str) else value)
+    return _as_text(value, ",") if isinstance(default, str) else value
+
+
+def _as_text(value: Any, separator: str) -> str:
+    """Returns an argument as its flag would have it."""
+    if isinstance(value, Mapping):
+        return "".join(f"{key}={_as_text(one, '|')};" for key, one in value.items())
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return separator.join(map(str, value))
+    return "" if value is None else str(value)
 
 
 def _exported_model(name: str) -> str:

@@ -24,6 +24,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "data.augmentation": ("random_resized_crop", "random_crop", "none"),
     "data.split": ("auto", "official", "seeded"),
     "data.test_colours": ("all", "paper"),
+    "data.skip": ("unreadable", "repeated", "unlabelled"),
     "train.schedule": ("cosine", "staircase"),
     "train.select": ("last", "best_average", "best_worst_group"),
     "train.loss": (
@@ -54,6 +55,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "data.test_share": (0, 0.9),
     "data.drop_minority": (0, 1),
     "data.holdout": (0, 0.9),
+    "data.bins": (0, 100),
     "train.steps": (1, 10_000_000),
     "train.warmup_steps": (0, 10_000_000),
     "train.batch_size": (1, 65_536),
@@ -71,6 +73,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "eval.batch_size": (0, 65_536),
     "eval.attention_distances": (0, 2048),
     "eval.recolourings": (1, 20),
+    "eval.threshold": (0, 1),
     "eval.feature_bank": (1, 1_000_000),
 }
 
@@ -87,7 +90,15 @@ READER_OPTIONS: dict[str, Any] = {
     "test_share": 0.2,
     "correct_labels": False,
     "test_colours": "all",
+    "unit_column": "",
+    "keep": "",
+    "label_map": "",
+    "skip": (),
+    "bins": 4,
+    "join_copies": True,
 }
+# What a table's run did before these keys existed. It goes on doing so, to keep its groups and splits.
+BEFORE_THE_KEY: dict[str, Any] = {"bins": 0, "join_copies": False}
 
 # The keys that say how a trained model is examined or given another head, and have no say in its training.
 ANALYSIS_OPTIONS: dict[str, Any] = {
@@ -100,6 +111,10 @@ ANALYSIS_OPTIONS: dict[str, Any] = {
     "eval.recolourings": 20,
     "eval.feature_bank": 10_000,
     "eval.slices": "auto",
+    "eval.attributes": "",
+    "eval.unit_column": "",
+    "eval.positive_class": "",
+    "eval.threshold": 0.0,
     "refit.method": "none",
     "refit.groups": "",
 }

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from pathlib import PureWindowsPath
 
 NEWER = "was written by a newer vitspur. Upgrade to open it."
 
@@ -18,6 +19,12 @@ class InputError(VitspurError, ValueError):
 
 class NewerFormatError(InputError):
     """A stored file is sound, but of a format that this version does not know."""
+
+
+class NotMetError(VitspurError):
+    """An audit is complete, and the model falls short of what was asked of it."""
+
+    exit_status = 3
 
 
 class DivergedError(VitspurError):
@@ -44,6 +51,12 @@ def first_few(items: Sequence[str], limit: int = 5) -> str:
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     """Returns the first line of another library's message, which may run to pages."""
     return next(filter(None, str(error).splitlines()), type(error).__name__)[:300]
+
+
+def without_folders(path: str) -> str:
+    """Returns an absolute path's last part, for what is shown to others. A relative path or a URL stays."""
+    pure = PureWindowsPath(path)  # It knows both kinds of separator.
+    return pure.name if pure.root or path.startswith("~") else path

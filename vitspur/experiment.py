@@ -54,7 +54,7 @@ class Experiment:
         recorded = loading.Origin(**stored["provenance"]["weights"]) if stored else None
 
         with hosts.failing_together():
-            self.dataset = preparation.prepare(config, progress)
+            self.dataset = preparation.prepare(config, progress, stored)
             self.probes = probes.read(config, self.dataset, progress)
             model, origin = loading.load(config.model.name, config.model.weights, config.seed, recorded)
         inputs = {"data.source": self.dataset.fingerprint, "model.weights": origin.sha256, **self.probes.fingerprints}
@@ -74,6 +74,8 @@ class Experiment:
             log.info("The run in %s is finished. These are its stored results.", folder.path)
             if "skipped" not in results:
                 log.info("It is older than the analyses. `vitspur eval` adds them.")
+            if "verdict" not in results:
+                log.warning("Its closing sentence is from a test that raised false alarms. `vitspur eval` corrects it.")
             if config.refit.method != "none" and "refit" not in results:
                 log.info("It is older than the repairs. `vitspur eval` adds one, given refit.method.")
             return provenance.relabelled(results, config, folder.finished()[0]["provenance"])
@@ -95,7 +97,7 @@ def reevaluate(workdir: str | Location, changes: Mapping[str, Any], progress: Pr
         config, (stored, results) = merged_config(folder, changes), folder.finished()
         began = stored["provenance"]
         with hosts.failing_together():
-            dataset = preparation.prepare(config, progress)
+            dataset = preparation.prepare(config, progress, stored)
             if dataset.fingerprint != began["data"]["fingerprint"]:
                 raise InputError(
                     f"data.source: the images, labels or splits in {config.data.source} are not those that the run "
@@ -163,4 +165,8 @@ def _stored_logits(job: Job, split: str, records: Sequence[Record], result: Mapp
     if logits is None or logits.shape[1:] != (len(groups.classes),):
         return None
     confusion = groups.confusion(*labels_and_attributes(records), logits.argmax(axis=-1))
-    return logits.tolist() if summarise(confusion, groups)["groups"] == result["groups"] else None
+    now, then = (
+        {name: (group["count"], group["correct"]) for name, group in one["groups"].items()}
+        for one in (summarise(confusion, groups), result)
+    )
+    return logits.tolist() if now == then else None

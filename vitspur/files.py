@@ -105,14 +105,14 @@ def check_empty(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def filling(folder: Path, last: str, may_hold_files: bool = False) -> Iterator[Path]:
+def filling(folder: Path, last: str, may_hold_files: bool = False, flag: str = "--output") -> Iterator[Path]:
     """Yields a draft whose content moves into `folder` on success. `last` moves last, and so vouches for the rest.
 
     The draft lies within, since a folder that the user names may be a mount point, which cannot be replaced.
     """
     draft, lock, is_new = folder / DRAFT, folder / ".vitspur-lock", not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    with exclusive(lock, "--output"):
+    with exclusive(lock, flag):
         try:
             _take_back(folder, last)
             if not may_hold_files:

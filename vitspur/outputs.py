@@ -1,22 +1,26 @@
 """A finished run leaves its results, predictions, figures and report in its folder."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from vitspur import files
+from vitspur.analysis import assessment
 from vitspur.analysis.groups import only_prediction
+from vitspur.buckets import Location
 from vitspur.config import flatten
 from vitspur.data import preparation
 from vitspur.data.store import Dataset
+from vitspur.errors import without_folders
 from vitspur.evaluators import groups, suite
 from vitspur.evaluators.base import Findings
 from vitspur.job import Job, Trained
 from vitspur.repair import jtt
 from vitspur.repair import sections as repairs
 from vitspur.repair.refitting import Refits
-from vitspur.report import epochs, figures, page, tensorboard
+from vitspur.report import attributes, epochs, figures, page, tensorboard, titles, verdicts
 from vitspur.report.gallery import Gallery
 from vitspur.report.sections import Section
 from vitspur.report.tables import Table, group_table
@@ -32,13 +36,8 @@ def write(job: Job, trained: Trained, findings: Findings, refits: Refits) -> dic
     folder.check_claim()
     source, jtt_stage, earlier = dataset.source, jtt.stored(folder), folder.stored_results() or {}
     for split in trained.kept:
-        findings.results["splits"][split] = earlier["splits"][split]
+        findings.results["splits"][split]["loss"] = earlier["splits"][split]["loss"]
         findings.files.pop(f"predictions/{split}.csv", None)
-    one_class = [
-        f"The model predicts one class, {name}, for every {split} image. It has not learnt the task."
-        for split, result in findings.results["splits"].items()
-        if (name := only_prediction(result))
-    ]
     results: dict[str, Any] = earlier | {
         "format_version": FORMAT_VERSION,
         "step": trained.step,
@@ -46,7 +45,7 @@ def write(job: Job, trained: Trained, findings: Findings, refits: Refits) -> dic
         "selection": config.train.select,
         "paper": provenance.matches_paper(config, began),
         "notes": provenance.notes(config, began),
-        "warnings": one_class + preparation.warnings(dataset),
+        "warnings": warnings(findings.results, dataset),
         **findings.results,
         "epochs": epochs.from_history(trained.history) if config.train.epoch_curves else None,
         "training": _training(config, dataset, jtt_stage),
@@ -62,8 +61,7 @@ def write(job: Job, trained: Trained, findings: Findings, refits: Refits) -> dic
 
     plots = {"curves": lambda _: figures.curves(trained.history, source.group_names)} | findings.figures
     plots |= {"epochs": lambda _: epochs.plot(results["epochs"])} if results["epochs"] else {}
-    pngs = {name: figures.save(plot(results), folder.figures, name) for name, plot in plots.items()}
-    pngs |= {name: figures.save(one.figure(), folder.figures, name) for name, one in findings.galleries.items()}
+    pngs = draw(dataclasses.replace(findings, figures=plots), results, folder.figures)
     for name in {"epochs", *suite.picture_names()} - set(pngs):  # Such as pairs that flipped before others were given.
         figures.remove(folder.figures, name)
 
@@ -73,11 +71,27 @@ def write(job: Job, trained: Trained, findings: Findings, refits: Refits) -> dic
     tensorboard.write_findings(folder.tensorboard, trained.step, scalars, pngs)
 
     files.write_atomically(
-        folder.report, report(results, flatten(config), group_table(source), pngs, findings.galleries)
+        folder.report,
+        report(results, flatten(config), group_table(source, attributes.MAX_ROWS), pngs, findings.galleries),
     )
     files.write_json(folder.results, results)
     folder.write_evaluation(config, job.probes.fingerprints)
     return results
+
+
+def warnings(results: Mapping[str, Any], dataset: Dataset) -> list[str]:
+    one_class = [
+        f"The model predicts one class, {name}, for every {split} image. It has not learnt the task."
+        for split, result in results["splits"].items()
+        if (name := only_prediction(result))
+    ]
+    return [*one_class, *assessment.warnings(results), *preparation.warnings(dataset)]
+
+
+def draw(findings: Findings, results: Mapping[str, Any], folder: Location) -> dict[str, bytes]:
+    """Writes the figures and galleries, and returns their PNGs."""
+    pngs = {name: figures.save(plot(results), folder, name) for name, plot in findings.figures.items()}
+    return pngs | {name: figures.save(one.figure(), folder, name) for name, one in findings.galleries.items()}
 
 
 def report(
@@ -90,13 +104,23 @@ def report(
     """Returns the text of `report.html`."""
     accuracy, mistakes = groups.GroupAccuracy.sections(results)
     analyses = [*suite.analyses(results), *repairs.sections(results)]
-    listed: list[Sequence[str]] = [[key, str(value)] for key, value in settings.items() if value != ""]
-    parts = [accuracy, Section("Curves", pictures=["curves", "epochs"]), mistakes, *analyses]
+    listed: list[Sequence[str]] = [
+        [key, without_folders(str(value))] for key, value in settings.items() if value not in ("", None, ())
+    ]
+    curves = [Section("Curves", pictures=["curves", "epochs"])] * ("audit" not in results)
+    parts = [*attributes.sections(results), accuracy, *curves, mistakes, *analyses]
     parts += [Section("Skipped", notes=reasons)] if (reasons := suite.skipped(results)) else []
     parts += [Section("Data", tables=[counts]), Section("Settings", tables=[Table("", ["key", "value"], listed, [])])]
     findings = [results["finding"], *(section.finding for section in analyses)]
-    title = f"{settings['model.name']} on {settings['data.name']}"
-    return page.frame(title, findings, results["warnings"], results["notes"], parts, pngs, galleries)
+    lead = verdicts.lead(results) if results.get("verdict") else None
+    title = results["audit"]["title"] if "audit" in results else _title(results, settings)
+    return page.frame(title, findings, results["warnings"], results["notes"], parts, pngs, galleries, lead)
+
+
+def _title(results: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    data = titles.of_data(settings["data.name"], settings["data.source"], results["paper"]["data"])
+    how = "with a head trained" if settings.get("train.frozen") else "fine-tuned"
+    return f"{titles.of_model(settings['model.name'])}, {how} on {data}"
 
 
 def _training(config: ConfigDict, dataset: Dataset, jtt_stage: dict[str, Any] | None) -> dict[str, Any]:

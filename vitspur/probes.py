@@ -30,7 +30,7 @@ class Probes:
 
 
 def read(config: ConfigDict, dataset: Dataset, progress: Progress) -> Probes:
-    chosen = Suite(dataset, _options(config), _lacks(config), progress)
+    chosen = Suite(dataset, options_of(config), _lacks(config), progress)
     refitting.check(config, dataset)
     groups = relabelling.read(config.refit.groups, dataset.source) if config.refit.groups else None
     fingerprints = chosen.fingerprints | ({"refit.groups": groups.fingerprint} if groups else {})
@@ -41,10 +41,10 @@ def read(config: ConfigDict, dataset: Dataset, progress: Progress) -> Probes:
 
 def reason_to_skip(analysis: str, config: ConfigDict, dataset: Dataset) -> str | None:
     (kind,) = (kind for kind in suite.EVALUATORS if kind.name == analysis)
-    return suite.reason_to_skip(kind(dataset, _options(config), {}), _lacks(config))
+    return suite.reason_to_skip(kind(dataset, options_of(config), {}), _lacks(config))
 
 
-def _options(config: ConfigDict) -> Options:
+def options_of(config: ConfigDict) -> Options:
     values = {"seed": config.seed, **config.data, **config.eval}
     return Options(**{field.name: values[field.name] for field in dataclasses.fields(Options)})
 

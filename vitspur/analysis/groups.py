@@ -1,11 +1,12 @@
 """Accuracy is reported by group, which is one class with one attribute value."""
 
 import dataclasses
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
-from scipy import stats
 
+from vitspur.analysis.intervals import effective_sizes, wilson
+from vitspur.analysis.scored import Scored
 from vitspur.data.records import Source, group_names
 
 
@@ -14,6 +15,7 @@ class GroupResult(TypedDict):
     correct: int
     accuracy: float | None
     interval: list[float] | None
+    units: NotRequired[int]
 
 
 class SplitResult(TypedDict):
@@ -55,8 +57,7 @@ def groups_of(source: Source) -> Groups:
 
 
 def wilson_interval(correct: int, count: int) -> list[float]:
-    interval = stats.binomtest(correct, count).proportion_ci(0.95, method="wilson")
-    return [float(interval.low), float(interval.high)]
+    return wilson(correct / count, count).tolist()
 
 
 def group_result(correct: int, count: int) -> GroupResult:
@@ -68,22 +69,44 @@ def group_result(correct: int, count: int) -> GroupResult:
 def summarise(confusion: np.ndarray, groups: Groups) -> SplitResult:
     """Returns a split's result from counts by class, attribute and prediction. Empty groups are left out."""
     counts = confusion.sum(axis=2).ravel()
-    correct = np.einsum("cac->ca", confusion).ravel()
-    present = counts > 0
+    return _from_counts(np.einsum("cac->ca", confusion).ravel(), counts, counts, confusion.sum(axis=(0, 1)), groups)
+
+
+def by_group(scored: Scored, attributes: np.ndarray, groups: Groups) -> SplitResult:
+    """Returns a split's result from its answers. Where images belong together, the intervals count units."""
+    cells, size = scored.labels * len(groups.attributes) + attributes, groups.train_counts.size
+    counts, correct = (np.bincount(chosen, minlength=size) for chosen in (cells, cells[scored.right]))
+    predicted = np.bincount(scored.predicted, minlength=len(groups.classes))
+    result = _from_counts(correct, counts, effective_sizes(cells, scored.units, size), predicted, groups)
+    if scored.units is not None:
+        units = np.bincount(np.unique(scored.units * size + cells) % size, minlength=size)
+        for group, count in zip(result["groups"].values(), units.tolist(), strict=True):
+            group["units"] = count
+    return result
+
+
+def _from_counts(
+    correct: np.ndarray, counts: np.ndarray, worth: np.ndarray, predicted: np.ndarray, groups: Groups
+) -> SplitResult:
+    present, names = counts > 0, groups.names
     accuracies = correct[present] / counts[present]
     train_counts = groups.train_counts.ravel()
     # A training group that this split lacks has a weight but no accuracy.
     unknown = train_counts[~present].any() or not train_counts.any()
     weighted = None if unknown else float(np.average(accuracies, weights=train_counts[present]))
+    results = {name: group_result(0, 0) for name in names}
+    columns = np.flatnonzero(present), counts[present], correct[present], wilson(accuracies, worth[present])
+    for at, count, right, interval in zip(*(column.tolist() for column in columns), strict=True):
+        results[names[at]] = GroupResult(count=count, correct=right, accuracy=right / count, interval=interval)
     return SplitResult(
         count=int(counts.sum()),
         average=float(correct.sum() / counts.sum()),
         train_weighted_average=weighted,
         group_mean=float(accuracies.mean()),
         worst_group=float(accuracies.min()),
-        worst_group_name=groups.names[np.flatnonzero(present)[accuracies.argmin()]],
-        groups=dict(zip(groups.names, map(group_result, correct.tolist(), counts.tolist()), strict=True)),
-        predicted=dict(zip(groups.classes, confusion.sum(axis=(0, 1)).tolist(), strict=True)),
+        worst_group_name=names[np.flatnonzero(present)[accuracies.argmin()]],
+        groups=results,
+        predicted=dict(zip(groups.classes, predicted.tolist(), strict=True)),
     )
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from clu import metrics
 from flax import struct
 
-from vitspur.analysis.groups import Groups, summarise
+from vitspur.analysis.groups import Groups, by_group, summarise
 from vitspur.analysis.minority import cross_entropy
+from vitspur.analysis.scored import Scored, numbered_units
 from vitspur.data.records import Record, labels_and_attributes
 
 
@@ -37,7 +38,19 @@ def measure(logits: np.ndarray, labels: np.ndarray, attributes: np.ndarray, grou
     return EvalMetrics.single_from_model_output(groups=groups, cells=cells, loss=cross_entropy(logits, labels))
 
 
+def loss(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the loss as `score` does, a part at a time, so that many classes need no large copies."""
+    parts = np.array_split(np.arange(len(labels)), 1 + logits.size // 1_000_000)
+    losses = np.concatenate([cross_entropy(logits[part], labels[part]) for part in parts])
+    return float(metrics.Average.from_model_output(values=losses).compute())
+
+
 def score(logits: np.ndarray, records: Sequence[Record], groups: Groups) -> dict[str, Any]:
     """Returns a split's entry in `results.json`."""
-    measured = measure(logits, *labels_and_attributes(records), groups).compute()
-    return {**summarise(np.asarray(measured["confusion"]), groups), "loss": float(measured["loss"])}
+    labels, attributes = labels_and_attributes(records)
+    measured = measure(logits, labels, attributes, groups).compute()
+    if (units := numbered_units([record.unit for record in records])) is None:
+        result = summarise(np.asarray(measured["confusion"]), groups)
+    else:
+        result = by_group(Scored(groups.classes, labels, logits.argmax(axis=-1), units=units), attributes, groups)
+    return {**result, "loss": float(measured["loss"])}

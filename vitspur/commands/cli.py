@@ -49,7 +49,16 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
 
         joining.join(args.coordinator, args.hosts, args.host, terminal)
 
-    if args.command == "train":
+    of_model = {name: getattr(args, name, "") for name in flags.MODEL_FLAGS}
+    if args.command == "audit":
+        from vitspur.commands import audit
+
+        audit.run(args, overrides, of_model, terminal)
+    elif args.command == "compare":
+        from vitspur.commands import compare
+
+        compare.run(args.folders[0], args.folders[1], args.json, terminal)
+    elif args.command == "train":
         from vitspur.commands import config_flags, train
 
         workdir = args.workdir or Path("runs", Path(args.config).stem)
@@ -78,12 +87,14 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
     elif args.command == "predict":
         from vitspur.commands import predict
 
-        predict.run(args.model, args.inputs, args.precision)
+        predict.run(args.model, args.inputs, args.precision, **of_model)
     elif args.command == "score":
         from vitspur.commands import score
 
         columns = args.label_column, args.attribute_column, args.prediction_column
-        score.run(args.table, columns, args.split, args.json, terminal)
+        score.run(
+            args.table, columns, args.split, args.json, terminal, args.unit_column, args.positive_class, args.threshold
+        )
     elif args.command == "compose":
         from vitspur.commands import compose
 

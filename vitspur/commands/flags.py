@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import vitspur
+from vitspur.shorthands import SHORTHANDS
 
 OVERRIDE = "--config."
 OVERRIDE_HELP = (
@@ -14,6 +15,17 @@ EVAL_HELP = (
     "For example: --config.eval.splits=train --config.data.pairs=DIR --config.data.ood=DIR --config.data.masks=DIR "
     "--config.eval.attention_distances=2,4,8 --config.refit.method=best"
 )
+AUDIT_HELP = "Config keys work too, as in --config.data.pairs=pairs.csv or --config.model.name=resnet50."
+MODEL_HELP = "a run, an export, a transformers or timm folder or hub name, net.onnx, or file.py:function"
+MODEL_FLAGS = {
+    "class_map": "from the model's classes to the data's, as in '0=cat;151-268=dog;*=', or a CSV of from,to",
+    "class_names": "the model's classes in order, if its files do not name them",
+    "resize": "the shorter side (256), or height and width (224x224), if its files do not say",
+    "crop": "from the centre, such as 224",
+    "filter": "such as bilinear or bicubic",
+    "mean": "of red, green and blue from 0 to 1, such as 0.485,0.456,0.406",
+    "std": "their deviations",
+}
 STUDY_HELP = (
     "A key overrides every run (--config.train.steps=100), or those of one dataset or model "
     "(--config.celeba.data.source=DIR). --config.seeds, --config.model.name and the keys that the study varies "
@@ -26,8 +38,11 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     parser = _parser()
     flags, overrides = _split_overrides(parser, argv)
     args = parser.parse_args(flags)
-    if overrides and args.command not in ("train", "eval", "prepare", "study", "plan"):
+    if overrides and args.command not in ("audit", "train", "eval", "prepare", "study", "plan"):
         parser.error(f"{args.command} takes no {OVERRIDE}{next(iter(overrides))}")
+    for name, (key, _) in SHORTHANDS.items() if args.command == "audit" else ():
+        if (value := getattr(args, name)) is not None and overrides.setdefault(key, value) != value:
+            parser.error(f"--{name.replace('_', '-')} and {OVERRIDE}{key} are the same setting: give one")
     named = [getattr(args, name, None) is not None for name in ("coordinator", "hosts", "host")]
     if any(named) and not (all(named) and 0 <= args.host < args.hosts):
         parser.error("--coordinator, --hosts and --host go together, with --host from 0 to one less than --hosts")
@@ -42,6 +57,10 @@ def _parser() -> argparse.ArgumentParser:
     def add(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
+    _audit_flags(add("audit", "Ask whether a model that you already have relies on a shortcut."))
+    compare = add("compare", "Compare two audits or runs on the same images, with paired intervals.")
+    compare.add_argument("folders", nargs=2, type=_path, metavar="FOLDER")
+    compare.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     train = _with_config(add("train", "Fine-tune a model and report its accuracy by group. Run again, it resumes."))
     train.add_argument("--workdir", help="the run's folder, or gs://BUCKET/FOLDER (default: runs/<config name>)")
     evaluate = add("eval", "Add splits, analyses or a refitted head to a finished run, without training it again.")
@@ -53,7 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     _study_flags(add("study", "Train many runs, then write their tables and figures. Run again, it resumes."))
     _with_config(add("prepare", "Build and check the dataset, and print its groups."))
     _export_flags(add("export", "Write a finished run's model to a folder of its own."))
-    _predict_flags(add("predict", "Classify images with an exported model. Prints path,prediction,probability."))
+    _predict_flags(
+        add("predict", "Classify images with any model that audit takes. Prints path,prediction,probability.")
+    )
     _score_flags(add("score", "Accuracy by group, for predictions that any tool has made."))
     _compose_flags(add("compose", "Make a Waterbirds set, its pairs and its OOD scenes from CUB and Places."))
     add("models", "List the models, and whether their weights are at hand.")
@@ -68,6 +89,34 @@ def _with_config(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
         help="a config file, or the name of a shipped one such as vit_b16_waterbirds (default: quickstart)",
     )
     return command
+
+
+def _audit_flags(command: argparse.ArgumentParser) -> None:
+    command.epilog, add = AUDIT_HELP, command.add_argument
+    add("--data", required=True, help="a CSV of path,label and attributes, or a folder for each class")
+    subject = command.add_mutually_exclusive_group().add_argument
+    subject("--model", help=f"{MODEL_HELP}. Without either, a frozen backbone's head is cross-validated")
+    subject("--predictions", default="", help="a CSV of path,prediction, and perhaps score_<class> for each class")
+    add("--workdir", help="the audit's folder (default: audits/<data>_<model>)")
+    add("--quick", action="store_true", help="only what the predictions alone can show; downloads nothing")
+    add("--fail-on-shortcut", action="store_true", help="end with status 3 if the verdict is shortcut")
+    add("--min-worst-group", type=_share, metavar="SHARE", help="end with status 3 if a group's accuracy is below it")
+    table = command.add_argument_group("the data")
+    for name, (key, summary) in SHORTHANDS.items():
+        table.add_argument(f"--{name.replace('_', '-')}", metavar="X", help=f"{summary} [{key}]")
+    _model_flags(command)
+
+
+def _model_flags(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("the model")
+    for name, summary in MODEL_FLAGS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", default="", metavar="X", help=summary)
+
+
+def _share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a share from 0 to 1, such as 0.8")
+    return float(text)
 
 
 def _host_flags(command: argparse.ArgumentParser) -> None:
@@ -118,7 +167,8 @@ def _export_flags(command: argparse.ArgumentParser) -> None:
 
 
 def _predict_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--model", required=True, help="an export's folder, or a model's name for its own head")
+    command.add_argument("--model", required=True, help=f"{MODEL_HELP}; or a name such as resnet50")
+    _model_flags(command)
     command.add_argument("--precision", default="float32", help="float32 (default), bfloat16 or auto")
     command.add_argument("inputs", nargs="+", type=_path, metavar="IMAGE_OR_FOLDER", help="folders with all below them")
 
@@ -126,10 +176,14 @@ def _predict_flags(command: argparse.ArgumentParser) -> None:
 def _score_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("table", type=_path, metavar="PREDICTIONS.csv", help="with the columns label,attribute,prediction")
+    command.epilog = "--attribute-column takes several, as in view,sex,age; view+sex crosses two."
     add("--json", action="store_true", help="print one JSON object, in the form of a split in results.json")
     add("--split", choices=("train", "val", "test"), help="only these rows, by the column split")
     for role, default in (("label", "label"), ("attribute", ""), ("prediction", "prediction")):
         add(f"--{role}-column", default=default, metavar="NAME", help=f"if it is not called {role}")
+    add("--unit-column", default="", metavar="NAME", help=SHORTHANDS["unit_column"][1])
+    add("--positive-class", default="", metavar="NAME", help=SHORTHANDS["positive_class"][1])
+    add("--threshold", type=_share, default=0.0, help=SHORTHANDS["threshold"][1])
 
 
 def _compose_flags(command: argparse.ArgumentParser) -> None:

@@ -1,53 +1,82 @@
-"""`vitspur predict` classifies images with an exported model."""
+"""`vitspur predict` classifies images with any model that `audit` takes."""
 
+import functools
 import io
-import itertools
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from PIL import Image
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
 
 from vitspur import api, threads
+from vitspur.classifiers import class_map
+from vitspur.classifiers.base import Classifier, numbered
+from vitspur.classifiers.opening import ModelOptions, open_model
+from vitspur.config import CHOICES
 from vitspur.data.formats import folders, images
 from vitspur.data.formats.tables import as_text, line
-from vitspur.errors import InputError, first_few
+from vitspur.errors import InputError, first_few, suggest
+from vitspur.predictors.function import Checked, in_batches
+from vitspur.training import devices
+from vitspur.weights import adapt
 
 log = logging.getLogger(__name__)
 
 
-def run(name: str, inputs: Sequence[Path], precision: str) -> None:
+def run(name: str, inputs: Sequence[Path], precision: str, **of_model: str) -> None:
     """Prints each batch as it is done. An unreadable image does not stop the rest, but fails the command."""
     if missing := [str(path) for path in inputs if not path.exists()]:
         raise InputError(f"There is no such image or folder: {first_few(missing)}")
-    model = api.load(name, precision=precision)
+    if precision not in CHOICES["precision"]:
+        raise InputError(f"precision cannot be {precision!r}. {suggest(precision, CHOICES['precision'])}")
+    options = ModelOptions(**of_model)
+    model, failed = open_model(name, options), list[Path]()
+    logits_of = Checked(_scores(model, precision), len(model.class_names) if model.class_names else None)
+    matched = functools.cache(
+        lambda count: class_map.without_data(model.class_names or numbered(count), options.class_map)
+    )
 
-    def shrink(path: Path) -> tuple[Path, Image.Image | None]:
+    def read(path: Path) -> tuple[str, Any]:
         try:
-            return path, Image.fromarray(images.squash(images.decode(path), model.image_size))
+            return str(path), model.prepare(images.decode(path))
         except images.UNREADABLE as error:
             log.warning("Cannot read the image %s: %s", path, error)
-            return path, None
+            failed.append(path)
+            return str(path), None
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         # File names that are not UTF-8 go out as they came.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    count, failed = 0, 0
-    pictures = threads.in_order(shrink, _image_files(inputs))
-    while batch := list(itertools.islice(pictures, api.BATCH_SIZE)):
-        readable = [(path, picture) for path, picture in batch if picture]
-        predictions = model.predict([picture for _, picture in readable])
-        if not count:
-            sys.stdout.write(line(["path", "prediction", "probability"]))
-        for (path, _), (label, probability) in zip(readable, predictions, strict=True):
-            sys.stdout.write(line([as_text(str(path)), as_text(label), f"{probability:.9g}"]))
+    header, count = line(["path", "prediction", "probability"]), 0
+    readable = (pair for pair in threads.in_order(read, _image_files(inputs)) if pair[1] is not None)
+    for batch in in_batches(readable, api.BATCH_SIZE):
+        paths, pictures = zip(*batch, strict=True)
+        logits = logits_of(paths, list(pictures), "these images")
+        classes = matched(logits.shape[1])
+        sys.stdout.write(header * (not count))
+        for path, chances in zip(paths, softmax(classes.merge(logits), axis=-1), strict=True):
+            sys.stdout.write(line([as_text(path), as_text(classes.classes[chances.argmax()]), f"{chances.max():.9g}"]))
         sys.stdout.flush()
-        count, failed = count + len(batch), failed + len(batch) - len(readable)
-    if not count:
+        count += len(batch)
+    if not (count or failed):
         raise InputError(f"There are no images in {first_few([str(path) for path in inputs])}.")
     if failed:
-        raise InputError(f"{failed:,} of {count:,} images cannot be read and have no row. Restore or remove them.")
+        total = count + len(failed)
+        raise InputError(f"{len(failed):,} of {total:,} images cannot be read and have no row. Restore or remove them.")
+
+
+def _scores(model: Classifier, precision: str) -> Callable[[list[Any]], ArrayLike]:
+    if model.scores:
+        if precision != "float32":
+            raise InputError(f"--precision is for models that run in JAX, and {model.name} is {model.runs}.")
+        return model.scores
+    assert model.network
+    network = api.Model(adapt.with_settings(model.network, dtype=np.dtype(devices.compute_dtype(precision))))
+    return lambda squares: network.logits(network.normalisation(np.stack(squares)))
 
 
 def _image_files(inputs: Sequence[Path]) -> Iterator[Path]:

@@ -1,22 +1,44 @@
-"""`vitspur score` prints accuracy by group, for predictions that any tool has made."""
+"""`vitspur score` prints accuracy by group and the verdict, for predictions that any tool has made."""
 
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
 
-from vitspur.analysis.groups import Groups, summarise
+from vitspur.analysis import assessment
+from vitspur.analysis.groups import Groups, by_group
+from vitspur.analysis.performance import OperatingPoint, performance
+from vitspur.analysis.scored import Scored, numbered_units
+from vitspur.commands import verdict
 from vitspur.commands.terminal import Terminal
 from vitspur.data.formats import prediction_table
 from vitspur.report.tables import accuracy_table
 
+log = logging.getLogger(__name__)
 
-def run(path: Path, columns: tuple[str, str, str], split: str | None, as_json: bool, terminal: Terminal) -> None:
-    table = prediction_table.read(path, *columns, split)
+
+def run(
+    path: Path,
+    columns: tuple[str, str, str],
+    split: str | None,
+    as_json: bool,
+    terminal: Terminal,
+    unit_column: str = "",
+    positive_class: str = "",
+    threshold: float = 0.0,
+) -> None:
+    table, point = prediction_table.read(path, *columns, split, unit_column), OperatingPoint(positive_class, threshold)
+    scored = Scored(table.classes, table.labels, table.predicted, table.logits, numbered_units(table.units))
     unknown_training = np.zeros((len(table.classes), len(table.attribute_values)), int)
     groups = Groups(table.classes, table.attribute_values, unknown_training)
-    result = summarise(groups.confusion(table.labels, table.attributes, table.predicted), groups)
+    result, split = {**by_group(scored, table.attributes, groups), **performance(scored, point)}, split or "test"
+    found = assessment.assess({split: assessment.Answers(scored, table.columns)}, result, point)
+    for warning in [*table.warnings, *assessment.warnings(found)]:
+        log.warning(warning)
     if as_json:
-        terminal.say(json.dumps(result, indent=2))
-    else:
-        terminal.show(accuracy_table(f"Accuracy of {path}", result))
+        terminal.say(json.dumps(result | {key: found[key] for key in ("verdict", "finding", "attributes")}, indent=2))
+        return
+    terminal.show(accuracy_table(f"Accuracy of {path}", result, verdict.ROWS))
+    verdict.show_figures(found | {"splits": {split: result}}, terminal)
+    verdict.show_verdict(found, terminal)

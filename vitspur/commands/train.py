@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from vitspur.commands.results import show_results
 from vitspur.commands.terminal import Terminal
+from vitspur.commands.verdict import ROWS
 from vitspur.experiment import Experiment
 from vitspur.report.tables import group_table
 
@@ -16,7 +17,7 @@ log = logging.getLogger(__name__)
 
 def run(config: ConfigDict, workdir: str | Path, terminal: Terminal) -> None:
     experiment = Experiment(config, workdir, terminal.progress)
-    terminal.show(group_table(experiment.dataset.source))
+    terminal.show(group_table(experiment.dataset.source, ROWS))
     terminal.say()
     folder = experiment.folder
     log.info("To watch the curves: tensorboard --logdir=%s", shlex.quote(str(folder.tensorboard)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vitspur import files, threads
+from vitspur import files
 from vitspur.data import checking, pipeline
 from vitspur.data.pipeline import Example
 from vitspur.data.records import Record
@@ -50,12 +50,9 @@ def checked(records: Sequence[Record], key: str, progress: Progress, name: str =
     images = ImageSet(records, checking.digests(records, key, progress), name)
     passed = files.cache_folder("checked") / images.fingerprint[:32]
     if not passed.exists():
-        on_disk, problems = [record for record in records if isinstance(record.image, Path)], []
+        on_disk = [record for record in records if isinstance(record.image, Path)]
         with progress("Checking", "images", 0, len(on_disk)) as advance:
-            for record, file in zip(on_disk, threads.in_order(checking.checked_file, on_disk), strict=True):
-                if isinstance(file, Exception):
-                    problems.append(checking.problem(record, file))
-                advance(1)
+            problems = checking.undecodable(on_disk, advance)
         checking.refuse(problems, len(records), key)
         passed.touch()
     return images

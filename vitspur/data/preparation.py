@@ -1,14 +1,18 @@
 """A run's data is read, checked against the config, and stored."""
 
+import collections
+import dataclasses
 import logging
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from vitspur.config import READER_OPTIONS, fill_in
+from vitspur.config import BEFORE_THE_KEY, READER_OPTIONS, fill_in
 from vitspur.data import readers, splitting, store
 from vitspur.data.records import SPLITS, Source
-from vitspur.errors import InputError, first_few
+from vitspur.errors import InputError, first_few, without_folders
 from vitspur.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -17,16 +21,24 @@ log = logging.getLogger(__name__)
 TINY = {"train": 10, "val": 20, "test": 20}
 
 
-def prepare(config: ConfigDict, progress: Progress) -> store.Dataset:
+def prepare(config: ConfigDict, progress: Progress, stored: Mapping[str, Any] | None = None) -> store.Dataset:
+    """Returns the dataset. With the config that a run `stored`, it has the groups and splits that the run had."""
     fill_in(config)
-    source = readers.read(config.data.name, config.data.source, **{key: config.data[key] for key in READER_OPTIONS})
+    options = {key: config.data[key] for key in READER_OPTIONS}
+    if stored and config.data.name == "table":
+        options |= {key: value for key, value in BEFORE_THE_KEY.items() if key not in stored["data"]}
+    source = readers.read(config.data.name, config.data.source, **options)
+    trained_with = {record.id: record for record in source.in_split("train")}
+    if config.eval.attributes or config.eval.unit_column or options["bins"] != config.data.bins:
+        source = _with_other_columns(source, config)
     _check_splits(config, source)
     dataset = store.store(config.data.name, source, progress)
     if config.data.drop_minority:
         dataset = _drop_minority(dataset, config.data.drop_minority, config.seed)
         _check_splits(config, dataset.source)
     if config.data.holdout:
-        held = splitting.holdout(dataset.source.records, config.data.holdout, config.seed)
+        training = [trained_with[record.id] for record in dataset.records("train")]  # `eval` may name other units.
+        held = splitting.holdout(training, config.data.holdout, config.seed)
         dataset = dataset.holding_out(held, f"{dataset.source.description}; {len(held):,} training images withheld")
     for warning in warnings(dataset):
         log.warning(warning)
@@ -36,7 +48,36 @@ def prepare(config: ConfigDict, progress: Progress) -> store.Dataset:
 def warnings(dataset: store.Dataset) -> list[str]:
     """Returns what could make a result on this data worthless."""
     source = dataset.source
-    return [*_missing_classes(source), *empty_groups(source), *_tiny_groups(source), *_leaks(dataset)]
+    sizes = [*_missing_classes(source), *empty_groups(source), *_tiny_groups(source)]
+    return [*source.warnings, *sizes, *_leaks(dataset), *shared_units(source)]
+
+
+def shared_units(source: Source) -> list[str]:
+    splits = collections.defaultdict(set)
+    for record in source.records:
+        splits[record.unit].add(record.split)
+    shared = {unit for unit, found in splits.items() if unit and len(found) > 1}
+    count = sum(record.unit in shared for record in source.records if record.split != "train")
+    return [
+        f"{count:,} held-out images share their {source.unit_name} with another split "
+        f"({first_few(sorted(shared), 3)}), so accuracy on them may be too high."
+    ] * bool(shared)
+
+
+def _with_other_columns(source: Source, config: ConfigDict) -> Source:
+    """Returns the source with the attributes and units that the verdict is to go by. Groups and splits stay."""
+    if config.data.name != "table":
+        raise InputError(f"Only a table's attributes and units can be changed, and data.name is {config.data.name}.")
+    options = {key: config.data[key] for key in READER_OPTIONS} | {"val_share": 0, "test_share": 0}
+    options["attribute_column"] = config.eval.attributes or config.data.attribute_column
+    options["unit_column"] = config.eval.unit_column or config.data.unit_column
+    other = readers.read("table", config.data.source, **options | {"join_copies": False})
+    records = [
+        dataclasses.replace(record, values=new.values, unit=new.unit)
+        for record, new in zip(source.records, other.records, strict=True)
+    ]
+    changes = {name: getattr(other, name) for name in ("suspects", "unit_name", "warnings")}
+    return dataclasses.replace(source, records=records, **changes)
 
 
 def empty_groups(source: Source) -> list[str]:
@@ -85,7 +126,9 @@ def _tiny_groups(source: Source) -> list[str]:
 def _leaks(dataset: store.Dataset) -> list[str]:
     if not dataset.leaks:
         return []
-    pairs = [f"{copy.id} ({copy.split}) is {first.id} ({first.split})" for first, copy in dataset.leaks]
+    pairs = [
+        " is ".join(f"{without_folders(one.id)} ({one.split})" for one in reversed(pair)) for pair in dataset.leaks
+    ]
     return [
         f"The same image is in two splits, {len(pairs):,} times: {first_few(pairs, 3)}. "
         "Such duplicates are not held out, so accuracy on them is too high."

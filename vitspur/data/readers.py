@@ -22,9 +22,13 @@ READERS: dict[str, Callable[..., Source]] = {
 def read(name: str, source: str, **options: Any) -> Source:
     if name not in READERS:
         raise InputError(f"data.name cannot be {name!r}. {suggest(name, READERS)}")
-    accepted = inspect.signature(READERS[name]).parameters
+    return READERS[name](source, **accepted(name, options))
+
+
+def accepted(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options that the reader takes. It refuses any other that is set."""
+    takes = inspect.signature(READERS[name]).parameters
     for option, value in options.items():
-        if option not in accepted and value != READER_OPTIONS[option]:
+        if option not in takes and value != READER_OPTIONS[option]:
             raise InputError(f"data.{option} is set, but means nothing to data.name={name}. Change one of them.")
-    settings = {option: value for option, value in (READER_OPTIONS | options).items() if option in accepted}
-    return READERS[name](source, **settings)
+    return {option: value for option, value in (READER_OPTIONS | options).items() if option in takes}

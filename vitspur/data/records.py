@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,13 @@ SPLITS = ("train", "val", "test")
 # What tables and folders call them.
 SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing"))
 OOD = "ood"
+# The value of an attribute whose cell is empty.
+MISSING = "(missing)"
+
+
+def is_missing(value: str) -> bool:
+    """Tells an empty cell, and what R, pandas and databases write in its place."""
+    return value.lower() in (MISSING, "na", "n/a", "<na>", "nan", "null")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +28,34 @@ class Record:
     label: int
     attribute: int
     split: str
+    values: tuple[int, ...] = ()  # one for each of its source's `suspects`
+    unit: str = ""  # the same for images that belong together, such as one patient's
+    same_as: str = ""  # the same for files that are equal byte for byte
+
+
+class Attribute(NamedTuple):
+    name: str
+    values: tuple[str, ...]
+    model_labelled: bool = False
+
+
+class Column(NamedTuple):
+    """Holds an attribute of some images, with each one's value as an index into `values`."""
+
+    name: str
+    values: tuple[str, ...]
+    codes: np.ndarray
+    model_labelled: bool = False
+
+    @property
+    def known(self) -> np.ndarray:
+        return ~np.array([is_missing(value) for value in self.values])[self.codes]
+
+
+class SkippedRow(NamedTuple):
+    line: int  # 0 for an image in a folder
+    path: str
+    reason: str
 
 
 def ood_record(name: str, image: Path | np.ndarray) -> Record:
@@ -44,6 +80,9 @@ class Entry(NamedTuple):
     attribute: str
     split: str
     model_labelled: bool = False
+    cells: Mapping[str, str] = MappingProxyType({})  # of the attributes' columns
+    unit: str = ""
+    line: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +97,11 @@ class Source:
     # Of test digits, by id: how much of each pixel the digit covers.
     ink: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     model_labelled: bool = False  # whether some of the attribute is a model's guess
+    # The attributes that get a verdict, if the reader names them. Training's groups go by `attributes` alone.
+    suspects: tuple[Attribute, ...] | None = None
+    unit_name: str = ""
+    warnings: Sequence[str] = ()
+    skipped: Sequence[SkippedRow] = ()
 
     @property
     def has_attribute(self) -> bool:
@@ -66,6 +110,14 @@ class Source:
     @property
     def group_names(self) -> list[str]:
         return group_names(self.classes, self.attributes)
+
+    def columns(self, records: Sequence[Record]) -> list[Column]:
+        """Returns the records' values of each attribute that gets a verdict."""
+        if self.suspects is None:
+            codes = labels_and_attributes(records)[1]
+            return [Column(self.attribute_name, self.attributes, codes, self.model_labelled)] * self.has_attribute
+        table = np.array([record.values for record in records], int).reshape(len(records), len(self.suspects))
+        return [Column(*one[:2], codes, one.model_labelled) for one, codes in zip(self.suspects, table.T, strict=True)]
 
     def in_split(self, split: str) -> list[Record]:
         return [record for record in self.records if record.split == split]

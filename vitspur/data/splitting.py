@@ -5,6 +5,10 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
 from vitspur.data.records import Record
 
 
@@ -24,20 +28,58 @@ def smallest_group(records: Sequence[Record], seed: int) -> list[Record]:
 
 
 def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed: int) -> list[Record]:
-    """Moves these shares of each training group to other splits.
+    """Moves these shares of each training group to other splits. Images that belong together move together.
 
     Each split gets at least one image of a group, in the order of `shares`, as long as one stays in training.
     """
-    moved = {}
-    for members in _training_groups(records).values():
-        remaining = shuffled(members, seed)
+    moved: dict[str, str] = {}
+    for remaining in _strata([record for record in records if record.split == "train"], seed):
+        total = sum(map(len, remaining))
         for split, share in shares.items():
-            for _ in range(min(max(round(share * len(members)), 1), len(remaining) - 1)):
-                moved[remaining.pop().id] = split
+            taken = 0
+            while remaining[1:] and (not taken or taken + len(remaining[-1]) / 2 <= round(share * total)):
+                taken += len(remaining[-1])
+                moved |= {record.id: split for record in remaining.pop()}
     return [
         dataclasses.replace(record, split=moved.get(record.id, "train")) if record.split == "train" else record
         for record in records
     ]
+
+
+def folds(records: Sequence[Record], count: int, seed: int) -> np.ndarray:
+    """Returns each record's fold. Classes are spread evenly, and images that belong together share a fold."""
+    fold_of, overall = dict[str, int](), [0] * count
+    for bundles in _strata([dataclasses.replace(record, attribute=0) for record in records], seed):
+        sizes = [0] * count
+        for bundle in sorted(bundles, key=len, reverse=True):
+            fold = min(range(count), key=lambda index: (sizes[index], overall[index]))
+            sizes[fold], overall[fold] = sizes[fold] + len(bundle), overall[fold] + len(bundle)
+            fold_of |= {record.id: fold for record in bundle}
+    return np.array([fold_of[record.id] for record in records])
+
+
+def _strata(records: Sequence[Record], seed: int) -> list[list[list[Record]]]:
+    """Returns the bundles of records that share a unit or a file, shuffled, under the rarest group of each."""
+    if not records:
+        return []
+    records, firsts = shuffled(records, seed), dict[tuple[str, str], int]()
+    links = [
+        (row, firsts.setdefault(key, row))
+        for row, record in enumerate(records)
+        for key in (("unit", record.unit), ("file", record.same_as))
+        if key[1]
+    ]
+    graph = sparse.coo_array((np.ones(len(links)), np.reshape(links, (-1, 2)).T.astype(int)), (len(records),) * 2)
+    bundles, strata = collections.defaultdict(list), collections.defaultdict(list)
+    for record, component in zip(records, csgraph.connected_components(graph, directed=False)[1].tolist(), strict=True):
+        bundles[component].append(record)
+    sizes = collections.Counter((record.label, record.attribute) for record in records)
+    # By its least id, since a bundle would come early if the earliest of its many images placed it.
+    heads = {min(record.id for record in bundle): bundle for bundle in bundles.values()}
+    for bundle in (heads[record.id] for record in records if record.id in heads):
+        groups = ((record.label, record.attribute) for record in bundle)
+        strata[min(groups, key=lambda group: (sizes[group], group))].append(bundle)
+    return [strata[group] for group in sorted(strata)]
 
 
 def holdout(records: Sequence[Record], share: float, seed: int) -> set[str]:

@@ -105,12 +105,28 @@ def store(name: str, source: Source, progress: Progress) -> Dataset:
                     f"Cannot write {folder} ({first_line(error)}). Make room there, or set VITSPUR_CACHE."
                 ) from None
 
+    return _indexed(source, contents, digest.hexdigest(), folder)
+
+
+def in_place(source: Source, contents: Sequence[str]) -> Dataset:
+    """Returns a dataset whose images are read where they lie. For a single pass, a copy would gain nothing."""
+    return _indexed(source, contents, files.digest(contents), Path(), _InPlace)
+
+
+class _InPlace(Dataset):
+    def images(self, split: str) -> ImageSet:
+        return ImageSet(self.records(split), self.digests[split], split)
+
+
+def _indexed(
+    source: Source, contents: Sequence[str], fingerprint: str, folder: Path, kind: type[Dataset] = Dataset
+) -> Dataset:
     first: dict[str, Record] = {}
     in_split_order = sorted(zip(source.records, contents, strict=True), key=lambda pair: SPLITS.index(pair[0].split))
     pairs = ((first.setdefault(content, record), record) for record, content in in_split_order)
     leaks = [(original, copy) for original, copy in pairs if original.split != copy.split]
     by_split = {split: [content for record, content in in_split_order if record.split == split] for split in SPLITS}
-    return Dataset(source, digest.hexdigest(), folder, leaks, first, digests=by_split)
+    return kind(source, fingerprint, folder, leaks, first, digests=by_split)
 
 
 def _write(name: str, source: Source, folder: Path, progress: Progress) -> None:

@@ -30,6 +30,8 @@ class Options:
     recolourings: int = ANALYSIS_OPTIONS["eval.recolourings"]
     feature_bank: int = ANALYSIS_OPTIONS["eval.feature_bank"]
     slices: str = ANALYSIS_OPTIONS["eval.slices"]
+    positive_class: str = ""
+    threshold: float = 0.0
     pairs: str = ""
     ood: str = ""
     masks: str = ""

@@ -24,7 +24,7 @@ APART = {"random": "in other colours", "bw": "in black on white"}
 
 
 class Consistency(Evaluator):
-    name, title, pictures = "consistency", "Consistency", ("flipped_pairs",)
+    name, title, needs, pictures = "consistency", "Consistency", "other_images", ("flipped_pairs",)
     pairs: Pairs
 
     def reason_to_skip(self) -> str | None:

@@ -1,53 +1,79 @@
-"""Accuracy by group is the main result: its tables, its finding, the predictions and the worst group's mistakes."""
+"""Accuracy by group is the main result: its tables, its verdict, the predictions and the mistakes."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from vitspur.analysis import metrics
-from vitspur.analysis.finding import finding
-from vitspur.analysis.groups import SplitResult, groups_of
-from vitspur.data.records import SPLITS
-from vitspur.data.store import Dataset
+from vitspur.analysis import assessment, metrics
+from vitspur.analysis.assessment import Answers
+from vitspur.analysis.groups import by_group, groups_of
+from vitspur.analysis.performance import OperatingPoint, performance
+from vitspur.analysis.scored import Scored, numbered_units
+from vitspur.data.records import SPLITS, Record, labels_and_attributes
 from vitspur.evaluators.base import Evaluator, Findings, Results
 from vitspur.predictors.base import Predictor
-from vitspur.report import figures, predictions
-from vitspur.report.gallery import Gallery, Tile, answer, log_confidence, thumbnail
+from vitspur.progress import Progress
+from vitspur.report import attributes, figures, mistakes, predictions
 from vitspur.report.sections import Section
 from vitspur.report.tables import accuracy_tables
 from vitspur.workdir.arrays import ArrayFolder
 
-MISTAKES = 12
+MISTAKES = mistakes.SHOWN
 
 
 class GroupAccuracy(Evaluator):
-    name, title, pictures = "splits", "Groups", ("groups", "mistakes")
+    name, title, pictures = "splits", "Groups", ("groups", "mistakes", "evidence", *attributes.FIGURES)
 
     def reason_to_skip(self) -> None:
         return None
 
+    def read(self, will_run: bool, progress: Progress) -> None:
+        self.point = OperatingPoint(self.options.positive_class, self.options.threshold)
+        self.point.positive(self.dataset.source.classes)
+
     def evaluate(self, predictor: Predictor, stored: ArrayFolder) -> Findings:
-        source, groups, splits = self.dataset.source, groups_of(self.dataset.source), dict[str, Any]()
-        found = Findings({"finding": None, "splits": splits})
+        source, groups, splits, answers = self.dataset.source, groups_of(self.dataset.source), dict[str, Any](), {}
+        found = Findings({"verdict": None, "finding": None, "splits": splits, "attributes": {}})
         for split in filter(self.options.splits.__contains__, SPLITS):
             images = self.dataset.images(split)
-            logits = predictor.logits(images)
-            splits[split] = metrics.score(logits, images.records, groups)
-            table = predictions.render(images.records, logits, source.classes, source.attributes)
+            records, logits = images.records, None if "scores" in predictor.lacks else predictor.logits(images)
+            (labels, values), units = labels_and_attributes(records), numbered_units([one.unit for one in records])
+            scored = Scored(source.classes, labels, predictor.predicted(images), logits, units)
+            answers[split] = Answers(scored, source.columns(records))
+            loss = None if logits is None else metrics.loss(logits, labels)
+            splits[split] = {**by_group(scored, values, groups), "loss": loss, **performance(scored, self.point)}
+            table = predictions.render(records, logits, source.classes, source.attributes, scored.predicted)
             found.files[f"predictions/{split}.csv"] = table
+            found.files[f"analyses/attributes_{split}.csv"] = predictions.render_attributes(
+                records, answers[split].columns
+            )
+        if source.skipped:
+            found.files["skipped_rows.csv"] = predictions.render_skipped(source.skipped)
         if splits:  # The last is test, or else the nearest thing to it.
-            result = cast(SplitResult, splits[split])
-            found.results["finding"] = finding(result, split, groups, source.attribute_name, source.model_labelled)
-            found.figures["groups"] = lambda results: figures.group_accuracy(result, split)
-            found.galleries["mistakes"] = _mistakes(self.dataset, split, logits, result["worst_group_name"])
+            training = source.in_split("train")
+            in_training = labels_and_attributes(training)[0], source.columns(training)
+            found.results |= assessment.assess(answers, splits[split], self.point, in_training)
+            self._illustrate(found, split, records, answers[split])
         return found
+
+    def _illustrate(self, found: Findings, split: str, records: Sequence[Record], answers: Answers) -> None:
+        source, result = self.dataset.source, found.results["splits"][split]
+        found.figures["groups"] = lambda results: figures.group_accuracy(result, split)
+        found.figures |= attributes.plots(found.results)
+        label, value = divmod(source.group_names.index(result["worst_group_name"]), len(source.attributes))
+        members = (np.transpose(labels_and_attributes(records)) == (label, value)).all(axis=1)
+        found.galleries["mistakes"] = mistakes.of_group(records, answers.scored, members, result["worst_group_name"])
+        for name, attribute in list(found.results["attributes"].items())[:1]:
+            if attribute["effect"] and attribute["effect"]["clear"]:
+                (column,) = (column for column in answers.columns if column.name == name)
+                found.galleries["evidence"] = mistakes.of_effect(records, answers.scored, column, attribute["effect"])
 
     @classmethod
     def sections(cls, results: Results) -> list[Section]:
         flawless = [result["worst_group"] == 1 for result in results["splits"].values()][-1:]
         return [
-            Section(cls.title, pictures=["groups"], tables=accuracy_tables(results)[::-1]),
+            Section(cls.title, pictures=["groups"], tables=accuracy_tables(results, attributes.MAX_ROWS)[::-1]),
             Section("Mistakes", pictures=["mistakes"], notes=["The worst group has none."] * any(flawless)),
         ]
 
@@ -59,20 +85,3 @@ def scalars(split: str, result: Mapping[str, Any]) -> dict[str, float]:
     # `train/` belongs to the training steps, which see crops and dropout.
     prefix = "train_set" if split == "train" else split
     return {f"{prefix}/{name}": value for name, value in values.items() if value is not None}
-
-
-def _mistakes(dataset: Dataset, split: str, logits: np.ndarray, worst: str) -> Gallery:
-    source, records = dataset.source, dataset.records(split)
-    group = divmod(source.group_names.index(worst), len(source.attributes))
-    wrong = [
-        row
-        for row, record in enumerate(records)
-        if (record.label, record.attribute) == group and logits[row].argmax() != record.label
-    ]
-    shown = sorted(wrong, key=lambda row: -log_confidence(logits[row]))[:MISTAKES]
-    tiles = [
-        Tile([thumbnail(records[row].image)], [answer(logits[row], source.classes)], records[row].id) for row in shown
-    ]
-    return Gallery(
-        f"The most confident mistakes on {worst}: {len(shown)} of {len(wrong):,}, with the prediction", tiles
-    )

@@ -21,11 +21,12 @@ from vitspur.report.tables import Table, percent
 from vitspur.workdir.arrays import ArrayFolder, Arrays
 
 SCORE_NAMES = {"energy": "energy", "max_softmax": "maximum softmax", "feature_distance": "feature distance"}
+ROUNDING = 0.02
 SCORE_AXES = {"energy": "logsumexp of the logits", "max_softmax": "log-odds", "feature_distance": "minus the distance"}
 
 
 class OodDetection(Evaluator):
-    name, title, pictures = "ood", "Spurious OOD detection", ("ood",)
+    name, title, needs, pictures = "ood", "Spurious OOD detection", "other_images", ("ood",)
     ood: OodImages | None = None
 
     def reason_to_skip(self) -> str | None:
@@ -42,21 +43,21 @@ class OodDetection(Evaluator):
             self.ood = built_in(self.dataset, progress)
 
     def announce(self, predictor: Predictor) -> None:
-        if "features" not in predictor.lacks:
+        if "features" not in predictor.lacks and self.dataset.records("train"):
             predictor.expect(self.dataset.images("test"), "features")
             if len(self.dataset.records("train")) <= self.options.feature_bank:
                 predictor.expect(self.dataset.images("train"), "features")
 
     def evaluate(self, predictor: Predictor, stored: ArrayFolder) -> Findings:
         assert self.ood
-        images, test, training = self.ood.images, self.dataset.images("test"), self.dataset.images("train")
-        sample = {record.id for record in splitting.shuffled(training.records, seed=0)[: self.options.feature_bank]}
-        rows = [row for row, record in enumerate(training.records) if record.id in sample]
-        no_features = predictor.lacks.get("features")
+        images, test, training = self.ood.images, self.dataset.images("test"), self.dataset.records("train")
+        sample = {record.id for record in splitting.shuffled(training, seed=0)[: self.options.feature_bank]}
+        rows = [row for row, record in enumerate(training) if record.id in sample]
+        no_features = predictor.lacks.get("features") or "there are no training images" * (not training)
 
         def compute() -> Arrays:
             arrays = {"test_ids": test.ids, "ood_ids": images.ids}
-            bank = None if no_features else predictor.features(training.subset(rows))
+            bank = None if no_features else predictor.features(self.dataset.images("train").subset(rows))
             for side, shown in (("test", test), ("ood", images)):
                 if bank is not None:
                     arrays[f"{side}_feature_distance"] = ood.feature_distance(predictor.features(shown), bank)
@@ -66,6 +67,9 @@ class OodDetection(Evaluator):
 
         arrays = stored.remembered("ood", [images.fingerprint, images.ids.tolist(), rows], compute)
         scores = [name for name in ood.SCORES if f"test_{name}" in arrays]
+        # Probabilities add up to 1, which leaves nothing of the energy but its rounding.
+        normalised = all(np.abs(arrays[f"{side}_energy"]).max() < ROUNDING for side in ("test", "ood"))
+        scores = [name for name in scores if name != "energy" or not normalised]
         found = {name: ood.detection(arrays[f"test_{name}"], arrays[f"ood_{name}"]) for name in scores}
         distance = f"to neighbour number {ood.neighbours(len(rows))} among {len(rows):,} training images"
         method = (
@@ -73,20 +77,22 @@ class OodDetection(Evaluator):
             f"OOD images {self.ood.description}. FPR95 is the share of OOD scores at or above the threshold "
             "that keeps 95% of the test images; lower is better. Energy is the paper's score. Feature distance is "
             f"{f'left out, as {no_features}' if no_features else distance}."
-        )
+        ) + " Energy is left out, as it needs logits and the model gives probabilities." * normalised
         about = {"method": method, "paper": self.ood.official, "count": len(images.records)}
         return Findings({self.name: dict.fromkeys(ood.SCORES) | found}, about, {"ood": lambda _: plot(arrays, found)})
 
     @classmethod
     def sections(cls, results: Results) -> list[Section]:
-        found, energy = results[cls.name], results[cls.name]["energy"]
+        found = results[cls.name]
+        score, first = next((name, one) for name, one in found.items() if one)
         method = results["analyses"][cls.name]["method"]
         rows: list[Sequence[str]] = [
             [SCORE_NAMES[name], percent(one["auroc"]), percent(one["fpr95"])] for name, one in found.items() if one
         ]
         finding = (
-            f"A threshold on the energy score that keeps 95% of the test images also lets {energy['fpr95']:.1%} "
-            f"of the images that belong to no class pass. Its AUROC is {energy['auroc']:.1%}; 50% is chance."
+            f"A threshold on the {SCORE_NAMES[score]} score that keeps 95% of the test images also lets "
+            f"{first['fpr95']:.1%} of the images that belong to no class pass. Its AUROC is "
+            f"{first['auroc']:.1%}; 50% is chance."
         )
         table = Table("OOD detection", ["score", "AUROC", "FPR95"], rows, [], [method])
         return [Section(cls.title, finding, cls.pictures, [table])]
@@ -94,7 +100,7 @@ class OodDetection(Evaluator):
 
 def plot(scores: Mapping[str, np.ndarray], results: Mapping[str, Any]) -> Figure:
     figure = Figure(figsize=(8, 3), layout="constrained")
-    panels = figure.subplots(1, len(results))
+    panels = figure.subplots(1, len(results), squeeze=False)[0]
     for axes, (name, result) in zip(panels, results.items(), strict=True):
         sides = scores[f"test_{name}"], scores[f"ood_{name}"]
         # In float32, since scores that differ by rounding alone cannot be cut into bins.

@@ -66,7 +66,7 @@ class Rollout(Evaluator):
             (stored.path / "rollout.npz").unlink()
             arrays = stored.remembered("rollout", rows, compute)
         result = {"count": len(test.records), "grid": grid, "object": self._on_object(maps, grid)}
-        gallery = _attention(self.dataset, arrays, predictor.logits(test))
+        gallery = _attention(self.dataset, arrays, predictor)
         return Findings({self.name: result}, {"method": METHOD}, galleries={"attention": gallery})
 
     @hosts.on_leader
@@ -111,11 +111,12 @@ def _from_each_group(records: Sequence[Record], count: int) -> list[int]:
     return [row[record.id] for record in chosen]
 
 
-def _attention(dataset: Dataset, arrays: Arrays, logits: np.ndarray) -> Gallery:
+def _attention(dataset: Dataset, arrays: Arrays, predictor: Predictor) -> Gallery:
+    logits = predictor.logits(dataset.images("test"))
     source, records, tiles = dataset.source, dataset.records("test"), []
     names = np.reshape(source.group_names, (len(source.classes), -1))
     for row, flow in zip(arrays["rows"], arrays["rollout"], strict=True):
-        record, picture = records[row], thumbnail(records[row].image)
+        record, picture = records[row], thumbnail(records[row].image, predictor.view)
         views = [picture, heat_map(picture, np.asarray(rollout.class_token_map(flow)))]
         views += [spotlight(picture, rollout.top_patches(flow, count)) for count in TOP_PATCHES]
         labels = [answer(logits[row], source.classes), "class token", *(f"top {count}" for count in TOP_PATCHES)]

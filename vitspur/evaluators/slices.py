@@ -1,5 +1,6 @@
 """Slices are the parts of a class on which the model does worse, found without any attribute."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from vitspur.data import splitting
 from vitspur.data.formats.tables import LABELLED_BY, as_text, line
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import SPLITS, Record
-from vitspur.errors import first_few
+from vitspur.errors import first_few, without_folders
 from vitspur.evaluators.base import Evaluator, Findings, Results
 from vitspur.predictors.base import Predictor, sample
 from vitspur.report.gallery import Gallery, Tile, thumbnail
@@ -33,6 +34,7 @@ SLICE_METHOD = (
     "slices.csv has each class's first slice, model-labelled. If it is a shortcut, correct the table and give it as "
     "refit.groups; a refit on a slice that is merely hard can cost accuracy."
 )
+HALVES = "In an audit, a random half of the images stands for validation, and the other half for test."
 
 
 class Slices(Evaluator):
@@ -44,23 +46,24 @@ class Slices(Evaluator):
         return self.options.slices == "on" or (self.options.slices == "auto" and not self.dataset.source.has_attribute)
 
     def reason_to_skip(self) -> str | None:
-        enough = self.dataset.source.group_counts("val").sum(axis=1).max() >= slices.LEAST_IN_CLASS
-        return None if enough else f"no class has {slices.LEAST_IN_CLASS} validation images"
+        needed = (
+            f"{2 * slices.LEAST_IN_CLASS} images" if self._in_halves else f"{slices.LEAST_IN_CLASS} validation images"
+        )
+        return f"no class has {needed}" if self._too_few().all() else None
 
     def announce(self, predictor: Predictor) -> None:
-        for images in self._images().values():
+        for images in self._images.values():
             predictor.expect(images, "features")
 
     def evaluate(self, predictor: Predictor, stored: ArrayFolder) -> Findings:
-        source, images, judge = self.dataset.source, self._images(), "test" if "test" in self.options.splits else "val"
-        samples = {split: sample(predictor, images[split]) for split in ("train", "val", judge)}
+        source, images, judge = self.dataset.source, self._images, "test" if "test" in self.options.splits else "val"
+        samples = {split: sample(predictor, images[split]) for split in ("train", "val", judge) if split in images}
         logits = {split: predictor.logits(images[split]) for split in ("val", judge)}
-        standardise = Standardiser.of(samples["train"].features)
+        standardise = Standardiser.of(samples.get("train", samples["val"]).features)
         found = slices.discover(samples["val"], logits["val"], standardise, self.options.seed)
-        few = source.group_counts("val").sum(axis=1) < slices.LEAST_IN_CLASS
         result = {
             "judged_on": judge,
-            "not_searched": [name for name, is_few in zip(source.classes, few, strict=True) if is_few],
+            "not_searched": [name for name, is_few in zip(source.classes, self._too_few(), strict=True) if is_few],
             "found": [_entry(one, source.classes[one.label], samples, logits, len(found)) for one in found],
         }
         galleries = {
@@ -70,7 +73,21 @@ class Slices(Evaluator):
         table = _table(found, predictor, images, source.classes)
         return Findings({self.name: result}, galleries=galleries, drafts={"slices.csv": table})
 
+    @functools.cached_property
+    def _in_halves(self) -> bool:
+        """Tells an audit, which has only test images: half of them find the slices, and half measure them."""
+        return not self.dataset.records("train")
+
+    def _too_few(self) -> np.ndarray:
+        labels = [record.label for record in self._images["val"].records] if "val" in self._images else []
+        return np.bincount(np.array(labels, int), minlength=len(self.dataset.source.classes)) < slices.LEAST_IN_CLASS
+
+    @functools.cached_property
     def _images(self) -> dict[str, ImageSet]:
+        if self._in_halves:
+            test = self.dataset.images("test")
+            half = splitting.folds(test.records, 2, self.options.seed)
+            return {name: test.subset(np.flatnonzero(half == at).tolist()) for at, name in enumerate(("val", "test"))}
         present = [*filter(self.dataset.records, SPLITS), *["holdout"] * bool(self.dataset.holdout)]
         return {split: self.dataset.images(split) for split in present}
 
@@ -87,7 +104,7 @@ class Slices(Evaluator):
             ]
             for number, one in enumerate(found[:MAX_SLICES], start=1)
         ]
-        notes = [SLICE_METHOD.format(split=split)]
+        notes = [SLICE_METHOD.format(split=split), *[HALVES] * ("audit" in results)]
         if found[MAX_SLICES:]:
             notes.append(f"results.json has all {len(found):,} slices.")
         if few := results["slices"]["not_searched"]:
@@ -95,11 +112,12 @@ class Slices(Evaluator):
         finding = "No slice of any class is clearly worse than the rest of it."
         for number, one in reversed(list(enumerate(found, start=1))):
             if one["clearly_worse"]:
+                share = one["share_of_training"]
+                in_training = "" if share is None else f"The slice was {share:.1%} of that class in training. "
                 finding = (
                     f"The model gets {one[split]['slice']['accuracy']:.1%} of slice {number} right, and "
                     f"{one[split]['rest']['accuracy']:.1%} of the other {split} images of class {one['class']}. "
-                    f"The slice was {one['share_of_training']:.1%} of that class in training. "
-                    "Look at its pictures for what they share."
+                    f"{in_training}Look at its pictures for what they share."
                 )
         header = ["slice", "margin gap", "share of training", "in the slice", "in the rest", "the gap is"]
         return [Section(cls.title, finding, cls.pictures, [Table(cls.title, header, rows, [], notes)], headline=True)]
@@ -114,9 +132,11 @@ def _entry(
         "class": name,
         "found_by": one.found_by,
         "margin_gap": one.margin_gap,
-        "share_of_training": float(np.mean(one.plane.beyond(of_class.pop("train")) > 0)),
+        "share_of_training": None,
         "test": None,
     }
+    if "train" in of_class:
+        entry["share_of_training"] = float(np.mean(one.plane.beyond(of_class.pop("train")) > 0))
     for split, members in of_class.items():
         inside = one.held_out if split == "val" else one.plane.beyond(members) > 0
         right = logits[split][samples[split].labels == one.label].argmax(axis=-1) == one.label
@@ -153,5 +173,6 @@ def _gallery(number: int, one: slices.Slice, val: Sequence[Record], class_name: 
     for start in range(0, shown - views + 1, views):
         for caption, side in (("in the slice", inside), ("the rest of the class", rest)):
             row = side[start : start + views]
-            tiles.append(Tile([thumbnail(r.image) for r in row], [""] * views, ", ".join(r.id for r in row), caption))
+            names = ", ".join(without_folders(record.id) for record in row)
+            tiles.append(Tile([thumbnail(r.image) for r in row], [""] * views, names, caption))
     return Gallery(f"Slice {number}, of class {class_name}: validation images drawn at random", tiles)

@@ -131,6 +131,7 @@ class Encoder(nn.Module):
     dtype: DTypeLike
     layer_scale: bool = False
     kernels: Kernels = "plain"
+    pool_patches: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
@@ -146,13 +147,17 @@ class Encoder(nn.Module):
                 self.gelu,
                 self.norm_epsilon,
                 self.dtype,
-                class_token_only=layer == self.num_layers - 1 and not wants_attention,
+                class_token_only=layer == self.num_layers - 1 and not (wants_attention or self.pool_patches),
                 layer_scale=self.layer_scale,
                 kernels=self.kernels,
                 name=f"encoderblock_{layer}",
             )
             x = block(x, batch, mask, dropout.at(layer + 1))
-        return nn.LayerNorm(self.norm_epsilon, name="encoder_norm")(class_tokens(x, batch))
+        norm = nn.LayerNorm(self.norm_epsilon, name="encoder_norm")
+        if not self.pool_patches:
+            return norm(class_tokens(x, batch))
+        tokens = norm(x).reshape(batch, -1, width)
+        return jnp.concatenate([tokens[:, 0], tokens[:, 1:].mean(axis=1)], axis=-1)
 
 
 class VisionTransformer(Runnable):
@@ -170,6 +175,7 @@ class VisionTransformer(Runnable):
     dropout_rate: float = 0.0
     dtype: DTypeLike = jnp.float32
     layer_scale: bool = False  # DINOv2 learns a factor for each channel of each residual branch.
+    pool_patches: bool = False  # The head of transformers' DINOv2 reads the patches' mean beside the class token.
 
     @property
     def family(self) -> Family:
@@ -205,6 +211,7 @@ class VisionTransformer(Runnable):
             self.dtype,
             self.layer_scale,
             kernels,
+            self.pool_patches,
             name="Transformer",
         )
         x = encoder(x, mask, Dropout(dropout_keys, self.dropout_rate))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from vitspur.analysis.heads import Sample
 from vitspur.data.image_sets import ImageSet
@@ -22,7 +23,10 @@ class AttentionMask(NamedTuple):
 
 
 class Predictor(abc.ABC):
-    """Every predictor gives logits. `lacks` says why it cannot give `features` or `attention`, or do `masking`."""
+    """Every predictor gives logits. `lacks` says why it cannot give `features` or `attention`, or do `masking`.
+
+    Stored predictions also lack `other_images`, and may lack `scores`: their logits then only mark the class.
+    """
 
     grid = 0  # patches along a side, if it has attention
 
@@ -41,6 +45,13 @@ class Predictor(abc.ABC):
 
     def logits(self, images: ImageSet, mask: AttentionMask | None = None) -> np.ndarray:
         return self._get(images, "logits", mask)
+
+    def predicted(self, images: ImageSet) -> np.ndarray:
+        return np.asarray(self.logits(images).argmax(axis=-1))
+
+    def view(self, image: Image.Image) -> Image.Image:
+        """Returns the part of the image that the model sees, which attention maps are laid over."""
+        return image
 
     def features(self, images: ImageSet) -> np.ndarray:
         """Returns the input of the head."""

@@ -20,8 +20,9 @@ PART = 4096
 
 
 class FeatureCache:
-    def __init__(self, model: Pretrained) -> None:
-        self._model = model
+    def __init__(self, model: Pretrained, framing: str = "") -> None:
+        """`framing` describes how images are cut to the model's size, if they are not squashed."""
+        self._model, self._framing = model, framing
 
     def read(self, kinds: Set[str], digests: Sequence[str]) -> Outputs | None:
         """Returns None unless every host has all of `kinds`, since the hosts compute together."""
@@ -47,4 +48,4 @@ class FeatureCache:
         setting = [repr(network), model.image_size, repr(model.normalisation), jax.default_backend()]
         # Features in bfloat16 were once computed from rounded attention scores.
         setting += ["float32 scores"] * (np.dtype(network.dtype) != np.float32)
-        return files.digest([FORMAT_VERSION, weights, *setting])
+        return files.digest([FORMAT_VERSION, weights, *setting, *filter(None, [self._framing])])

@@ -144,9 +144,12 @@ class FlaxPredictor(Predictor):
                 if cached:
                     self._cache.write(part, digests)
             with np.errstate(all="ignore"):
-                part |= _finite({"logits": head.logits(part["features"])}, name)
+                part |= _finite({"logits": self._logits(head, part["features"])}, name)
             parts.append({kind: part[kind] for kind in kinds})
         return _joined(parts)
+
+    def _logits(self, head: Head, features: np.ndarray) -> np.ndarray:
+        return head.logits(features)
 
 
 def _joined(parts: Sequence[Outputs]) -> Outputs:

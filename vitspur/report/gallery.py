@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -63,9 +63,9 @@ class Gallery:
         return figure
 
 
-def thumbnail(image: Path | np.ndarray) -> np.ndarray:
+def thumbnail(image: Path | np.ndarray, view: Callable[[Image.Image], Image.Image] = lambda whole: whole) -> np.ndarray:
     """Returns the image squashed, as the model sees it."""
-    return images.squash(images.decode(image), SIDE)
+    return images.squash(view(images.decode(image)), SIDE)
 
 
 def heat_map(picture: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -8,8 +8,10 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from vitspur.errors import without_folders
 from vitspur.report.gallery import Gallery
 from vitspur.report.sections import Section
+from vitspur.report.verdicts import Lead
 
 
 def frame(
@@ -20,17 +22,23 @@ def frame(
     parts: Sequence[Section],
     pngs: Mapping[str, bytes],
     galleries: Mapping[str, Gallery] | None = None,
+    lead: Lead | None = None,
 ) -> str:
-    """Returns the page's HTML, with the first finding as its headline."""
+    """Returns the page's HTML. A `lead` takes its first screen and folds the rest; else the first finding leads."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vitspur.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "jpeg": _jpeg}
+    environment.filters |= {
+        "base64": lambda content: base64.b64encode(content).decode(),
+        "jpeg": _jpeg,
+        "without_folders": without_folders,
+    }
     return environment.get_template("page.html").render(
         title=title,
+        lead=lead,
         findings=list(filter(None, findings)),
         warnings=warnings,
         notes=notes,

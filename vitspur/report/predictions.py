@@ -1,4 +1,4 @@
-"""`predictions/<split>.csv` has a row for each image, with its logits."""
+"""`predictions/<split>.csv` has a row for each image, with its logits. Others list attributes and skipped rows."""
 
 import csv
 import io
@@ -8,16 +8,35 @@ import numpy as np
 
 from vitspur.buckets import Location
 from vitspur.data.formats.tables import as_text, line
-from vitspur.data.records import Record
+from vitspur.data.records import Column, Record, SkippedRow
 
 
-def render(records: Sequence[Record], logits: np.ndarray, classes: Sequence[str], attributes: Sequence[str]) -> str:
-    lines = [line(["id", "label", "attribute", "prediction", *(f"logit_{index}" for index in range(len(classes)))])]
-    for record, row in zip(records, logits, strict=True):
-        names = (record.id, classes[record.label], attributes[record.attribute], classes[row.argmax()])
-        # Nine digits tell any two float32 values apart.
-        lines.append(line([*map(as_text, names), *(f"{logit:.9g}" for logit in row)]))
+def render(
+    records: Sequence[Record],
+    logits: np.ndarray | None,
+    classes: Sequence[str],
+    attributes: Sequence[str],
+    predicted: np.ndarray | None = None,
+) -> str:
+    """Returns the table. Unless `predicted` says otherwise, the highest logit is the prediction."""
+    logits = np.zeros((len(records), 0)) if logits is None else logits
+    lines = [line(["id", "label", "attribute", "prediction", *(f"logit_{index}" for index in range(logits.shape[1]))])]
+    numbers = ",%.9g" * logits.shape[1]  # Nine digits tell any two float32 values apart.
+    for record, row, answer in zip(records, logits, logits.argmax(1) if predicted is None else predicted, strict=True):
+        names = (record.id, classes[record.label], attributes[record.attribute], classes[answer])
+        lines.append(f"{line(map(as_text, names))[:-1]}{numbers % tuple(row.tolist())}\n")
     return "".join(lines)
+
+
+def render_attributes(records: Sequence[Record], columns: Sequence[Column]) -> str:
+    """Returns each image's id and unit, and then its value of each attribute."""
+    values = [[column.values[code] for code in column.codes.tolist()] for column in columns]
+    rows = zip([record.id for record in records], [record.unit for record in records], *values, strict=True)
+    return "".join(line(map(as_text, row)) for row in [("id", "unit", *(column.name for column in columns)), *rows])
+
+
+def render_skipped(rows: Sequence[SkippedRow]) -> str:
+    return line(SkippedRow._fields) + "".join(line([row.line or "", *map(as_text, row[1:])]) for row in rows)
 
 
 def read(path: Location) -> list[dict[str, str]]:

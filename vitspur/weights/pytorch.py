@@ -24,14 +24,18 @@ ORIGINAL_EPSILON = "vitspur_weight_epsilon"
 UNUSED = re.compile(r"(vit\.)?pooler\..*|(.*\.)?(mask_token|num_batches_tracked)")
 
 
-def read(path: Path, spec: ModelSpec) -> Pretrained:
+def read(path: Path, spec: ModelSpec, as_stated: bool = True) -> Pretrained:
+    """Returns the model. Without `as_stated`, its class names and its preprocessing are left to the caller."""
     tensors = pretrained.read_safetensors(path, skip=UNUSED)
     config_path = path.with_name("config.json")
     config = _optional_json(config_path)
     _check_settings(spec.network, config, config_path)
     from_transformers = any(re.search(r"embeddings\.|embedder\.", key) for key in tensors)
     model = (_from_transformers if from_transformers else _from_timm)(path, tensors, config, spec)
+    if not as_stated:
+        return model
 
+    model = (_as_transformers_states if from_transformers else _as_timm_states)(model, path, config)
     if model.normalisation != spec.normalisation:
         mean, std = dataclasses.astuple(model.normalisation)
         log.info("Normalising with mean %s and deviation %s, as these weights' own config says.", mean, std)
@@ -54,8 +58,11 @@ def _from_timm(path: Path, tensors: Tensors, config: dict[str, Any], spec: Model
     network = spec.network.clone(**spec.network.family.arithmetic.get("timm", {}))
     if (head := tensors.get("head.fc.weight")) is not None and head.shape[2:] == (1, 1):  # BiT's is a convolution.
         tensors["head.fc.weight"] = head[:, :, 0, 0]
+    return _assemble(path, tensors, torch_layout.timm_names(network), dataclasses.replace(spec, network=network))
+
+
+def _as_timm_states(model: Pretrained, path: Path, config: dict[str, Any]) -> Pretrained:
     stated = config.get("pretrained_cfg", {})
-    model = _assemble(path, tensors, torch_layout.timm_names(network), dataclasses.replace(spec, network=network))
     labels = {str(index): name for index, name in enumerate(config.get("label_names") or ())}
     size = stated.get("input_size", [0])[-1]
     return _as_stated(model, path, labels, stated.get("mean"), stated.get("std"), size)
@@ -68,13 +75,16 @@ def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spe
     )
     if network.family.has_attention:
         network = _as_transformers_computes(network, config, path.with_name("config.json"))
-    if kind == "dinov2":
+    if kind == "dinov2" and not getattr(network, "pool_patches", False):
         _keep_the_class_tokens_head(tensors, path)
     names = torch_layout.transformers_names(network, classifier=any(key.startswith(f"{kind}.") for key in tensors))
     model = _assemble(path, tensors, names, dataclasses.replace(spec, network=network))
     if kind == "bit" and ORIGINAL_EPSILON in config:
         model = adapt.rescaled_for_epsilon(model, float(config[ORIGINAL_EPSILON]))
+    return model
 
+
+def _as_transformers_states(model: Pretrained, path: Path, config: dict[str, Any]) -> Pretrained:
     stated = _preprocessing(path.with_name("preprocessor_config.json"))
     size = stated.get("crop_size") or stated.get("size") or 0
     size = size if isinstance(size, int) else size.get("height") or size.get("shortest_edge", 0)

@@ -28,6 +28,7 @@ from vitspur.weights.description import ARITHMETIC
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+AUDIT_FORMAT = "vitspur audit"
 
 
 class RunFolder:
@@ -59,8 +60,9 @@ class RunFolder:
             return read_versioned(self.config, "provenance")
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
+        skipped = self.path / "skipped_rows.csv"
         folders = (self.predictions, self.figures, self.tensorboard, self.checkpoints, self.analyses)
-        for output in (self.results, self.report, self.refit, self.slices, self.cost, self.jtt, *folders):
+        for output in (self.results, self.report, self.refit, self.slices, self.cost, self.jtt, skipped, *folders):
             if output.exists():
                 raise InputError(
                     f"{self.path} is not a vitspur run, but already has {output.name}. Use another --workdir."
@@ -192,6 +194,8 @@ def read_versioned(path: Location, telltale: str) -> dict[str, Any]:
     """Reads one of a run's JSON files, which is known by the key `telltale`."""
     content = files.read_json(path)
     files.check_version(path, content, FORMAT_VERSION)
+    if content.get("format") == AUDIT_FORMAT:
+        raise InputError(f"{path.parent} holds an audit, not a run. Use another --workdir, or `vitspur audit` again.")
     if content.get("format_version") is None or telltale not in content:
         raise InputError(f"{path} was not written by vitspur. Use another --workdir.")
     return content

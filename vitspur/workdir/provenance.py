@@ -12,6 +12,7 @@ from vitspur.config import EVALUATION_KEYS, MAY_CHANGE, READER_OPTIONS, flatten
 from vitspur.configs.common import paper_recipe
 from vitspur.data.datasets import cmnist
 from vitspur.data.store import Dataset
+from vitspur.errors import without_folders
 from vitspur.models import zoo
 from vitspur.training import devices
 from vitspur.weights.loading import Origin
@@ -20,6 +21,7 @@ from vitspur.weights.pretrained import Pretrained
 LIBRARIES = (
     "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "clu", "tensorflow-datasets", "grain", "numpy", "pillow"
 )  # fmt: skip
+PAPERS_DATASETS = ("waterbirds", "celeba", "cmnist")
 NOT_RECIPE = (
     "seed", "precision", "model.weights", "data.source", "train.epoch_curves", *EVALUATION_KEYS, *MAY_CHANGE,
     # These decide whether the data is the paper's.
@@ -82,11 +84,13 @@ def notes(config: ConfigDict, provenance: dict[str, Any]) -> list[str]:
         recipe = f"not the paper's, which has no {config.model.name}"
     elif not paper["recipe"]:
         recipe = f"not the paper's (differs in {', '.join(recipe_differences(config))})"
-    weights, data = provenance["weights"]["source"], provenance["data"]["description"]
+    weights, data = without_folders(provenance["weights"]["source"]), provenance["data"]["description"]
     if provenance["weights"].get("stands_in_for"):
         weights = f"the hub's copy of Google's file, {weights}"
     if _has_four_colours(config) and cmnist.FOUR_COLOURS not in data:
         data += cmnist.FOUR_COLOURS
+    if config.data.name not in PAPERS_DATASETS:
+        return [f"Weights: {weights}.", f"Data: {data}."]
     return [f"Weights: {weights}, {whose}.", f"Data: {data}.", f"Recipe: {recipe}."]
 
 

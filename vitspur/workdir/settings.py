@@ -10,6 +10,8 @@ from vitspur.errors import InputError
 from vitspur.workdir.folder import RunFolder
 
 CHANGEABLE = (*EVALUATION_KEYS, "data.source", "data.image_folder", "train.micro_batch_size", "eval.batch_size")
+# The run keeps the groups and the splits that it was trained with, so these keys change its verdict alone.
+IN_EVALUATION = {"data.attribute_column": "eval.attributes", "data.unit_column": "eval.unit_column"}
 
 
 def merged_config(folder: RunFolder, changes: Mapping[str, Any]) -> ConfigDict:
@@ -18,11 +20,11 @@ def merged_config(folder: RunFolder, changes: Mapping[str, Any]) -> ConfigDict:
     earlier = flatten(folder.finished()[0]) | flatten(folder.stored_evaluation()["settings"])
     update(config, {key: value for key, value in earlier.items() if key in known})
     for key, value in changes.items():
-        check_key(key)
+        check_key(key := IN_EVALUATION.get(key, key))
         if key not in CHANGEABLE and value != flatten(config)[key]:
             raise InputError(
                 f"{key} was {flatten(config)[key]!r} in training, and eval cannot change it. It takes the eval. keys, "
-                f"{', '.join(key for key in CHANGEABLE if not key.startswith('eval.'))}."
+                f"{', '.join(key for key in (*CHANGEABLE, *IN_EVALUATION) if not key.startswith('eval.'))}."
             )
         merged = tuple(dict.fromkeys((*earlier.get(key, ()), *value))) if isinstance(value, tuple) else value
         update(config, {key: merged})

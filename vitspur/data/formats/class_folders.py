@@ -14,13 +14,13 @@ log = logging.getLogger(__name__)
 SPLIT_FOLDERS = {name: split for split, names in zip(SPLITS, SPLIT_NAMES, strict=True) for name in names}
 
 
-def read(folder: Path, subfolder_is_attribute: bool) -> list[Entry]:
+def read(folder: Path, subfolder_is_attribute: bool, needs_training: bool = True) -> list[Entry]:
     paths = list(folders.images_below(folder))
     if not paths:
         raise InputError(f"data.source: there are no images in {folder}. Give a CSV, or a folder for each class.")
     root = _root(folder, paths)
     parts = [path.relative_to(root).parts for path in paths]
-    levels = ["split", "class"] if _is_by_split(root, parts) else ["class"]
+    levels = ["split", "class"] if _is_by_split(root, parts, needs_training) else ["class"]
     if levels == ["class"] and _has_splits_within_classes(root, parts, 3 + subfolder_is_attribute):
         levels.append("split")
     if SPLIT_FOLDERS.get(folder.absolute().name.lower()) == "train" and (beside := _other_splits(folder.absolute())):
@@ -55,11 +55,11 @@ def _root(folder: Path, paths: list[Path]) -> Path:
     return folder
 
 
-def _is_by_split(root: Path, paths: list[tuple[str, ...]]) -> bool:
+def _is_by_split(root: Path, paths: list[tuple[str, ...]], needs_training: bool) -> bool:
     tops = sorted({parts[0] for parts in paths})
     others = [top for top in tops if top.lower() not in SPLIT_FOLDERS]
     training = [parts for parts in paths if SPLIT_FOLDERS.get(parts[0].lower()) == "train"]
-    if not others and not training:
+    if needs_training and not others and not training:
         raise InputError(f"data.source: {root} has {first_few(tops)}, but no training folder. Add one called train.")
     # Beside car and bus, a folder called train that holds only images is a class.
     if others and any(len(parts) > 2 for parts in training):

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable
 from decimal import Decimal
 from unicodedata import category, normalize
 
+from vitspur.data.formats.faults import Faults
+from vitspur.data.records import MISSING, is_missing
 from vitspur.errors import InputError
 
 MAX_GROUPS = 100_000
@@ -20,23 +22,36 @@ def as_name(cell: str) -> str:
     return normalize("NFC", cell)  # macOS stores é as e and an accent.
 
 
-def numbered(kind: str, values: Iterable[str], key: str) -> dict[str, int]:
-    """Numbers the names: whole numbers first, by value, then the rest alphabetically. `key` starts a message."""
-    names = sorted(set(values), key=lambda name: (not name.isdecimal(), name.isdecimal() and len(name), name))
-    seen: dict[str, str] = {}
+def look(name: str) -> str:
+    """Returns the form in which names that differ only in letter case, spacing or encoding are equal."""
+    return " ".join(normalize("NFKC", name).casefold().split())
+
+
+def as_unit(cell: str) -> str:
+    """Returns the unit that a cell names, however it is spelt, or nothing if it is missing."""
+    return "" if is_missing(cell) else look(as_name(cell))
+
+
+def numbered(kind: str, values: Iterable[str], key: str, faults: Faults | None = None) -> dict[str, int]:
+    """Numbers the names: whole numbers first, by value, then the rest alphabetically. `key` starts a message.
+
+    Unless `faults` takes them, names that cannot stand are refused.
+    """
+    names = sorted(
+        set(values), key=lambda name: (name == MISSING, not name.isdecimal(), name.isdecimal() and len(name), name)
+    )
+    seen, found = dict[str, str](), Faults() if faults is None else faults
     for name in names:
         if name != name.strip() or any(category(letter) in ("Cc", "Zl", "Zp") for letter in name):
-            raise InputError(
-                f"{key}: among the {kind}, {name!r} has a line break, a control character or a stray space. Remove it."
-            )
-        if re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", name):
-            raise InputError(f"{key}: among the {kind}, {name} is a spreadsheet's error. Mend its formula.")
-        look = " ".join(normalize("NFKC", name).casefold().split())
-        if seen.setdefault(look, name) != name:
-            raise InputError(
-                f"{key}: the {kind} {seen[look]!r} and {name!r} differ only in letter case, spacing or "
-                "encoding. Spell them alike, or further apart."
-            )
+            problem = f"{key}: among the {kind}, {name!r} has a line break, a control character or a stray space."
+            found.add(problem, "Remove it.")
+        elif re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", name):
+            found.add(f"{key}: among the {kind}, {name} is a spreadsheet's error.", "Mend its formula.")
+        elif (other := seen.setdefault(look(name), name)) != name:
+            problem = f"{key}: the {kind} {other!r} and {name!r} differ only in letter case, spacing or encoding."
+            found.add(problem, "Spell them alike, or further apart.")
+    if faults is None:
+        found.refuse(key)
     return {name: number for number, name in enumerate(names)}
 
 

@@ -3,12 +3,15 @@
 import dataclasses
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from vitspur.data.formats import names, tables
-from vitspur.data.records import SPLIT_NAMES, SPLITS
+from vitspur.config import READER_OPTIONS
+from vitspur.data.formats import attributes, names, scores, tables, units
+from vitspur.data.formats.faults import Faults
+from vitspur.data.records import SPLIT_NAMES, SPLITS, Column
 from vitspur.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
@@ -17,40 +20,57 @@ log = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True)
 class Predictions:
     classes: tuple[str, ...]
-    attribute_values: tuple[str, ...]  # a single empty name if there is no attribute
+    attribute_values: tuple[str, ...]  # of the first attribute; a single empty name if there is none
     labels: np.ndarray
     attributes: np.ndarray
     predicted: np.ndarray
+    columns: Sequence[Column] = ()  # all the attributes
+    units: Sequence[str] = ()
+    logits: np.ndarray | None = None
+    warnings: Sequence[str] = ()
 
 
-def read(path: Path, label: str, attribute: str, prediction: str, split: str | None) -> Predictions:
+def read(path: Path, label: str, attribute: str, prediction: str, split: str | None, unit: str = "") -> Predictions:
     """Reads the columns of these names. Without a name, the attribute's column is `attribute`, and may be missing."""
     tables.check_file(path, "score")
-    required, column = [label, prediction, *filter(None, [attribute])], attribute or "attribute"
-    if len({tables.heading(name) for name in (label, column, prediction)}) < 3:
+    wanted = attributes.parse(attribute or "attribute", lambda name: tables.has_columns(path, [name]))
+    used = [label, prediction, *attributes.columns_of(wanted)]
+    if len({tables.heading(name) for name in used}) < len(used):
         raise InputError("One column cannot serve twice. Check --label-column and the like.")
+    required, faults = [*(used if attribute else used[:2]), *filter(None, [unit])], Faults()
     try:
-        header, rows = tables.read_table(path, required, optional=[column, "split"])
+        header = tables.read_header(path, required)
     except tables.MissingColumnError as error:
         raise InputError(f"{error} Other names go in --label-column and the like.") from None
-    if not (rows := _in_split(rows, split)):
+    unused = [name for name in header if name not in map(tables.heading, [*used, unit, "split"])]
+    likely_units = [] if unit else units.likely_columns(unused)
+    rows = _in_split(list(tables.each_row(path, required, [*used, "split", *likely_units], faults)), split)
+    for row, column in ((row, column) for row in rows for column in used[:2] if not row.cells[column]):
+        faults.add(row.error(f"{column} is empty."), "Fill it in or remove the row.")
+    if not (rows or faults):
         raise InputError(f"{path} has no rows{f' whose split is {split}' if split else ''}.")
 
-    labels, predicted = ([names.as_name(row.filled(name)) for row in rows] for name in (label, prediction))
-    if any(row.cells[column] for row in rows):
-        values = [names.as_name(row.filled(column)) for row in rows]
-    else:
-        values = [""] * len(rows)
+    cells = {column: [names.as_name(row.cells[column]) for row in rows] for column in used}
+    if not any(any(cells[column]) for column in used[2:]):
+        wanted = {}
         log.warning(
             f"{path} gives no attribute, so the groups are the classes. Its columns are {first_few(header, 9)}."
         )
-    classes = names.numbered("labels and predictions", [*labels, *predicted], str(path))
-    _check_predictions(path, set(labels), set(predicted))
-    attributes = names.numbered("attribute values", values, str(path))
-    names.check_groups(classes, attributes, str(path))
-    columns = ((classes, labels), (attributes, values), (classes, predicted))
-    numbers = (np.array([known[name] for name in cells]) for known, cells in columns)
-    return Predictions(tuple(classes), tuple(attributes), *numbers)
+    classes = names.numbered("labels and predictions", [*cells[label], *cells[prediction]], str(path), faults)
+    columns, warnings = attributes.build(wanted, cells, READER_OPTIONS["bins"], str(path), faults)
+    faults.refuse(path)
+    _check_predictions(path, set(cells[label]), set(cells[prediction]))
+    first = columns[0] if columns else Column("", ("",), np.zeros(len(rows), int))
+    for one in columns or [first]:
+        names.check_groups(classes, one.values, str(path))
+
+    labels, predicted = (np.array([classes[name] for name in cells[column]]) for column in used[:2])
+    named_units = [names.as_unit(row.cells[unit]) for row in rows] if unit else []
+    warnings += [*units.unread(rows, likely_units, "--unit-column"), *units.empty(named_units, unit)]
+    logits = scores.beside_predictions(path, required, unused, tuple(classes), [row.line for row in rows], predicted)
+    return Predictions(
+        tuple(classes), first.values, labels, first.codes, predicted, columns, named_units, logits, warnings
+    )
 
 
 def _in_split(rows: list[tables.Row], split: str | None) -> list[tables.Row]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from vitspur.data.formats.faults import Faults
 from vitspur.errors import InputError
 
 MAX_BYTES = 256 << 20
@@ -113,30 +114,37 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
 
 def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> tuple[list[str], list[Row]]:
     """Returns the header and the rows. The cells of an `optional` column that the table lacks are empty."""
+    faults = Faults()
+    rows = list(each_row(path, columns, optional, faults))
+    faults.refuse(path)
+    return read_header(path, columns), rows
+
+
+def read_header(path: Path, columns: Sequence[str]) -> list[str]:
+    with _opened(path) as text:
+        return _find_header(path, text, columns)[2]
+
+
+def each_row(path: Path, columns: Sequence[str], optional: Sequence[str], faults: Faults) -> Iterator[Row]:
+    """Yields the rows one at a time. One with too many cells goes to `faults` instead."""
     wanted = {column: heading(column) for column in (*columns, *optional)}
-    try:
-        with _opened(path) as text:
-            header_line, separator, header = _find_header(path, text, columns)
-            if doubled := [name for name in wanted.values() if header.count(name) > 1]:
-                raise InputError(f"{path}, line {header_line}: two columns are called {doubled[0]}. Remove one.")
-            reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-            rows = []
-            for cells in reader:
-                cells = [_unescaped(cell.strip()) for cell in cells]
-                if not any(cells):
-                    continue
-                named = dict(zip(header, cells, strict=False))
-                row = Row(
-                    path, header_line + reader.line_num, {key: named.get(name, "") for key, name in wanted.items()}
-                )
-                if any(cells[len(header) :]):
-                    raise row.error(
-                        f"{len(cells)} cells under {len(header)} headings. Quote cells that hold {separator!r}."
-                    )
-                rows.append(row)
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV ({error}). Look for a stray quotation mark.") from None
-    return header, rows
+    with _opened(path) as text:
+        header_line, separator, header = _find_header(path, text, columns)
+        if doubled := [name for name in wanted.values() if header.count(name) > 1]:
+            raise InputError(f"{path}, line {header_line}: two columns are called {doubled[0]}. Remove one.")
+        places = {key: header.index(name) if name in header else len(header) for key, name in wanted.items()}
+        reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+        for cells in reader:
+            if not any(map(str.strip, cells)):
+                continue
+            padded = cells + [""] * (len(header) + 1 - len(cells))
+            named = {key: _unescaped(padded[place].strip()) for key, place in places.items()}
+            row = Row(path, header_line + reader.line_num, named)
+            if any(map(str.strip, cells[len(header) :])):
+                problem = row.error(f"{len(cells)} cells under {len(header)} headings.")
+                faults.add(problem, f"Quote cells that hold {separator!r}.")
+            else:
+                yield row
 
 
 def spaced_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -182,6 +190,8 @@ def _opened(path: Path) -> Iterator[TextIO]:
             yield text
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV ({error}). Look for a stray quotation mark.") from None
 
 
 def _lines(text: TextIO) -> Iterator[str]:

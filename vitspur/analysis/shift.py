@@ -1,0 +1,176 @@
+"""The test for a shortcut asks whether a value shifts the errors, beyond a loss that all classes share.
+
+docs/verdict.md has the method in words, and its error rates in simulation.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from vitspur.analysis.contrasts import Rate, contrasts
+from vitspur.analysis.intervals import Bounded
+from vitspur.analysis.scored import Scored
+from vitspur.data.records import Column
+
+LEVEL = 0.05  # the chance of a false "shortcut", over everything that was tried
+LARGE = 0.2  # the loss of accuracy that "none_found" rules out
+# A loss that one class bears this many times over is not shared, whatever the accuracies were before.
+MOST_UNEVEN = 10.0
+# A hard value adds mistakes in another mix of classes than the usual ones, and so moves their destinations somewhat.
+LEAST_DRAW = 4.0
+MAX_VALUES = 200  # of one attribute, the commonest first
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    verdict: str
+    effect: dict[str, Any] | None  # the one behind the verdict, or else the strongest
+    ruled_out: float | None  # the loss that no class exceeds with any value, at 95%
+    undecided: list[str]  # the groups for which a large effect is not ruled out
+
+
+class _Candidates(NamedTuple):
+    kind: str
+    where: np.ndarray  # (classes, values)
+    own: Rate
+    others: Rate
+    even: float  # the ratio of the two rises if a loss is spread evenly
+
+
+class Trial:
+    """Holds the comparisons for one attribute. Images whose value is missing take no part."""
+
+    def __init__(self, scored: Scored, column: Column) -> None:
+        counts = np.bincount(column.codes[column.known], minlength=len(column.values))
+        commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        tested = np.sort(commonest[:MAX_VALUES])
+        rows = np.isin(column.codes, tested)
+        self._classes, self._values = scored.classes, [column.values[code] for code in tested]
+        self._untested = [f"*/{column.values[code]}" for code in commonest[MAX_VALUES:]]
+        self._found = found = contrasts(scored[rows], np.searchsorted(tested, column.codes[rows]), len(tested))
+        self._expected = np.outer(np.bincount(scored.labels, minlength=len(scored.classes)), tested >= 0) > 0
+        self._compared, where = found.overall.exists, found.own.exists
+        self._candidates = [_Candidates("misses", where, found.own.at(where), found.others.at(where), 1.0)]
+        self.values, classes = int(self._compared.sum()), where.sum(axis=0)
+        # With two classes, or two values, each comparison is the mirror image of another.
+        self.tests = int(np.where(classes == 2, 2, 2 * classes).sum()) // (2 if len(tested) == 2 else 1)
+        if len(scored.classes) > 2:
+            where, even = found.drawn.exists & (classes > 1), 1 / (len(scored.classes) - 2)
+            self._candidates.append(_Candidates("draws", where, found.drawn.at(where), found.not_drawn.at(where), even))
+            self.tests += int(where.sum())
+
+    def outcome(self, tests: int, values: int) -> Outcome:
+        """Returns the verdict, corrected for the `tests` and `values` of all the attributes together."""
+        misses, overall = self._candidates[0], self._found.overall.at(self._compared)
+        own, others = misses.own.rise(LEVEL / 2), misses.others.rise(LEVEL / 2)
+        possible, shared = np.ones(misses.where.shape), np.ones(misses.where.shape, bool)
+        possible[misses.where] = np.maximum(_size(own, others).high, _size(-own, -others).high)
+        shared[misses.where] = misses.others.rise(LEVEL).low > 0
+        no_large_shift = ((possible < LARGE) | ~self._expected).all(axis=0)
+        possible[:, self._compared] = np.maximum(possible[:, self._compared], overall.rise(LEVEL / 2).high)
+        undecided = [self._name(*at) for at in np.argwhere(self._expected & (possible >= LARGE))] + self._untested
+        ruled_out = float(possible[self._expected].max()) if self.tests and not self._untested else None
+
+        shifts = [shift for one in self._candidates for shift in self._strongest(one, LEVEL / max(tests, 1))]
+        _, shift = max(shifts, key=lambda pair: pair[0], default=(None, None))
+        if shift and shift["clear"]:
+            return Outcome("shortcut", shift, ruled_out, undecided)
+        # A loss that may be one class's alone is not called shared.
+        all_lose = np.asarray(misses.where.any(axis=0) & (shared.all(axis=0) | no_large_shift))
+        if loss := self._clearest_loss(all_lose, LEVEL / 2 / max(values, 1)):
+            return Outcome("harder", loss, ruled_out, undecided)
+        if loss := self._clearest_loss(self._compared, LEVEL / 2 / max(values, 1)):
+            return Outcome("inconclusive", loss, ruled_out, undecided)
+        return Outcome("none_found" if self.tests and not undecided else "inconclusive", shift, ruled_out, undecided)
+
+    def _name(self, label: int, value: int) -> str:
+        return f"{self._classes[label]}/{self._values[value]}"
+
+    def _sides(self, value: int) -> dict[str, str | None]:
+        return {
+            "value": self._values[value],
+            "other_value": self._values[1 - value] if len(self._values) == 2 else None,
+        }
+
+    def _strongest(self, one: _Candidates, level: float) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
+        """Returns the strongest effect in each direction, with its rank."""
+        if not one.where.any():
+            return []
+        rises, found = (one.own.rise(level), one.others.rise(level)), []
+        least, most = _shared_ratios(one, level, 1 / len(self._classes))
+        directions = [("with", *rises)] + [("without", -rises[0], -rises[1])] * (one.kind == "misses")
+        for worse, own, others in directions:
+            clear = np.minimum((own - others.times(least)).low, (own - others.times(most)).low) > 0
+            if one.kind == "misses":
+                clear |= _cross(one, (own - others).low > 0, worse)
+            size = _size(own, others.times(one.even))
+            # Of mirror images, the one whose own class loses most.
+            keys = clear, size.low.round(9), own.value.round(9), np.full(len(clear), worse == "with")
+            best = np.lexsort(keys[::-1])[-1]
+            label, value = np.argwhere(one.where)[best]
+            if one.kind == "misses":
+                rates = {"own": 1 - one.own.share[:, best], "others": 1 - one.others.share[:, best]}
+            else:
+                rates = {"own": one.own.share[:, best], "others": one.others.share[:, best]}
+            effect = {"kind": one.kind, "class": self._classes[label], **self._sides(value), "worse": worse}
+            found.append((tuple(key[best] for key in keys), effect | _figures(size, best, bool(clear[best]), rates)))
+        return found
+
+    def _clearest_loss(self, values: np.ndarray, level: float) -> dict[str, Any] | None:
+        rate = self._found.overall.at(values)
+        loss = rate.rise(level)
+        if not (loss.low > 0).any():
+            return None
+        best = int(loss.low.argmax())
+        effect = {"kind": "loss", "class": None, **self._sides(np.flatnonzero(values)[best]), "worse": "with"}
+        return effect | _figures(loss, best, True, {"own": 1 - rate.share[:, best]})
+
+
+def _figures(size: Bounded, at: int, clear: bool, rates: dict[str, np.ndarray]) -> dict[str, Any]:
+    interval = np.clip([size.low[at], size.high[at]], -1, 1).tolist()
+    sides = {
+        name: dict(zip(("with", "without"), pair.clip(0, 1).tolist(), strict=True)) for name, pair in rates.items()
+    }
+    return {"size": float(size.value[at]), "interval": interval, "clear": clear, **sides}
+
+
+def _size(own: Bounded, others: Bounded) -> Bounded:
+    """Returns the class's loss less the others'. If the others gain, it returns the larger of the two changes."""
+    shift, gain = own - others, -others
+    return Bounded(
+        np.minimum(shift.value, np.maximum(own.value, gain.value)),
+        np.minimum(shift.low, np.maximum.reduce([own.low, gain.low, shift.low / 2])),
+        np.minimum(shift.high, np.maximum(own.high, gain.high)),
+    )
+
+
+def _cross(one: _Candidates, unequal: np.ndarray, worse: str) -> np.ndarray:
+    """Tells where the class loses while the others gain, which no shared loss explains.
+
+    Only the comparisons whose changes are clearly `unequal` can err here, so only they are corrected for.
+    """
+    own, others = (rate.at(unequal).rise(LEVEL / 2 / max(unequal.sum(), 1)) for rate in (one.own, one.others))
+    loser, winner = (own, others) if worse == "with" else (others, own)
+    crossing = unequal.copy()
+    crossing[unequal] = (loser.low > 0) & (winner.high < 0)
+    return crossing
+
+
+def _shared_ratios(one: _Candidates, level: float, chance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the least and the most that the class can lose, for each point of the others, to a merely hard value.
+
+    Such a value may take the same points from all, multiply everyone's errors, or turn answers into guesses.
+    """
+    easier = (one.own.share * one.even + one.others.share).argmin(axis=0), np.arange(one.own.share.shape[1])
+    (own, own_size), (others, others_size) = ((rate.share[easier], rate.size[easier]) for rate in (one.own, one.others))
+    own_errors, other_errors = own * own_size + 1, others * others_size + 1
+    by_errors = own_errors / (own_size + 2) / (other_errors / (others_size + 2))
+    # The ratio of a few errors is uncertain, and more so the most extreme of many.
+    margin = np.exp(-special.ndtri(level) / 2 * np.sqrt(1 / own_errors + 1 / other_errors))
+    ratios = [np.full_like(own, one.even), by_errors / margin, by_errors * margin]
+    if one.kind == "draws":
+        return np.zeros_like(own), (LEAST_DRAW * np.max(ratios, axis=0)).clip(max=MOST_UNEVEN)
+    ratios.append((1 - own - chance).clip(1e-3) / (1 - others - chance).clip(1e-3))
+    return np.min(ratios, axis=0).clip(1 / MOST_UNEVEN), np.max(ratios, axis=0).clip(max=MOST_UNEVEN)

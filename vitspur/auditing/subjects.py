@@ -1,0 +1,149 @@
+"""What an audit examines becomes a predictor: a model, its stored predictions, or heads on a frozen backbone."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from vitspur.auditing import stored_predictions
+from vitspur.classifiers import class_map, opening
+from vitspur.classifiers.opening import ModelLike, ModelOptions
+from vitspur.data import image_sets, splitting, store
+from vitspur.data.formats.tables import as_text, line
+from vitspur.data.records import Source
+from vitspur.errors import InputError, first_few, without_folders
+from vitspur.models import zoo
+from vitspur.predictors.base import Predictor
+from vitspur.predictors.cross_validated import CrossValidated
+from vitspur.predictors.framed import FramedPredictor
+from vitspur.predictors.function import FunctionPredictor
+from vitspur.predictors.network import FlaxPredictor
+from vitspur.predictors.stored import StoredPredictor
+from vitspur.progress import Progress
+from vitspur.report import predictions, titles
+from vitspur.training import devices, runtime, sharding
+from vitspur.weights import adapt, loading
+from vitspur.weights.pretrained import Pretrained
+from vitspur.workdir.folder import RunFolder
+
+FOLDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    name: str
+    predictor: Predictor
+    dataset: store.Dataset  # of the images to judge, all as the test split
+    notes: Sequence[str]
+    warnings: Callable[[], Sequence[str]] = list  # known once the predictor has run
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def of_predictions(path: Path, options: ModelOptions, config: ConfigDict, source: Source) -> Subject:
+    found = stored_predictions.read(path, source.records, source.classes, options.class_map, config.data.path_column)
+    source = dataclasses.replace(source, classes=found.classes)
+    dataset = store.in_place(source, [record.id for record in source.records])
+    predictor = StoredPredictor(found.predicted, found.logits, len(found.classes))
+    return Subject(
+        f"The predictions in {path.name}", predictor, dataset, [" ".join([f"Predictions: {path.name}.", *found.notes])]
+    )
+
+
+def of_model(
+    model: ModelLike, options: ModelOptions, config: ConfigDict, source: Source, quick: bool, progress: Progress
+) -> Subject:
+    runtime.start()
+    found = opening.open_model(model, options, offline=quick)
+    if found.class_names is None and options.class_map:
+        raise InputError(f"{class_map.KEY} needs the model's own class names. Give them as --class-names.")
+    names = found.class_names or source.classes
+    matched = class_map.match(names, source.classes, options.class_map)
+    source = dataclasses.replace(source, classes=matched.classes)
+    dataset = _checked(source, progress)
+
+    how = f" Images are {found.preprocessing}." if found.preprocessing else ""
+    notes = [" ".join([f"Model: {found.name}, {found.runs}.{how}", *matched.notes()])]
+    order = first_few(names, 10)
+    unnamed = f"The model has no class_names, so its columns are taken to be the data's classes in order: {order}."
+    warnings = [unnamed] * (found.class_names is None) + _trained_on_it(model, source)
+    if found.network and found.preprocessing:
+        framing, layout = found.preprocessing.framing, _layout(config, found.network.image_size)
+        if config.data.masks and framing.crop:
+            raise InputError(f"data.masks needs a model that sees the whole image, and {found.name} crops it.")
+        flax = FramedPredictor(_on_devices(found.network, config), layout, progress, framing, matched.merge)
+        return Subject(found.name, flax, dataset, notes, lambda: warnings)
+    assert found.scores
+    function = FunctionPredictor(found.scores, len(names), found.prepare, matched.merge, progress)
+    function.lacks = dict.fromkeys(function.lacks, f"{found.name} gives only its scores")
+    return Subject(found.name, function, dataset, notes, lambda: warnings + function.checked.doubts())
+
+
+def of_backbone(config: ConfigDict, source: Source, quick: bool, progress: Progress) -> Subject:
+    """Cross-validates over the test images, or fits on the training images if the source has those too."""
+    runtime.start()
+    zoo.check_image_size(config.model.name, config.data.image_size)
+    if quick:
+        opening.check_at_hand(config.model.name, config.model.weights)
+    split = "train" if source.in_split("train") else "test"
+    folds = splitting.folds(source.in_split(split), FOLDS, config.data.split_seed)
+    _check_folds(source, split, folds)
+    both = _checked(source, progress)
+    model, origin = loading.load(config.model.name, config.model.weights, config.seed)
+    model = adapt.with_new_head(adapt.with_image_size(model, config.data.image_size), source.classes, "zeros", 0)
+    backbone = FlaxPredictor(_on_devices(model, config), _layout(config, model.image_size), progress, frozen=True)
+    predictor = CrossValidated(backbone, both.images(split), folds, len(source.classes))
+
+    name = f"frozen {titles.of_model(config.model.name)}"
+    together = f"Each {source.unit_name} is in one fold. " * bool(source.unit_name)
+    how = f"cross-validated in {len(set(folds))} folds. {together}"
+    if split == "train":
+        how = f"fitted on the {len(folds):,} training images. data.split_column=none cross-validates on all instead. "
+    note = (
+        f"Model: none was given, so this is a class-balanced logistic regression on a {name} "
+        f"({without_folders(origin.source)}, {model.image_size} px), {how}"
+        "It shows what a model would learn from this data, not what yours did."
+    )
+    rows = [[as_text(one.id), as_text(one.unit), fold] for one, fold in zip(source.in_split(split), folds, strict=True)]
+    table = "".join(map(line, [["id", "unit", "fold"], *rows]))
+    return Subject(f"A linear head on {name}", predictor, both, [note], files={"folds.csv": table})
+
+
+def _checked(source: Source, progress: Progress) -> store.Dataset:
+    return store.in_place(source, image_sets.checked(source.records, "data.source", progress).digests)
+
+
+def _check_folds(source: Source, split: str, folds: np.ndarray) -> None:
+    labels = np.array([record.label for record in source.in_split(split)])
+    spread = np.bincount(np.unique(labels * FOLDS + folds) // FOLDS, minlength=len(source.classes))
+    if few := [name for name, count in zip(source.classes, spread, strict=True) if count < 2]:
+        raise InputError(
+            f"To cross-validate, each class needs two or more {source.unit_name or 'images'} that differ, and "
+            f"{first_few(few)} has not. Add some, or leave the class out with data.label_map."
+        )
+
+
+def _layout(config: ConfigDict, image_size: int) -> sharding.BatchLayout:
+    mesh = sharding.data_mesh()
+    size = config.eval.batch_size or devices.eval_batch_that_fits(image_size) * mesh.size
+    return sharding.BatchLayout(mesh, size, size)
+
+
+def _on_devices(model: Pretrained, config: ConfigDict) -> Pretrained:
+    model = adapt.with_settings(model, dtype=np.dtype(devices.compute_dtype(config.precision)))
+    return dataclasses.replace(model, params=sharding.replicate(model.params, sharding.data_mesh()))
+
+
+def _trained_on_it(model: ModelLike, source: Source) -> list[str]:
+    """Warns if a run is audited on the table from which it drew its own test split."""
+    if callable(model) or not opening.is_run(model):
+        return []
+    table = RunFolder(str(model)).predictions / "test.csv"
+    held_out = {row["id"] for row in predictions.read(table)} if table.exists() else set()
+    if not held_out or not held_out < {as_text(record.id) for record in source.records}:
+        return []
+    return [
+        f"Only {len(held_out):,} of these {len(source.records):,} images were the run's test images. If it was trained "
+        "on the others, the figures are too high: `vitspur eval` judges a run on its own test split."
+    ]

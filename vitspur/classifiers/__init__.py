@@ -1,0 +1,1 @@
+"""Whatever `--model` names is opened here, with its own head, class names and preprocessing."""

@@ -1,0 +1,118 @@
+"""Other architectures run through transformers or timm. No code or pickle from the model's folder is ever run."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vitspur import files
+from vitspur.classifiers import base, preprocessing
+from vitspur.classifiers.base import Classifier
+from vitspur.classifiers.preprocessing import Preprocessing
+from vitspur.errors import InputError, first_few, first_line
+from vitspur.weights.locate import SAFETENSORS
+
+# Through these, transformers would fetch kernels or open weights of another format.
+REDIRECTS = ("attn_implementation", "experts_implementation", "transformers_weights", "quantization_config")
+PLAIN = (None, "eager", "sdpa")
+
+
+def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing | None, why: str) -> Classifier:
+    """Returns the model as its library runs it. `why` says what keeps it from running in JAX."""
+    library = "timm" if "pretrained_cfg" in config else "transformers"
+    _refuse_code_and_pickles(folder, config)
+    torch, module = (base.optional(one, library, f"{why.rstrip('.')}. It needs {one}") for one in ("torch", library))
+    with _explained(name, library):
+        model, own = (_from_timm if library == "timm" else _from_transformers)(module, folder, config, bool(given))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model.to(device).eval()
+    torch.backends.cudnn.allow_tf32 = False
+
+    def scores(pixels: list[np.ndarray]) -> np.ndarray:
+        with torch.inference_mode():
+            outputs = model(torch.from_numpy(np.stack(pixels)).to(device))
+        return getattr(outputs, "logits", outputs).cpu().numpy()
+
+    count = model.num_classes if library == "timm" else model.config.num_labels
+    names = base.stated_names(config, count, folder / "config.json")
+    runs = f"run by {library} {module.__version__}" + ", with that library's own preprocessing" * (not given)
+    return Classifier(name, runs, names, given or own, scores, preprocessing=given)
+
+
+def _refuse_code_and_pickles(folder: Path, config: dict[str, Any]) -> None:
+    def redirects(node: Any) -> Iterator[str]:
+        for key, value in node.items() if isinstance(node, dict) else ():
+            yield from (
+                [key] if any(word in key for word in REDIRECTS) and value and value not in PLAIN else redirects(value)
+            )
+
+    index = folder / f"{SAFETENSORS}.index.json"
+    shards = files.read_json(index).get("weight_map", {}).values() if index.exists() else ()
+    odd = [key for key in redirects(config) if not key.endswith("_autoset")]
+    odd += [
+        *(str(one) for one in shards if not str(one).endswith(".safetensors")),
+        *(one.name for one in folder.glob("adapter_config.json")),
+    ]
+    if odd:
+        raise InputError(
+            f"{folder} has {first_few(odd, 3)}, with which its library could run code or open a pickle. "
+            "Load the model in a function of your own, and give that as --model=file.py:name."
+        )
+
+
+@contextlib.contextmanager
+def _explained(name: str, library: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # These libraries raise all kinds.
+        raise InputError(
+            f"{library} cannot load {name}: {' '.join(str(error).split())[:400] or first_line(error)}\n"
+            "A repository's own code is never run. If it needs that, give a function as --model=file.py:name."
+        ) from None
+
+
+def _from_timm(
+    timm: Any, folder: Path, config: dict[str, Any], flags: bool
+) -> tuple[Any, Callable[[Image.Image], Any]]:
+    from safetensors.torch import load_file
+
+    settings = config["pretrained_cfg"]
+    weights = {key.removeprefix("timm_model."): tensor for key, tensor in load_file(folder / SAFETENSORS).items()}
+    arguments: dict[str, Any] = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
+    arguments = {"num_classes": len(config.get("label_names") or config.get("id2label") or ())} | arguments
+    # Not `create_model`, whose arguments could name a checkpoint or a repository.
+    build = timm.models.model_entrypoint(str(config["architecture"]).partition(".")[0])
+    model = build(pretrained=False, **arguments | (config.get("model_args") or {}))
+    if not model.num_classes:
+        raise InputError(f"{folder} has no head, so it gives no classes.")
+    model.load_state_dict(weights)
+    if not flags and (absent := {"input_size", "interpolation", "crop_pct", "mean", "std"} - settings.keys()):
+        raise InputError(f"{folder / 'config.json'} lacks {', '.join(sorted(absent))}. Give {preprocessing.FLAGS}")
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=settings))
+    return model, lambda image: transform(image).numpy()
+
+
+def _from_transformers(
+    transformers: Any, folder: Path, config: dict[str, Any], flags: bool
+) -> tuple[Any, Callable[[Image.Image], Any]]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    local = {"trust_remote_code": False, "local_files_only": True}
+    if not flags and not (folder / preprocessing.FILE).is_file():
+        preprocessing.stated(folder, config)
+    if "AutoModelForImageClassification" in (config.get("auto_map") or {}):
+        raise InputError(f"{folder} comes with code of its own, which is never run. Give --model=file.py:name.")
+    model, loading = transformers.AutoModelForImageClassification.from_pretrained(
+        folder, use_safetensors=True, output_loading_info=True, dtype="float32", **local
+    )
+    if absent := sorted(loading["missing_keys"]):  # transformers has filled them with random numbers.
+        raise InputError(f"{folder} has no weights for {first_few(absent, 3)}. Give a model with a trained head.")
+    if flags:
+        return model, np.asarray
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, **local)
+    return model, lambda image: processor(image, return_tensors="pt")["pixel_values"][0].numpy()

@@ -1,0 +1,157 @@
+"""A model's preprocessing is read from its own config or from flags. It is never guessed."""
+
+import dataclasses
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vitspur import files
+from vitspur.config import RANGES
+from vitspur.data.formats.framing import Framing
+from vitspur.errors import InputError, suggest
+from vitspur.models.zoo import Normalisation
+from vitspur.weights.pretrained import normalisation
+
+FILE = "preprocessor_config.json"
+FILTERS = {one.name.lower(): one for one in Image.Resampling}
+FLAGS = "--resize=256 --crop=224 --filter=bilinear --mean=0.485,0.456,0.406 --std=0.229,0.224,0.225"
+
+_HALVES = {"image_mean": 0.5, "image_std": 0.5, "resample": 3}
+_CLIP = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
+_CROPPED = {"square": False, "do_center_crop": True, "crop_size": 224}
+# What each of transformers' processors does where its file is silent. With `square`, one number is both sides.
+PROCESSORS: dict[str, dict[str, Any]] = {
+    "vit": _HALVES | {"square": True, "size": 224, "resample": 2},
+    "siglip": _HALVES | {"square": False, "size": (224, 224)},
+    "deit": _HALVES | _CROPPED | {"square": True, "size": 256},
+    "convnext": _HALVES | {"square": False, "size": 384, "crop_pct": 224 / 256},
+    **{kind: _HALVES | _CLIP | _CROPPED | {"size": 224} for kind in ("bit", "clip")},
+    **{kind: _HALVES | _CROPPED | {"size": 256, "resample": 2} for kind in ("mobilenetv1", "mobilenetv2")},
+}
+BY_MODEL_TYPE = {"resnet": "convnext", "convnextv2": "convnext", "regnet": "convnext", "dinov2": "bit", "swin": "vit"}
+
+
+class UnsupportedError(InputError):
+    """vitspur cannot do this itself, but the model's own library may."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    framing: Framing
+    normalisation: Normalisation
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        """Returns float32 pixels, channels first."""
+        mean, std = (np.array(values, np.float32) for values in dataclasses.astuple(self.normalisation))
+        return ((np.asarray(self.framing(image), np.float32) / 255 - mean) / std).transpose(2, 0, 1)
+
+    def __str__(self) -> str:
+        mean, std = (", ".join(f"{one:.4g}" for one in values) for values in dataclasses.astuple(self.normalisation))
+        return f"{self.framing}, and normalised with mean {mean} and deviation {std}"
+
+
+def squashing(size: int, normalise: Normalisation) -> Preprocessing:
+    """Returns what vitspur's own runs do."""
+    return Preprocessing(Framing((size, size), None, Image.Resampling.BILINEAR), normalise)
+
+
+def from_flags(resize: str, crop: str, resample: str, mean: str, std: str) -> Preprocessing | None:
+    if not any((resize, crop, resample, mean, std)):
+        return None
+    needed = {"--resize": resize, "--filter": resample, "--mean": mean, "--std": std}
+    if absent := [flag for flag, text in needed.items() if not text]:
+        raise InputError(f"The preprocessing lacks {', '.join(absent)}. It is never guessed. For example: {FLAGS}")
+    if resample.lower() not in FILTERS:
+        raise InputError(f"--filter cannot be {resample!r}. {suggest(resample, FILTERS)}")
+    if not all(re.fullmatch(r"\d{1,5}(x\d{1,5})?", text) for text in (resize, crop or "1")):
+        raise InputError("--resize and --crop take pixels: 256 (for --resize, the shorter side), or 224x224.")
+    sides, cropped = ([int(side) for side in text.split("x") if side] for text in (resize, crop))
+    framing = Framing(
+        (sides[0], sides[1]) if sides[1:] else sides[0],
+        (cropped[0], cropped[-1]) if cropped else None,
+        FILTERS[resample.lower()],
+        rounds_offset=True,
+    )
+    where = Path("--mean and --std")
+    return _checked(framing, normalisation(where, mean.split(","), std.split(",")), Path("--resize and --crop"))
+
+
+def stated(folder: Path, config: dict[str, Any]) -> Preprocessing:
+    """Returns what the folder's files say, in timm's form or in transformers'."""
+    path = folder / ("config.json" if "pretrained_cfg" in config else FILE)
+    if not path.is_file():
+        raise InputError(f"There is no {path}, and preprocessing is never guessed. Add it, or flags such as {FLAGS}")
+    try:
+        if "pretrained_cfg" in config:
+            return _as_timm(path, config["pretrained_cfg"])
+        return _as_transformers(path, files.read_json(path), str(config.get("model_type", "")))
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, ArithmeticError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UnsupportedError(f"Cannot follow {path}: {cause}. Mend it, or give flags such as {FLAGS}") from None
+
+
+def _as_timm(path: Path, settings: dict[str, Any]) -> Preprocessing:
+    (channels, height, width), mode = settings["input_size"], settings.get("crop_mode", "center")
+    if channels != 3 or mode not in ("center", "squash") or (height != width and mode == "center"):
+        raise ValueError(f"crop_mode {mode} for an input of {channels} x {height} x {width} needs timm itself")
+    sides = math.floor(height / settings["crop_pct"]), math.floor(width / settings["crop_pct"])
+    framing = Framing(
+        sides if mode == "squash" else sides[0], (height, width), FILTERS[settings["interpolation"]], True
+    )
+    return _checked(framing, normalisation(path, settings["mean"], settings["std"]), path)
+
+
+def _as_transformers(path: Path, written: dict[str, Any], model_type: str) -> Preprocessing:
+    named = written.get("image_processor_type") or written.get("feature_extractor_type") or ""
+    kind = re.sub(
+        "(imageprocessor|featureextractor).*|_", "", named.lower() or BY_MODEL_TYPE.get(model_type, model_type)
+    )
+    if named and kind not in PROCESSORS:
+        raise ValueError(f"vitspur does not know what {named} does")
+    # A file that names no processor has to say everything itself.
+    unnamed = {"square": not ("crop_pct" in written or written.get("do_center_crop")), "resample": 2}
+    settings = PROCESSORS.get(kind, unnamed) | {key: value for key, value in written.items() if value is not None}
+    known = ("do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_convert_rgb")
+    if odd := [key for key, value in settings.items() if key.startswith("do_") and value and key not in known]:
+        raise ValueError(f"it sets {odd[0]}")
+    if not settings.get("do_resize", True):
+        raise ValueError("it does not resize")
+
+    resize = _sides(settings["size"], settings.get("default_to_square", settings["square"]))
+    crop = _sides(settings["crop_size"], square=True) if settings.get("do_center_crop") else None
+    if "crop_pct" in settings and (kind == "convnext" or kind not in PROCESSORS) and isinstance(resize, int):
+        # ConvNeXt's processor, which ResNet's is too, squashes from 384 px on.
+        crop = resize, resize
+        resize = int(resize / settings["crop_pct"]) if resize < 384 else crop
+    if isinstance(crop, int):
+        raise ValueError("its crop_size has no height and width")
+    mean, std = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize", True) else (0, 1)
+    scale = 255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1)
+    normalise = normalisation(path, np.divide(mean, scale), np.divide(std, scale))
+    return _checked(Framing(resize, crop, Image.Resampling(settings["resample"])), normalise, path)
+
+
+def _sides(size: Any, square: bool) -> int | tuple[int, int]:
+    if isinstance(size, dict):
+        given = {key: value for key, value in size.items() if value}
+        return given["shortest_edge"] if given.keys() == {"shortest_edge"} else (given["height"], given["width"])
+    if isinstance(size, int):
+        return (size, size) if square else size
+    height, width = size
+    return height, width
+
+
+def _checked(framing: Framing, normalise: Normalisation, where: Path) -> Preprocessing:
+    limit = 2 * RANGES["data.image_size"][1]
+    sides = [*np.ravel(framing.resize).tolist(), *(framing.crop or ())]
+    if not all(isinstance(side, int) and 1 <= side <= limit for side in sides):
+        raise InputError(f"{where}: each side must be a whole number of pixels, from 1 to {limit:,}.")
+    if not framing.size:
+        raise UnsupportedError(f"{where}: resizing the shorter side needs a crop too. To squash, give both sides.")
+    return Preprocessing(framing, normalise)

@@ -1,0 +1,53 @@
+"""A listing holds a source's images while its rows are checked, with what was wrong and what was left out."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from vitspur import threads
+from vitspur.data.formats import images, rules
+from vitspur.data.formats.attributes import Wanted
+from vitspur.data.formats.faults import Faults
+from vitspur.data.records import Entry, SkippedRow
+
+
+@dataclasses.dataclass
+class Listing:
+    skip: Sequence[str] = ()  # `data.skip`
+    entries: list[Entry] = dataclasses.field(default_factory=list)
+    attributes: Wanted = dataclasses.field(default_factory=dict)
+    faults: Faults = dataclasses.field(default_factory=Faults)
+    skipped: list[SkippedRow] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def fault(self, kind: str, row: SkippedRow, problem: object, advice: str) -> None:
+        """Skips the row if `data.skip` has its kind of fault."""
+        if kind in self.skip:
+            self.skipped.append(row._replace(reason=f"{kind}: {row.reason}"))
+        else:
+            self.faults.add(problem, f"{advice}, or set data.skip={kind}.")
+
+    def map_labels(self, label_map: str) -> None:
+        labels = {label: [label] for label in sorted({entry.label for entry in self.entries})}
+        new = rules.renamed(labels, rules.renamings(label_map, "data.label_map"), "data.label_map")
+        new = {label: to for label, to in new.items() if to != rules.ANYTHING}
+        dropped = (entry for entry in self.entries if new.get(entry.label) == "")
+        self.skipped += [SkippedRow(entry.line, entry.id, f"data.label_map: {entry.label}") for entry in dropped]
+        self.entries = [entry._replace(label=to) for entry in self.entries if (to := new.get(entry.label, entry.label))]
+
+    def check_images(self, decode: bool) -> None:
+        """Takes out the images that cannot be read, or without `decode` only those that cannot be opened."""
+
+        def cause(entry: Entry) -> str:
+            try:
+                (images.decode(entry.image) if decode else entry.image.open("rb")).close()
+            except images.UNREADABLE as error:
+                return getattr(error, "strerror", None) or str(error).replace(str(entry.image), entry.id)
+            return ""
+
+        causes = list(threads.in_order(cause, self.entries))
+        for entry, why in zip(self.entries, causes, strict=True):
+            if why:
+                problem = f"line {entry.line}: " * bool(entry.line) + f"{entry.image} cannot be read: {why}."
+                row = SkippedRow(entry.line, entry.id, why)
+                self.fault("unreadable", row, problem, "Check data.image_folder, restore the images")
+        self.entries = [entry for entry, why in zip(self.entries, causes, strict=True) if not why]

@@ -1,0 +1,26 @@
+"""A report's title names the model and the data as people do."""
+
+import re
+from pathlib import Path
+
+DATASETS = {"waterbirds": "Waterbirds", "celeba": "CelebA", "cmnist": "ColorMNIST", "digits": "coloured digits"}
+FAMILIES = {"vit": "ViT", "deit": "DeiT", "dinov2": "DINOv2"}
+# A file of such a name goes by its folder too.
+COMMON = ("metadata", "table", "data", "labels", "index", "test", "val", "train", "images", "annotations")
+
+
+def of_model(name: str) -> str:
+    if match := re.fullmatch(r"(vit|deit|dinov2)_([a-z]+)(\d+)", name):
+        return f"{FAMILIES[match[1]]}-{match[2].title()}/{match[3]}"
+    if match := re.fullmatch(r"bit_([ms])_r(\w+)", name):
+        return f"BiT-{match[1].upper()} R{match[2]}"
+    return {"resnet50": "ResNet-50"}.get(name, name)
+
+
+def of_data(name: str, source: str, official: bool) -> str:
+    """Returns a known dataset's name, unless the source is only laid out like it."""
+    if name in DATASETS and (official or not source or name != "waterbirds"):
+        return DATASETS[name]
+    path = Path(source).expanduser().resolve()
+    own = f"{path.parent.name}/{path.name}" if path.stem.lower() in COMMON else path.name
+    return f"a Waterbirds-like set, {own}" if name == "waterbirds" else own
