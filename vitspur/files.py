@@ -20,6 +20,7 @@ from vitspur.errors import NEWER, InputError, NewerFormatError
 DRAFT = ".vitspur-draft"
 # In a draft that has begun to move: the names that are new to the folder.
 MOVING = ".moving.json"
+PART = 1 << 24  # characters to encode at a time
 
 
 def cache_folder(kind: str) -> Path:
@@ -85,8 +86,9 @@ def replacing(path: Location) -> Iterator[BinaryIO]:
 
 def write_atomically(path: Location, content: str | bytes) -> None:
     with replacing(path) as file:
-        # A file name that is not UTF-8 goes out as it came.
-        file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+        for part in (content[start : start + PART] for start in range(0, len(content), PART)):
+            # A file name that is not UTF-8 goes out as it came.
+            file.write(part.encode(errors="surrogateescape") if isinstance(part, str) else part)
 
 
 def write_json(path: Location, content: dict[str, Any]) -> None:

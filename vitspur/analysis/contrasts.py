@@ -84,8 +84,8 @@ def _with_the_same_mix(
     links = ratio(counts, np.outer(counts.sum(axis=1), counts.sum(axis=0)))
     differ, variances = 1 - np.eye(counts.shape[1]), ratio(1, sizes)
     shares, worth = np.zeros((2, 2, 2, *counts.shape))
-    for label, images in enumerate(counts):
-        others = links * images * (np.arange(len(counts)) != label)[:, None]
+    for label in np.flatnonzero(counts.any(axis=1)):
+        others = links * counts[label] * (np.arange(len(counts)) != label)[:, None]
         of_values, of_classes = others.T @ counts * differ, others @ differ * counts
         total = of_values.sum(axis=0)
         sums = [

@@ -9,7 +9,7 @@ from flax import struct
 
 from vitspur.analysis.groups import Groups, by_group, summarise
 from vitspur.analysis.minority import cross_entropy
-from vitspur.analysis.scored import Scored, numbered_units
+from vitspur.analysis.scored import Scored, units_of
 from vitspur.data.records import Record, labels_and_attributes
 
 
@@ -39,17 +39,16 @@ def measure(logits: np.ndarray, labels: np.ndarray, attributes: np.ndarray, grou
 
 
 def loss(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Returns the loss as `score` does, a part at a time, so that many classes need no large copies."""
+    """Returns the mean cross-entropy. It leaves the devices alone, which an audited model of PyTorch's may need."""
     parts = np.array_split(np.arange(len(labels)), 1 + logits.size // 1_000_000)
-    losses = np.concatenate([cross_entropy(logits[part], labels[part]) for part in parts])
-    return float(metrics.Average.from_model_output(values=losses).compute())
+    return float(np.concatenate([cross_entropy(logits[part], labels[part]) for part in parts]).mean())
 
 
 def score(logits: np.ndarray, records: Sequence[Record], groups: Groups) -> dict[str, Any]:
-    """Returns a split's entry in `results.json`."""
+    """Returns a split's accuracy by group, and its loss."""
     labels, attributes = labels_and_attributes(records)
     measured = measure(logits, labels, attributes, groups).compute()
-    if (units := numbered_units([record.unit for record in records])) is None:
+    if (units := units_of(records)) is None:
         result = summarise(np.asarray(measured["confusion"]), groups)
     else:
         result = by_group(Scored(groups.classes, labels, logits.argmax(axis=-1), units=units), attributes, groups)

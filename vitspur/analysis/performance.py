@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special, stats
 
 from vitspur.analysis.intervals import effective_sizes, wilson
 from vitspur.analysis.scored import Scored
@@ -54,12 +53,13 @@ def auroc(scored: Scored) -> float | None:
     if scored.logits is None or len(present) < 2:
         return None
     logits, areas = scored.logits, []
-    total = None if logits.shape[1] == 2 else _log_total(logits)
+    total = None if logits.shape[1] == 2 else scored.log_total
     for label in present[-1:] if total is None else present:
         # Log-odds, since confident probabilities would round to 1 and tie.
         score = logits[:, label].astype(float) - (logits[:, 1 - label] if total is None else total)
         positive = scored.labels == label
-        ranks, count = stats.rankdata(score)[positive], positive.sum()
+        ordered, count = np.sort(score), positive.sum()
+        ranks = (ordered.searchsorted(score[positive], "left") + ordered.searchsorted(score[positive], "right") + 1) / 2
         areas.append((ranks.mean() - (count + 1) / 2) / (len(scored) - count))
     return float(np.mean(areas))
 
@@ -68,16 +68,10 @@ def calibration_error(scored: Scored) -> float | None:
     """Returns the expected calibration error of the predicted class's probability, in bins of equal width."""
     if scored.logits is None:
         return None
-    confidence = np.exp(scored.logits[np.arange(len(scored)), scored.predicted] - _log_total(scored.logits))
+    confidence = np.exp(scored.logits[np.arange(len(scored)), scored.predicted] - scored.log_total)
     bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence)
     # Further digits would be those of the devices' rounding.
     return round(float(np.abs(np.bincount(bins, scored.right - confidence)).sum() / len(scored)), 5)
-
-
-def _log_total(logits: np.ndarray) -> np.ndarray:
-    """Returns logsumexp in float64, a part at a time, so that many classes need no large copies."""
-    parts = np.array_split(logits, 1 + logits.size // 1_000_000)
-    return np.concatenate([special.logsumexp(part.astype(float), axis=1) for part in parts])
 
 
 def _at_the_threshold(scored: Scored, point: OperatingPoint) -> dict[str, Any]:
@@ -88,7 +82,7 @@ def _at_the_threshold(scored: Scored, point: OperatingPoint) -> dict[str, Any]:
         if logits is None:
             raise InputError("A threshold needs scores, and these predictions have none. Add a column for each class.")
         # The tolerance keeps a probability that was written as the threshold from falling just below it.
-        flagged = np.exp(logits[:, positive] - _log_total(logits)) >= point.threshold * (1 - 1e-7)
+        flagged = np.exp(logits[:, positive] - scored.log_total) >= point.threshold * (1 - 1e-7)
         threshold = point.threshold
     elif logits is not None and logits.shape[1] == 2 and (logits.argmax(axis=1) == scored.predicted).all():
         threshold = 0.5

@@ -1,10 +1,13 @@
 """A split's answers are all that its metrics and its verdict need, whichever model or tool gave them."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+
+from vitspur.data.records import Record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,9 +25,21 @@ class Scored:
         logits, units = (None if column is None else column[rows] for column in (self.logits, self.units))
         return type(self)(self.classes, self.labels[rows], self.predicted[rows], logits, units)
 
+    @functools.cached_property
+    def log_total(self) -> np.ndarray:
+        """Returns each image's logsumexp in float64, a part at a time, so that many classes need no large copies."""
+        assert self.logits is not None
+        peak = self.logits.max(axis=1, keepdims=True).astype(float)
+        parts = np.array_split(np.arange(len(self)), 1 + self.logits.size // 1_000_000)
+        return peak[:, 0] + np.log(np.concatenate([np.exp(self.logits[at] - peak[at]).sum(axis=1) for at in parts]))
+
     @property
     def right(self) -> np.ndarray:
         return np.asarray(self.labels == self.predicted)
+
+
+def units_of(records: Sequence[Record]) -> np.ndarray | None:
+    return numbered_units([record.unit for record in records])
 
 
 def numbered_units(names: Sequence[str]) -> np.ndarray | None:

@@ -9,7 +9,7 @@ from vitspur.analysis import assessment, metrics
 from vitspur.analysis.assessment import Answers
 from vitspur.analysis.groups import by_group, groups_of
 from vitspur.analysis.performance import OperatingPoint, performance
-from vitspur.analysis.scored import Scored, numbered_units
+from vitspur.analysis.scored import Scored, units_of
 from vitspur.data.records import SPLITS, Record, labels_and_attributes
 from vitspur.evaluators.base import Evaluator, Findings, Results
 from vitspur.predictors.base import Predictor
@@ -38,7 +38,7 @@ class GroupAccuracy(Evaluator):
         for split in filter(self.options.splits.__contains__, SPLITS):
             images = self.dataset.images(split)
             records, logits = images.records, None if "scores" in predictor.lacks else predictor.logits(images)
-            (labels, values), units = labels_and_attributes(records), numbered_units([one.unit for one in records])
+            (labels, values), units = labels_and_attributes(records), units_of(records)
             scored = Scored(source.classes, labels, predictor.predicted(images), logits, units)
             answers[split] = Answers(scored, source.columns(records))
             loss = None if logits is None else metrics.loss(logits, labels)

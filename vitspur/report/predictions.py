@@ -20,12 +20,13 @@ def render(
 ) -> str:
     """Returns the table. Unless `predicted` says otherwise, the highest logit is the prediction."""
     logits = np.zeros((len(records), 0)) if logits is None else logits
-    lines = [line(["id", "label", "attribute", "prediction", *(f"logit_{index}" for index in range(logits.shape[1]))])]
+    text = line(["id", "label", "attribute", "prediction", *(f"logit_{index}" for index in range(logits.shape[1]))])
     numbers = ",%.9g" * logits.shape[1]  # Nine digits tell any two float32 values apart.
     for record, row, answer in zip(records, logits, logits.argmax(1) if predicted is None else predicted, strict=True):
         names = (record.id, classes[record.label], attributes[record.attribute], classes[answer])
-        lines.append(f"{line(map(as_text, names))[:-1]}{numbers % tuple(row.tolist())}\n")
-    return "".join(lines)
+        # Joining a list would hold a large table twice.
+        text += f"{line(map(as_text, names))[:-1]}{numbers % tuple(row.tolist())}\n"
+    return text
 
 
 def render_attributes(records: Sequence[Record], columns: Sequence[Column]) -> str:

@@ -90,14 +90,15 @@ def _columns(header: Sequence[str], classes: Sequence[str]) -> dict[int, str]:
 def _read(path: Path, required: Sequence[str], columns: Mapping[int, str], lines: Sequence[int]) -> np.ndarray:
     """Returns the logits in these lines of the table. It is read a row at a time, as classes can be many."""
     faults, places = Faults(), {line: place for place, line in enumerate(lines)}
+    wanted = list(columns.values())
     scores = np.zeros((len(lines), max(len(columns), 2)), np.float32 if len(columns) > 2 else float)
-    for row in tables.each_row(path, required, list(columns.values()), faults):
+    for row in tables.each_row(path, required, wanted, faults):
         if row.line in places:
             try:
-                numbers = [float(row.cells[column].replace(",", ".")) for column in columns.values()]
+                numbers = list(map(float, "\0".join(map(row.cells.__getitem__, wanted)).replace(",", ".").split("\0")))
             except ValueError:
                 numbers = [math.nan]
-            if not all(abs(number) < 1e30 for number in (sum(numbers), max(numbers))):
+            if len(numbers) != len(wanted) or not all(abs(number) < 1e30 for number in (sum(numbers), max(numbers))):
                 problem = row.error(f"a score of {row.cells[required[0]]} is empty, or no finite number.")
                 faults.add(problem, "Give every class a score in every row.")
                 continue

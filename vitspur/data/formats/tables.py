@@ -138,7 +138,9 @@ def each_row(path: Path, columns: Sequence[str], optional: Sequence[str], faults
             if not any(map(str.strip, cells)):
                 continue
             padded = cells + [""] * (len(header) + 1 - len(cells))
-            named = {key: _unescaped(padded[place].strip()) for key, place in places.items()}
+            named = dict(zip(places, map(str.strip, map(padded.__getitem__, places.values())), strict=True))
+            if "'" in "".join(named.values()):  # Few rows have one, and a table of scores has millions of cells.
+                named = {key: _unescaped(cell) for key, cell in named.items()}
             row = Row(path, header_line + reader.line_num, named)
             if any(map(str.strip, cells[len(header) :])):
                 problem = row.error(f"{len(cells)} cells under {len(header)} headings.")
