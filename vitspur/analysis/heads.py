@@ -1,9 +1,12 @@
 """Linear heads are fitted on samples of standardised features."""
 
 import dataclasses
+import logging
 from typing import NamedTuple, Self
 
 import numpy as np
+
+log = logging.getLogger(__name__)
 
 # Of the mean deviation. A feature that hardly varies in training must not be blown up where it does vary.
 LEAST_SCALE = 0.01
@@ -43,12 +46,14 @@ class Sample:
     features: np.ndarray
     labels: np.ndarray
     attributes: np.ndarray
+    units: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(self.features[rows], self.labels[rows], self.attributes[rows])
+        units = None if self.units is None else self.units[rows]
+        return type(self)(self.features[rows], self.labels[rows], self.attributes[rows], units)
 
     @property
     def groups(self) -> np.ndarray:
@@ -59,7 +64,15 @@ class Sample:
         return dataclasses.replace(self, attributes=np.zeros_like(self.labels))
 
     def folds(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """Returns masks, none of them empty. Examples are dealt out by group, so each fold has its share of each."""
+        """Returns masks, none of them empty. Examples, or whole units, are dealt out by group."""
+        if self.units is not None:
+            by_rarity = np.argsort(np.bincount(self.groups)[self.groups], kind="stable")
+            _, firsts = np.unique(self.units[by_rarity], return_index=True)
+            one_each = dataclasses.replace(self[by_rarity[firsts]], units=None)
+            folds = [fold[np.unique(self.units, return_inverse=True)[1]] for fold in one_each.folds(count, rng)]
+            if all(set(self.labels[~fold]) == set(self.labels) for fold in folds):
+                return folds
+            log.warning("A class has too few units for folds that keep them whole, so these folds part them.")
         dealt = np.lexsort((rng.random(len(self)), self.groups)).argsort() % count
         return [dealt == fold for fold in range(min(count, len(self)))]
 

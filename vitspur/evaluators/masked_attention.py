@@ -6,7 +6,8 @@ from typing import Any, cast
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from vitspur.analysis.groups import groups_of, summarise
+from vitspur.analysis.groups import by_group, groups_of
+from vitspur.analysis.scored import Scored, units_of
 from vitspur.data.records import labels_and_attributes
 from vitspur.evaluators.base import Evaluator, Findings, Results
 from vitspur.evaluators.consistency import APART, Consistency
@@ -47,7 +48,8 @@ class MaskedAttention(Evaluator):
             return {"ids": test.ids, "logits": predictor.logits(test, mask)}
 
         predicted = stored.remembered(f"test_distance_{mask.distance}", mask.metric, compute)["logits"].argmax(axis=-1)
-        result = summarise(groups.confusion(*labels_and_attributes(test.records), predicted), groups)
+        labels, attributes = labels_and_attributes(test.records)
+        result = by_group(Scored(groups.classes, labels, predicted, units=units_of(test.records)), attributes, groups)
         pairs = cast(Consistency | None, self.earlier.get(Consistency.name))
         return {**result, **_joint(pairs.measure(predictor, stored, mask)[0] if pairs else None)}
 

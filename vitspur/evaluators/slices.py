@@ -105,6 +105,7 @@ class Slices(Evaluator):
             for number, one in enumerate(found[:MAX_SLICES], start=1)
         ]
         notes = [SLICE_METHOD.format(split=split), *[HALVES] * ("audit" in results)]
+        notes += ["Each unit counts with one image."] * any("units" in one for one in results["splits"].values())
         if found[MAX_SLICES:]:
             notes.append(f"results.json has all {len(found):,} slices.")
         if few := results["slices"]["not_searched"]:
@@ -140,6 +141,9 @@ def _entry(
     for split, members in of_class.items():
         inside = one.held_out if split == "val" else one.plane.beyond(members) > 0
         right = logits[split][samples[split].labels == one.label].argmax(axis=-1) == one.label
+        if (units := samples[split].units) is not None:  # A unit has one image's say on each side.
+            once = np.unique(2 * units[samples[split].labels == one.label] + inside, return_index=True)[1]
+            right, inside = right[once], inside[once]
         sides = {"slice": right[inside], "rest": right[~inside]}
         entry[split] = {side: group_result(int(marks.sum()), len(marks)) for side, marks in sides.items()}
         entry["clearly_worse"] = bool(len(right) and slices.fisher_p_value(right, inside) < LEVEL / rivals)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from vitspur.analysis.heads import Sample
+from vitspur.analysis.scored import units_of
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import labels_and_attributes
 
@@ -87,4 +88,4 @@ class Predictor(abc.ABC):
 
 def sample(predictor: Predictor, images: ImageSet) -> Sample:
     """Returns the features, labels and attributes of a split or the holdout."""
-    return Sample(predictor.features(images), *labels_and_attributes(images.records))
+    return Sample(predictor.features(images), *labels_and_attributes(images.records), units_of(images.records))

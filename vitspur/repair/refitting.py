@@ -13,8 +13,9 @@ from ml_collections import ConfigDict
 
 from vitspur import files
 from vitspur.analysis import metrics, refit
-from vitspur.analysis.groups import Groups, groups_of, summarise
+from vitspur.analysis.groups import Groups, by_group, groups_of
 from vitspur.analysis.heads import Head, Sample, Standardiser
+from vitspur.analysis.scored import Scored
 from vitspur.data.probes.relabelling import Relabelling
 from vitspur.data.store import Dataset
 from vitspur.errors import InputError
@@ -122,7 +123,7 @@ def stored_head(folder: RunFolder, results: Mapping[str, Any]) -> Head:
 
 
 def _summary(val: Sample, predicted: np.ndarray, groups: Groups) -> Mapping[str, Any]:
-    return summarise(groups.confusion(val.labels, val.attributes, predicted), groups)
+    return by_group(Scored(groups.classes, val.labels, predicted, units=val.units), val.attributes, groups)
 
 
 def _serialise(head: Head) -> bytes:

@@ -3,12 +3,15 @@
 import collections
 import csv
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from vitspur.analysis import bootstrap
+from vitspur.analysis.intervals import effective_sizes
+from vitspur.analysis.scored import numbered_units
 from vitspur.data.preparation import TINY
 from vitspur.errors import InputError
 from vitspur.report import predictions
@@ -78,7 +81,19 @@ def _differences(first: Sequence[Finished], second: Sequence[Finished]) -> dict[
     if any(others != images[0] for others in images):
         raise InputError("their runs were not tested on the same images.")
     groups = np.unique([f"{label}\n{attribute}" for _, label, attribute in images[0]], return_inverse=True)[1]
-    return bootstrap.paired_difference(np.array(right[: len(first)]).T, np.array(right[len(first) :]).T, groups)
+    gaps = bootstrap.paired_difference(np.array(right[: len(first)]).T, np.array(right[len(first) :]).T, groups)
+    if "units" not in first[0].results["splits"]["test"]:
+        return gaps
+    # The draws are of images, so the intervals widen by the largest design effect, overall or in a group.
+    units = numbered_units([row["unit"] for row in predictions.read(first[0].folder.analyses / "attributes_test.csv")])
+    growth = max(
+        len(groups) / effective_sizes(0 * groups, units, 1)[0],
+        *np.bincount(groups) / effective_sizes(groups, units, groups.max() + 1),
+    )
+    return {
+        name: bootstrap.Difference(*(gap.value + math.sqrt(growth) * (end - gap.value) for end in gap))
+        for name, gap in gaps.items()
+    }
 
 
 def _marks(one: Finished) -> tuple[list[tuple[str, str, str]], list[bool]]:
