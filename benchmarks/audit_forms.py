@@ -7,7 +7,6 @@ The model is microsoft/resnet-50, with a two-class head fitted on the training s
 
 import argparse
 import csv
-import time
 from pathlib import Path
 from typing import Any
 
@@ -65,16 +64,20 @@ def main() -> None:
         return model(**processor(pictures, return_tensors="pt")).logits.numpy()
 
     forms: dict[str, Any] = {"folder": folder, "onnx": folder / "net.onnx", "function": function, "predictions": None}
-    print("| form | other predictions | largest gap in probability | verdict | average | worst group | seconds |")
+    print(
+        "| form | other predictions | largest gap in probability | verdict | average | worst group |\n"
+        + "|---" * 6
+        + "|"
+    )
     for form, given in forms.items():
-        started, stored = time.perf_counter(), "" if given else args.folder / "answers.csv"
+        stored = "" if given else args.folder / "answers.csv"
         audit = vitspur.audit(given, args.data, workdir=args.folder / form, predictions=stored)
-        seconds, result = time.perf_counter() - started, audit.results["splits"]["test"]
+        result = audit.results["splits"]["test"]
         found = softmax(np.asarray(predictions.read_logits(audit.workdir / "predictions/test.csv", test)), axis=1)
         differ, gap = (found.argmax(1) != expected.argmax(1)).sum(), np.abs(found - expected).max()
         shares = f"{result['average']:.1%} | {result['worst_group']:.1%}"
         print(
-            f"| {form} | {differ} of {len(test):,} | {gap:.0e} | {audit.verdict} | {shares} | {seconds:.0f} |",
+            f"| {form} | {differ} of {len(test):,} | {gap:.0e} | {audit.verdict} | {shares} |",
             flush=True,
         )
 

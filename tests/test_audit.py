@@ -174,6 +174,14 @@ def test_a_bad_function_is_refused_and_leaves_nothing(audit, tmp_path, name, phr
     assert not (tmp_path / "audit").exists()
 
 
+def test_logits_that_begin_like_probabilities(pets, tmp_path):
+    def function(images):
+        return [[0, 1 if image.getpixel((0, 0))[2] < 50 else -2] for image in images]
+
+    vitspur.audit(function, pets / "pets.csv", workdir=tmp_path)
+    assert logits(tmp_path).tolist() == [[0, 1]] * 50 + [[0, -2]] * 70
+
+
 def test_an_audit_replaces_only_an_audit_and_only_when_it_is_whole(audit, finished, tmp_path, command):
     assert audit("logits", "--keep=place=in").status == 0
     before = snapshot(tmp_path / "audit")

@@ -9,11 +9,16 @@ import numpy as np
 import pytest
 from helpers import predictions, prepare_flags, refused, results, save_noise, train_flags
 
+from vitspur import files
+from vitspur.analysis.heads import Sample
 from vitspur.data import readers, splitting
 from vitspur.data.formats import attributes, rules
 from vitspur.data.formats.faults import Faults
 from vitspur.data.records import Record
 from vitspur.errors import InputError
+from vitspur.study import comparison
+from vitspur.study.summary import Finished
+from vitspur.workdir.folder import RunFolder
 
 
 @pytest.fixture
@@ -96,6 +101,8 @@ def test_rows_are_kept_mapped_and_skipped_on_request(table):
     ]  # fmt: skip
     assert [row.line for row in source.skipped] == [4, 5, 7, 10, 11, 12, 13, 14, 15]
     assert source.records[0].unit == source.records[2].unit != source.records[3].unit, "0.png joins two patients"
+    unlabelled = readers.read("table", str(table([*patients(9), ("y.png", "NA")])), label_map="a=*;*=other")
+    assert unlabelled.classes == ("a", "other") and "renames the label NA to other" in " ".join(unlabelled.warnings)
     with pytest.raises(InputError, match="no row has view=lateral"):
         readers.read("table", path, keep="view=PA|lateral")
 
@@ -122,6 +129,14 @@ def test_what_belongs_together_stays_together(seed):
             assert len(met) == len(dict(met))
     assert abs(drawn.count("test") - 120) < 25 and np.ptp(np.bincount(folds)) < 12
     assert np.array_equal(splitting.folds(records[::-1], 5, seed)[::-1], folds)
+
+
+def test_a_refits_folds_keep_units_whole():
+    rng = np.random.default_rng(0)
+    sample = Sample(np.zeros((200, 1)), *rng.integers([[3], [2], [60]], size=(3, 200)))
+    folds = sample.folds(5, rng)
+    assert (np.sum(folds, axis=0) == 1).all()
+    assert not any(set(sample.units[fold]) & set(sample.units[~fold]) for fold in folds)
 
 
 def with_copies(table, tmp_path):
@@ -154,6 +169,26 @@ def test_training_with_empty_cells_and_units_and_eval_with_other_attributes(tabl
     assert after["attributes"].keys() == {"age", "view"} and after["splits"] == before["splits"]
     young = sum(int(name.partition(".")[0]) < 30 for name in ids)
     assert after["attributes"]["age"]["splits"]["test"]["values"]["20 to 49"]["count"] == young
+
+
+def test_a_studys_intervals_widen_with_units(tmp_path):
+    def run(name, right, units):
+        folder = RunFolder(tmp_path / name)
+        rows = "".join(f"{n},a,,{'ba'[mark]}\n" for n, mark in enumerate(right))
+        files.write_atomically(folder.predictions / "test.csv", "id,label,attribute,prediction\n" + rows)
+        listed = "".join(f"{n},u{n // 4}\n" for n in range(80))
+        files.write_atomically(folder.analyses / "attributes_test.csv", "id,unit\n" + listed)
+        return [
+            Finished(
+                None, folder, {"splits": {"test": {"count": 80, "groups": {"a": {"correct": sum(right)}}} | units}}
+            )
+        ]
+
+    alone, together = (
+        comparison._differences(run("x", [1] * 80, units), run("y", [1] * 40 + [0] * 40, units))["average"]
+        for units in ({}, {"units": 20})
+    )
+    assert together.value == 0.5 and together.high - together.low == pytest.approx(2 * (alone.high - alone.low))
 
 
 def test_a_run_from_before_bins_and_copies_keeps_its_groups_and_splits(table, tmp_path, command):

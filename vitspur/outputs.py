@@ -107,10 +107,13 @@ def report(
     listed: list[Sequence[str]] = [
         [key, without_folders(str(value))] for key, value in settings.items() if value not in ("", None, ())
     ]
-    curves = [Section("Curves", pictures=["curves", "epochs"])] * ("audit" not in results)
-    parts = [*attributes.sections(results), accuracy, *curves, mistakes, *analyses]
+    curves, data = [Section("Curves", pictures=["curves", "epochs"])], [Section("Data", tables=[counts])]
+    by_split = [accuracy]
+    if "audit" in results:  # It has one split, whose groups its attributes show.
+        curves, data, by_split = [], [], [] if results["attributes"] else by_split
+    parts = [*attributes.sections(results), *by_split, *curves, mistakes, *analyses]
     parts += [Section("Skipped", notes=reasons)] if (reasons := suite.skipped(results)) else []
-    parts += [Section("Data", tables=[counts]), Section("Settings", tables=[Table("", ["key", "value"], listed, [])])]
+    parts += [*data, Section("Settings", tables=[Table("", ["key", "value"], listed, [])])]
     findings = [results["finding"], *(section.finding for section in analyses)]
     lead = verdicts.lead(results) if results.get("verdict") else None
     title = results["audit"]["title"] if "audit" in results else _title(results, settings)

@@ -23,7 +23,7 @@ from vitspur.predictors.network import FlaxPredictor
 from vitspur.predictors.stored import StoredPredictor
 from vitspur.progress import Progress
 from vitspur.report import predictions, titles
-from vitspur.training import devices, runtime, sharding
+from vitspur.training import compiling, devices, runtime, sharding
 from vitspur.weights import adapt, loading
 from vitspur.weights.pretrained import Pretrained
 from vitspur.workdir.folder import RunFolder
@@ -54,7 +54,7 @@ def of_predictions(path: Path, options: ModelOptions, config: ConfigDict, source
 def of_model(
     model: ModelLike, options: ModelOptions, config: ConfigDict, source: Source, quick: bool, progress: Progress
 ) -> Subject:
-    runtime.start()
+    compiling.run_cpu_steps_inline()
     found = opening.open_model(model, options, offline=quick)
     if found.class_names is None and options.class_map:
         raise InputError(f"{class_map.KEY} needs the model's own class names. Give them as --class-names.")
@@ -69,6 +69,7 @@ def of_model(
     unnamed = f"The model has no class_names, so its columns are taken to be the data's classes in order: {order}."
     warnings = [unnamed] * (found.class_names is None) + _trained_on_it(model, source)
     if found.network and found.preprocessing:
+        runtime.start()  # Not before, as JAX would take the GPU from a model of PyTorch's.
         framing, layout = found.preprocessing.framing, _layout(config, found.network.image_size)
         if config.data.masks and framing.crop:
             raise InputError(f"data.masks needs a model that sees the whole image, and {found.name} crops it.")

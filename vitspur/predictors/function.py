@@ -34,6 +34,10 @@ def in_batches(named: Iterable[tuple[Name, Any]], size: int = BATCH_SIZE) -> Ite
         yield batch
 
 
+class NotProbabilitiesError(InputError):
+    """Scores that looked like probabilities at first do not in a later batch."""
+
+
 class Checked:
     """Calls a model on batches, and turns its logits or probabilities into logits. Any failure names the image."""
 
@@ -60,7 +64,10 @@ class Checked:
         if not self._gives_probabilities:
             return answer.astype(np.float32)
         if odd := [name for name, row in zip(names, answer, strict=True) if not scores.are_probabilities(row[None])]:
-            raise InputError(f"The model returned probabilities, but those of {first_few(odd)} do not add up to 1.")
+            self._gives_probabilities = False
+            raise NotProbabilitiesError(
+                f"The model returned probabilities, but those of {first_few(odd)} do not add up to 1."
+            )
         return scores.as_logits(answer)
 
     def doubts(self) -> list[str]:
@@ -109,11 +116,21 @@ class FunctionPredictor(Predictor):
     ) -> None:
         super().__init__(LACKS)
         self.checked, self._prepare, self._merge = Checked(function, num_classes), prepare, merge
-        self._progress = progress
+        self._progress, self._has_answered = progress, False
 
     def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
         if mask or kinds != {"logits"}:
             raise InputError("A function gives only its scores: it has no features, and no attention to mask.")
+        try:
+            return {"logits": self._pass(images)}
+        except NotProbabilitiesError:
+            if self._has_answered:
+                raise
+            return {"logits": self._pass(images)}  # They were logits all along.
+        finally:
+            self._has_answered = True
+
+    def _pass(self, images: ImageSet) -> np.ndarray:
         examples, parts = images.examples(), []
 
         def read(row: int) -> tuple[str, Any]:
@@ -124,4 +141,4 @@ class FunctionPredictor(Predictor):
                 names, inputs = zip(*batch, strict=True)
                 parts.append(self._merge(self.checked(names, list(inputs), images.name)))
                 advance(len(batch))
-        return {"logits": np.concatenate(parts)}
+        return np.concatenate(parts)

@@ -22,5 +22,4 @@ def of_data(name: str, source: str, official: bool) -> str:
     if name in DATASETS and (official or not source or name != "waterbirds"):
         return DATASETS[name]
     path = Path(source).expanduser().resolve()
-    own = f"{path.parent.name}/{path.name}" if path.stem.lower() in COMMON else path.name
-    return f"a Waterbirds-like set, {own}" if name == "waterbirds" else own
+    return f"{path.parent.name}/{path.name}" if path.stem.lower() in COMMON else path.name

@@ -128,12 +128,23 @@ def _steps(results: Results, below_baseline: bool) -> list[str]:
     where = f"where the {name} is {finding.sides(effect)[effect['worse']]}" if effect else ""
     if results["verdict"] == "shortcut":
         whose = f"of {effect['class']}" if effect["kind"] == "misses" else f"of classes other than {effect['class']}"
-        repair = "Retrain with the groups weighing the same, and audit again."
-        if "audit" not in results:
-            repair = "Repair this model without training it again: vitspur eval --config.refit.method=best"
+        (better, words), (worse, _) = finding.sides(effect).items()
+        own, others = (effect[key][better] - effect[key][worse] for key in ("own", "others"))
+        if effect["kind"] == "misses" and -others > own:  # It is the other classes that suffer, on the other side.
+            whose, where = f"of classes other than {effect['class']}", f"where the {name} is {words}"
+        repair, split = (
+            f"Retrain so that each class counts the same with each {name}, and ask again.",
+            results["judged_on"],
+        )
+        # A refit goes by the groups of training.
+        if (
+            "audit" not in results
+            and attribute["splits"][split]["groups"].keys() == results["splits"][split]["groups"].keys()
+        ):
+            repair = "Repair it without training again: give this run to vitspur eval, with --config.refit.method=best."
         return [
             *steps,
-            f"Look at the mistakes. Something that goes with the {name}, and not the {name} itself, may be the cue.",
+            f"Look at the mistakes: the cue may be something that goes with the {name}.",
             f"Add training images {whose} {where}.",
             repair,
         ]

@@ -7,7 +7,7 @@ from vitspur import threads
 from vitspur.data.formats import images, rules
 from vitspur.data.formats.attributes import Wanted
 from vitspur.data.formats.faults import Faults
-from vitspur.data.records import Entry, SkippedRow
+from vitspur.data.records import Entry, SkippedRow, is_missing
 
 
 @dataclasses.dataclass
@@ -30,6 +30,11 @@ class Listing:
         labels = {label: [label] for label in sorted({entry.label for entry in self.entries})}
         new = rules.renamed(labels, rules.renamings(label_map, "data.label_map"), "data.label_map")
         new = {label: to for label, to in new.items() if to != rules.ANYTHING}
+        self.warnings += [
+            f"data.label_map renames the label {label} to {to}. If it means no label, begin the map with {label}=;"
+            for label, to in new.items()
+            if to and is_missing(label)
+        ]
         dropped = (entry for entry in self.entries if new.get(entry.label) == "")
         self.skipped += [SkippedRow(entry.line, entry.id, f"data.label_map: {entry.label}") for entry in dropped]
         self.entries = [entry._replace(label=to) for entry in self.entries if (to := new.get(entry.label, entry.label))]
