@@ -92,6 +92,10 @@ def test_a_transformers_folder(
 def test_preprocessing_is_that_of_each_known_processor(transformers, photos, tmp_path, kind, written):
     (tmp_path / preprocessing.FILE).write_text(json.dumps(written | {"image_processor_type": f"{kind}ImageProcessor"}))
     theirs = getattr(transformers, f"{kind}ImageProcessorPil").from_pretrained(tmp_path)
+    if kind == "Siglip" and written:  # One number is the shorter side there, and nothing crops: its library runs it.
+        with pytest.raises(preprocessing.UnsupportedError, match="needs a crop"):
+            preprocessing.stated(tmp_path, {})
+        return
     for image in pictures(photos)[:2]:
         expected = theirs(image, return_tensors="np")["pixel_values"][0]
         np.testing.assert_allclose(preprocessing.stated(tmp_path, {})(image), expected, atol=1e-5, rtol=1e-5)

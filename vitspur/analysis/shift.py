@@ -66,7 +66,7 @@ class Trial:
         misses, overall = self._candidates[0], self._found.overall.at(self._compared)
         own, others = misses.own.rise(LEVEL / 2), misses.others.rise(LEVEL / 2)
         possible, shared = np.ones(misses.where.shape), np.ones(misses.where.shape, bool)
-        possible[misses.where] = np.maximum(_size(own, others).high, _size(-own, -others).high)
+        possible[misses.where] = np.maximum(effect_size(own, others).high, effect_size(-own, -others).high)
         shared[misses.where] = misses.others.rise(LEVEL).low > 0
         no_large_shift = ((possible < LARGE) | ~self._expected).all(axis=0)
         possible[:, self._compared] = np.maximum(possible[:, self._compared], overall.rise(LEVEL / 2).high)
@@ -105,7 +105,7 @@ class Trial:
             clear = np.minimum((own - others.times(least)).low, (own - others.times(most)).low) > 0
             if one.kind == "misses":
                 clear |= _cross(one, (own - others).low > 0, worse)
-            size = _size(own, others.times(one.even))
+            size = effect_size(own, others.times(one.even))
             # Of mirror images, the one whose own class loses most.
             keys = clear, size.low.round(9), own.value.round(9), np.full(len(clear), worse == "with")
             best = np.lexsort(keys[::-1])[-1]
@@ -136,7 +136,7 @@ def _figures(size: Bounded, at: int, clear: bool, rates: dict[str, np.ndarray]) 
     return {"size": float(size.value[at]), "interval": interval, "clear": clear, **sides}
 
 
-def _size(own: Bounded, others: Bounded) -> Bounded:
+def effect_size(own: Bounded, others: Bounded) -> Bounded:
     """Returns the class's loss less the others'. If the others gain, it returns the larger of the two changes."""
     shift, gain = own - others, -others
     return Bounded(
@@ -163,7 +163,7 @@ def _shared_ratios(one: _Candidates, level: float, chance: float) -> tuple[np.nd
 
     Such a value may take the same points from all, multiply everyone's errors, or turn answers into guesses.
     """
-    easier = (one.own.share * one.even + one.others.share).argmin(axis=0), np.arange(one.own.share.shape[1])
+    easier = (one.own.share + one.others.share).argmin(axis=0), np.arange(one.own.share.shape[1])
     (own, own_size), (others, others_size) = ((rate.share[easier], rate.size[easier]) for rate in (one.own, one.others))
     own_errors, other_errors = own * own_size + 1, others * others_size + 1
     by_errors = own_errors / (own_size + 2) / (other_errors / (others_size + 2))
