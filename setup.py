@@ -22,7 +22,7 @@ setup(
     ],
     packages=[*find_packages(include=["vitspur", "vitspur.*"]), "vitspur.configs", "vitspur.configs.studies"],
     package_dir={"vitspur": "vitspur", "vitspur.configs": "configs"},
-    package_data={"vitspur": ["py.typed"], "vitspur.report": ["*.html"], "vitspur.study": ["*.csv"]},
+    package_data={"vitspur": ["py.typed"], "": ["*.html", "*.csv", "*.toml"]},
     entry_points={"console_scripts": ["vitspur = vitspur.commands.cli:main"]},
     install_requires=[
         "array-record>=0.10,<0.11",
@@ -49,6 +49,7 @@ setup(
         "safetensors>=0.6,<1",
         "scikit-learn>=1.8,<1.12",  # 1.12 drops liblinear, which DFR is defined by.
         "scipy>=1.14,<2",
+        "sentencepiece>=0.2,<0.3",
         "tensorboard>=2.19,<3",
         "tensorflow-datasets>=4.9.10,<4.10",
     ],

@@ -78,8 +78,9 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _draw_on_request(request, monkeypatch):
+def _draw_and_fetch_on_request(request, monkeypatch):
     monkeypatch.setattr(forked, "draws", bool(request.node.get_closest_marker("draws")))
+    monkeypatch.setattr(forked, "fetches", bool(request.node.get_closest_marker("hub")))
 
 
 @pytest.fixture(scope="session")
@@ -124,6 +125,25 @@ def unfinished(finished, tmp_path):
     (workdir / "results.json").unlink()
     shutil.rmtree(workdir / "checkpoints" / str(STEPS))
     return workdir
+
+
+@pytest.fixture
+def colour_words(monkeypatch):
+    """Stands in for SigLIP: a green corner is a forest, a blue one an ocean, and no other word suits anything."""
+    import numpy as np
+
+    from vitspur.annotators.words import WordScorer
+    from vitspur.data.formats.images import decode
+
+    def of_images(_, images):
+        examples = images.examples()
+        corners = [np.asarray(decode(examples[row]["image"]))[:4, :4].mean((0, 1)) for row in range(len(examples))]
+        return np.array(corners)[:, 1:] / 2000
+
+    monkeypatch.setattr(WordScorer, "of_images", of_images)
+    monkeypatch.setattr(
+        WordScorer, "of_texts", lambda _, texts: np.array([[" of forest" in one, " of ocean" in one] for one in texts])
+    )
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 draws = False
+fetches = False
 # The prelude for a new interpreter whose figures no one looks at.
 QUICK = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import forked; forked.make_quick()"
 
@@ -27,17 +28,27 @@ def start_server():
 
 
 def make_quick():
-    """Gives a run blank figures unless `draws` is set, as they take longer than its training. Frees less memory."""
+    """Gives a run blank figures unless `draws` is set, as they take longer than its training. Frees less memory.
+
+    Unless `fetches` is set, the annotators' published weights are out of reach, even where this machine has them.
+    """
     import jax
     from PIL import Image
 
+    from vitspur.annotators import fetching
     from vitspur.report import figures
+
+    def fetch_on_request(model, given, key, beside=""):
+        if not (given or fetches):
+            raise fetching.UnavailableError(f"{model} is out of reach")
+        return fetch(model, given, key, beside)
 
     def save_on_request(figure, folder, name):
         return save(figure, folder, name) if draws or not (folder.parent / "config.json").exists() else blank.getvalue()
 
     Image.new("RGB", (1, 1)).save(blank := io.BytesIO(), "PNG")
     save, figures.save = figures.save, save_on_request
+    fetch, fetching.weights = fetching.weights, fetch_on_request
     jax.clear_caches = lambda: None  # A study would have every test after it trace all again.
     gc.freeze()
     gc.set_threshold(100_000)

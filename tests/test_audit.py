@@ -240,13 +240,17 @@ def test_without_a_model_every_image_is_held_out_once(audit, tmp_path):
 
 
 def test_cross_validation_cannot_learn_labels_that_only_a_unit_shares():
-    from vitspur.analysis.cross_validation import held_out_logits
+    from vitspur.analysis.cross_validation import fold_heads
 
     rng = np.random.default_rng(0)
     units = np.arange(100).repeat(3)
     features, labels = rng.normal(size=(100, 150))[units], rng.integers(2, size=100)[units]
-    apart, mixed = (held_out_logits(features, labels, folds % 3, 2).argmax(1) for folds in (units, np.arange(300)))
-    assert np.mean(apart == labels) < 0.65 and np.mean(mixed == labels) > 0.95
+
+    def accuracy(folds):
+        heads = fold_heads(features, labels, folds, 2)
+        return np.mean([heads[fold].predict(row) for fold, row in zip(folds, features, strict=True)] == labels)
+
+    assert accuracy(units % 3) < 0.65 and accuracy(np.arange(300) % 3) > 0.95
 
 
 def test_from_python_and_in_a_notebook(pets, tmp_path, monkeypatch):

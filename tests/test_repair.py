@@ -56,9 +56,12 @@ def test_what_a_repaired_run_says(repaired):
     workdir, done = repaired
     found = results(workdir)
     heads, chosen = found["refit"], found["refitted_head"]
-    assert list(heads) == list(REFIT_METHODS)
-    on_val = {name: head["cross_validated"]["worst_group"] for name, head in heads.items()}
-    assert on_val[chosen] == max(on_val.values()) > found["splits"]["val"]["worst_group"]
+    assert list(heads) == [*REFIT_METHODS, "ridge_all"]
+    compared = found["repair"]["heads"]
+    assert compared[chosen]["gain"] == max(one["gain"] for one in compared.values())
+    assert compared[chosen]["interval"][0] > 0 and list(compared[chosen]["groups"]) == list(
+        compared["trained"]["groups"]
+    )
     assert heads[chosen]["test"]["worst_group"] > found["splits"]["test"]["worst_group"] + 0.3
     assert f"With the head refitted by {chosen}" in done.stdout
     assert (heads["dfr"]["fitted_on"], heads["dfr"]["val_held_out"]) == ("val", False)
@@ -80,6 +83,7 @@ def test_exports_compute_what_was_scored(repaired, flock, tmp_path, command):
     for name, flags, expected in (("new", [], np.float32(refitted)), ("old", ["--trained-head"], logits(workdir))):
         done = command("export", f"--workdir={workdir}", f"--output={tmp_path / name}", *flags)
         assert (f"the refitted head, {chosen}" in done.stdout) == (not flags)
+        assert ("and the average from" in " ".join(done.stdout.split())) == (not flags)
         model = vitspur.load(tmp_path / name)
         np.testing.assert_allclose(model.logits(model.preprocess(images)), expected, atol=2e-3, rtol=1e-3)
     untouched = vitspur.load("vit_test", image_size=32)

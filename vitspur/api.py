@@ -98,8 +98,8 @@ class Model:
         return self._run(self._rollout, pixels)
 
     def _transformer(self) -> VisionTransformer:
-        if not self.network.family.has_attention:
-            raise InputError("This is a convolutional network: it has no attention to mask or roll out.")
+        if reason := self.network.family.why_no_rollout:
+            raise InputError(f"The model {reason}, so there is nothing to mask or roll out.")
         return cast(VisionTransformer, self.network)
 
     def _run(self, function: Callable[..., jax.Array], pixels: ArrayLike, **options: object) -> np.ndarray:
@@ -154,6 +154,7 @@ def audit(
     *,
     predictions: str | os.PathLike[str] = "",
     config: Mapping[str, Any] | None = None,
+    write_training_data: str | os.PathLike[str] = "",
     **options: Any,
 ) -> Audit:
     """Returns the audit of a model on `data`, and writes it to `workdir`.
@@ -167,6 +168,7 @@ def audit(
         quick: whether to give only what the predictions alone can show, and download nothing.
         predictions: a CSV of `path,prediction`, with a score column for each class if there are scores.
         config: values by config key, such as {"data.pairs": "pairs.csv"}.
+        write_training_data: a new folder for edited images and inferred groups, to retrain the model on.
         options: the command's other flags, such as unit_column="patient" or class_map={"151-268": "dog"}.
     """
     of_model = [field.name for field in dataclasses.fields(ModelOptions)]
@@ -177,7 +179,16 @@ def audit(
     changes = {key: _as_setting(value, flatten(defaults()).get(key)) for key, value in changes.items()}
     texts = {name: _as_text(options[name], ";" if name == "class_names" else ",") for name in options.keys() & of_model}
     place = None if workdir is None else os.fspath(workdir)
-    done = auditing.run(model, os.fspath(data), os.fspath(predictions), place, quick, changes, ModelOptions(**texts))
+    done = auditing.run(
+        model,
+        os.fspath(data),
+        os.fspath(predictions),
+        place,
+        quick,
+        changes,
+        ModelOptions(**texts),
+        write_training_data=os.fspath(write_training_data),
+    )
     for warning in done.results["warnings"]:
         log.warning(warning)
     return done

@@ -15,6 +15,9 @@ REFIT_METHODS = (
     "ridge", "ridge_train", "ridge_class", "ridge_class_train",
     "afr",
 )  # fmt: skip
+# These are fitted on training and validation together. All but the first need no attribute.
+POOLED_METHODS = ("ridge_all", "swap", "transplant", "words", "xrm", "combined")
+INTERVENTIONS = ("background", "properties", "names", "occlusion")
 AFR_HOLDOUT = 0.2
 
 CHOICES: dict[str, tuple[str, ...]] = {
@@ -36,7 +39,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
         "class_logit_adjusted",
     ),
     "train.sampler": ("uniform", "group_balanced", "class_balanced", "group_subsampled", "class_subsampled", "jtt"),
-    "refit.method": ("none", "best", *REFIT_METHODS),
+    "refit.method": ("none", "best", *REFIT_METHODS, *POOLED_METHODS),
+    "eval.interventions": INTERVENTIONS,
     "eval.slices": ("auto", "on", "off"),
     "eval.splits": ("train", "val", "test"),
     "eval.analyses": ANALYSES,
@@ -74,6 +78,9 @@ RANGES: dict[str, tuple[float, float]] = {
     "eval.attention_distances": (0, 2048),
     "eval.recolourings": (1, 20),
     "eval.threshold": (0, 1),
+    "eval.sample": (20, 2000),
+    "refit.sample": (20, 100_000),
+    "train.swap": (0, 1),
     "eval.feature_bank": (1, 1_000_000),
 }
 
@@ -115,7 +122,13 @@ ANALYSIS_OPTIONS: dict[str, Any] = {
     "eval.unit_column": "",
     "eval.positive_class": "",
     "eval.threshold": 0.0,
+    "eval.interventions": (),
+    "eval.sample": 200,
+    "eval.words": "",
+    "eval.mask_weights": "",
+    "eval.word_weights": "",
     "refit.method": "none",
+    "refit.sample": 2000,
     "refit.groups": "",
 }
 EVALUATION_KEYS = ("eval.splits", *ANALYSIS_OPTIONS)
@@ -136,6 +149,7 @@ OPTIONAL: dict[str, Any] = {
     "train.frozen": False,
     "train.loss": "erm",
     "train.sampler": "uniform",
+    "train.swap": 0.0,
     "train.weight_decay": 0.0,
     "train.dro_step_size": 0.01,
     "train.dro_adjustment": 0.0,
@@ -252,6 +266,8 @@ def validate(config: ConfigDict) -> None:
         raise InputError(f"train.warmup_steps ({train.warmup_steps}) exceeds train.steps ({train.steps}). Lower it.")
     if train.select != "last" and not train.eval_every:
         raise InputError(f"train.select={train.select} chooses on validation, so train.eval_every cannot be 0.")
+    if train.swap and train.frozen:
+        raise InputError("train.swap is for a full fine-tune. With train.frozen, take refit.method=swap instead.")
     if config.refit.groups and config.refit.method == "none":
         raise InputError("refit.groups is set, but refit.method is none. Name a method, such as ridge.")
     if config.refit.method == "afr" and not config.data.holdout:

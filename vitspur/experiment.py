@@ -20,7 +20,7 @@ from vitspur.job import Job, Trained
 from vitspur.models import zoo
 from vitspur.predictors.network import FlaxPredictor
 from vitspur.progress import Progress, silent
-from vitspur.repair import jtt, refitting
+from vitspur.repair import augmentation, jtt, refitting
 from vitspur.report import predictions
 from vitspur.train import train
 from vitspur.training import checkpoints, hosts, recipe, runtime, sharding
@@ -79,6 +79,8 @@ class Experiment:
             if config.refit.method != "none" and "refit" not in results:
                 log.info("It is older than the repairs. `vitspur eval` adds one, given refit.method.")
             return provenance.relabelled(results, config, folder.finished()[0]["provenance"])
+        if config.train.swap and not folder.stored_config():
+            augmentation.check(self.dataset, self.probes.annotators)
         with folder.claim(config, self.provenance) as began:
             for note in provenance.notes(config, began):
                 log.info(note)
@@ -121,7 +123,7 @@ def _carry_out(job: Job, model: Pretrained, stored: Mapping[str, Any] | None = N
         refitting.announce(job.config, job.dataset, predictor)
         trained = _restore(job, predictor, stored) if stored else train(job, predictor, _sampling(job, model))
         findings = job.probes.suite.evaluate(trained.predictor, job.folder.analyses)
-        refits = refitting.run(job.config, job.dataset, trained.predictor, job.probes.groups)
+        refits = refitting.run(job.config, job.dataset, trained.predictor, job.probes.groups, job.probes.annotators)
     return outputs.write(job, trained, findings, refits)
 
 

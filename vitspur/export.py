@@ -9,7 +9,7 @@ from vitspur import files
 from vitspur.config import flatten
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
-from vitspur.repair import refitting
+from vitspur.repair import refitting, sections
 from vitspur.training import checkpoints
 from vitspur.weights import exported, for_jax, for_transformers, google
 from vitspur.weights.pretrained import Pretrained
@@ -27,6 +27,7 @@ FORMATS: dict[str, tuple[str, Callable[[Pretrained, Path], list[str]]]] = {
 class Export:
     description: dict[str, Any]
     notes: dict[Path, list[str]]  # for each format on request
+    gains_and_costs: str = ""  # of its refitted head
 
 
 def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (), trained_head: bool = False) -> Export:
@@ -39,6 +40,8 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
     name, provenance = config["model"]["name"], config["provenance"]
     if "npz" in formats and not google.supports(zoo.lookup(name).network):
         raise InputError(f"Google's .npz holds only ViT, DeiT or BiT, not {name}. Take npz out of --format.")
+    if "transformers" in formats and not zoo.lookup(name).network.family.torch_names:
+        raise InputError(f"transformers has no classifier that pools as {name} does. Take it out of --format.")
 
     model, refit = scored_model(folder), {}
     if (head := results.get("refitted_head")) and not trained_head:
@@ -59,7 +62,7 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
     with files.filling(output, last=exported.CONFIG, may_hold_files=same_model) as draft:
         exported.write(model, described, draft)
         notes = {output / FORMATS[kind][0]: FORMATS[kind][1](model, draft / FORMATS[kind][0]) for kind in formats}
-    return Export(described, notes)
+    return Export(described, notes, sections.gains_and_costs(results) if refit else "")
 
 
 def scored_model(folder: RunFolder) -> Pretrained:

@@ -26,6 +26,7 @@ MOVED = {
     "run.jtt": "repair.jtt",
     "run.discovery": "evaluators.slices",
     "run.features": "predictors.feature_cache",
+    "repair.refitting:KINDS": "repair.descriptions:KINDS",
     "report.repairs": "repair.sections",
     "training.metrics:make_eval_step": "legacy:make_eval_step",
     "training.metrics:EvalMetrics": "analysis.metrics:EvalMetrics",

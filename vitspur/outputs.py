@@ -51,9 +51,12 @@ def write(job: Job, trained: Trained, findings: Findings, refits: Refits) -> dic
         "training": _training(config, dataset, jtt_stage),
         "refit": ((earlier.get("refit") or {}) | refits.entries) or None,
         "refitted_head": refits.chosen,
+        "repair": refits.comparison,
     }
 
-    drafts = {name: text for name, text in findings.drafts.items() if not (folder.path / name).exists()}
+    drafts = {
+        name: text for name, text in (findings.drafts | refits.drafts).items() if not (folder.path / name).exists()
+    }
     for name, content in {**findings.files, **drafts, **{f"refit/{k}": v for k, v in refits.files.items()}}.items():
         files.write_atomically(folder.path / name, content)
     seconds = cost.of_steps(trained.history, config.train.batch_size) + (jtt_stage["seconds"] if jtt_stage else 0)
@@ -108,16 +111,28 @@ def report(
         [key, without_folders(str(value))] for key, value in settings.items() if value not in ("", None, ())
     ]
     curves, data = [Section("Curves", pictures=["curves", "epochs"])], [Section("Data", tables=[counts])]
-    by_split = [accuracy]
+    by_attribute = attributes.sections(results)
+    shown = any("groups" in section.pictures for section in by_attribute)
+    by_split = [dataclasses.replace(accuracy, pictures=[]) if shown else accuracy]
     if "audit" in results:  # It has one split, whose groups its attributes show.
         curves, data, by_split = [], [], [] if results["attributes"] else by_split
-    parts = [*attributes.sections(results), *by_split, *curves, mistakes, *analyses]
+    parts = [*by_attribute, *by_split, *curves, mistakes, *analyses]
+    parts += [Section("Interventions", notes=[verdicts.ASK])] * (
+        "audit" not in results and not results.get("properties")
+    )
     parts += [Section("Skipped", notes=reasons)] if (reasons := suite.skipped(results)) else []
     parts += [*data, Section("Settings", tables=[Table("", ["key", "value"], listed, [])])]
-    findings = [results["finding"], *(section.finding for section in analyses)]
+    findings = [results["finding"], *further_findings(results, analyses)]
     lead = verdicts.lead(results) if results.get("verdict") else None
     title = results["audit"]["title"] if "audit" in results else _title(results, settings)
     return page.frame(title, findings, results["warnings"], results["notes"], parts, pngs, galleries, lead)
+
+
+def further_findings(results: Mapping[str, Any], sections: Sequence[Section]) -> list[str]:
+    """Returns the sections' findings, less the one that the verdict already gives."""
+    leading = (results["finding"] or "").rpartition("baseline. ")[2] if results.get("leading") else ""
+    found = (section.finding for section in sections)
+    return [rest for one in found if one not in leading and (rest := one.replace(leading, "").strip())]
 
 
 def _title(results: Mapping[str, Any], settings: Mapping[str, Any]) -> str:

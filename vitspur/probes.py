@@ -9,13 +9,14 @@ from vitspur.data.probes.masks import Masks
 from vitspur.data.probes.ood import OodImages
 from vitspur.data.probes.pairs import Pairs
 from vitspur.data.store import Dataset
-from vitspur.evaluators import suite
+from vitspur.evaluators import intervening, suite
 from vitspur.evaluators.base import Options
 from vitspur.evaluators.suite import Suite
+from vitspur.interventions.investigation import Annotators
 from vitspur.models import zoo
 from vitspur.predictors import network
 from vitspur.progress import Progress
-from vitspur.repair import refitting
+from vitspur.repair import recipes, refitting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,16 +28,23 @@ class Probes:
     fingerprints: dict[str, str]  # of the files that the config names, by key
     groups: relabelling.Relabelling | None = None
     suite: Suite = dataclasses.field(kw_only=True)
+    annotators: Annotators | None = dataclasses.field(default=None, kw_only=True)  # if a repair needs them
 
 
 def read(config: ConfigDict, dataset: Dataset, progress: Progress) -> Probes:
-    chosen = Suite(dataset, options_of(config), _lacks(config), progress)
     refitting.check(config, dataset)
     groups = relabelling.read(config.refit.groups, dataset.source) if config.refit.groups else None
+    options, infers = options_of(config), refitting.infers(config, dataset, groups)
+    if infers:  # The repair makes these anyway, so the report may as well have them.
+        needed = recipes.INTERVENTIONS[config.refit.method]
+        options = dataclasses.replace(options, interventions=(*options.interventions, *needed))
+    options = dataclasses.replace(options, masks_of_every_split=bool(options.interventions or config.train.swap))
+    chosen = Suite(dataset, options, _lacks(config), progress)
+    annotators = intervening.annotators_for(dataset, options, progress) if infers or config.train.swap else None
     fingerprints = chosen.fingerprints | ({"refit.groups": groups.fingerprint} if groups else {})
     pairs = getattr(chosen.evaluators.get("consistency"), "pairs", None)
     ood, masks = getattr(chosen.all["ood"], "ood", None), getattr(chosen.all["rollout"], "masks", None)
-    return Probes(chosen.skipped, pairs, ood, masks, fingerprints, groups, suite=chosen)
+    return Probes(chosen.skipped, pairs, ood, masks, fingerprints, groups, suite=chosen, annotators=annotators)
 
 
 def reason_to_skip(analysis: str, config: ConfigDict, dataset: Dataset) -> str | None:
@@ -45,7 +53,12 @@ def reason_to_skip(analysis: str, config: ConfigDict, dataset: Dataset) -> str |
 
 
 def options_of(config: ConfigDict) -> Options:
-    values = {"seed": config.seed, **config.data, **config.eval}
+    values = {
+        "seed": config.seed,
+        "masks_of_every_split": bool(config.eval.interventions),
+        **config.data,
+        **config.eval,
+    }
     return Options(**{field.name: values[field.name] for field in dataclasses.fields(Options)})
 
 

@@ -15,6 +15,7 @@ from vitspur.job import Job
 from vitspur.models.linear import LinearHead
 from vitspur.predictors.base import sample
 from vitspur.predictors.network import FlaxPredictor
+from vitspur.repair import augmentation
 from vitspur.report.history import History
 from vitspur.training import compiling, devices, hosts, recipe, runtime, sharding
 from vitspur.training.checkpoints import Checkpoints, InMemory
@@ -37,7 +38,9 @@ class WholeNetwork:
 
     @contextlib.contextmanager
     def batches(self, sampling: Sampling, first_step: int) -> Iterator[Iterator[sharding.Batch]]:
-        config = self._job.config
+        job, config, swap = self._job, self._job.config, None
+        if config.train.swap:
+            swap = augmentation.swaps(config.train.swap, job.dataset, job.probes.annotators, job.folder)
         if self.layout.passes == 1:  # Several passes already share their scratch memory.
             compiling.keep_cpu_scratch_memory()
         with (
@@ -51,6 +54,7 @@ class WholeNetwork:
                 first_step=first_step,
                 own_rows=self.layout.own_rows(config.train.batch_size),
                 sampling=sampling,
+                swap=swap,
             ) as batches,
             contextlib.closing(sharding.prefetch(batches, self.layout.put_train)) as on_devices,
         ):

@@ -24,16 +24,17 @@ def fit(features: np.ndarray, labels: np.ndarray, folds: np.ndarray, classes: in
     return _path(features, labels, classes, STRENGTHS[: losses.argmin() + 1])[-1]
 
 
-def held_out_logits(features: np.ndarray, labels: np.ndarray, folds: np.ndarray, classes: int) -> np.ndarray:
-    """Returns each image's logits from a head that was neither fitted nor tuned on its fold."""
-    logits = np.zeros((len(labels), classes), np.float32)
-    for held_out in (folds == fold for fold in np.unique(folds)):
-        head = fit(features[~held_out], labels[~held_out], folds[~held_out], classes)
-        logits[held_out] = head.logits(features[held_out])
-    return logits
+def fold_heads(features: np.ndarray, labels: np.ndarray, folds: np.ndarray, classes: int) -> dict[int, Head]:
+    """Returns, for each fold, a head that was neither fitted nor tuned on it."""
+    return {
+        fold: fit(features[folds != fold], labels[folds != fold], folds[folds != fold], classes)
+        for fold in np.unique(folds).tolist()
+    }
 
 
-def _path(features: np.ndarray, labels: np.ndarray, classes: int, strengths: tuple[float, ...]) -> list[Head]:
+def _path(
+    features: np.ndarray, labels: np.ndarray, classes: int, strengths: tuple[float, ...], balanced: bool = True
+) -> list[Head]:
     """Returns a head for each strength. Each fit starts from the one before."""
     from sklearn.linear_model import LogisticRegression  # A second to import, which other audits should not pay.
 
@@ -43,7 +44,7 @@ def _path(features: np.ndarray, labels: np.ndarray, classes: int, strengths: tup
     if len(seen) < 2:
         return [Head(weights[:-1], weights[-1])] * len(strengths)
     standardise = Standardiser.of(features)
-    model = LogisticRegression(class_weight="balanced", max_iter=1000, warm_start=True)
+    model = LogisticRegression(class_weight="balanced" if balanced else None, max_iter=1000, warm_start=True)
     for strength in strengths:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # As in `refit.l1_logistic`.
             model.set_params(C=strength).fit(standardise(features), labels)
@@ -51,3 +52,8 @@ def _path(features: np.ndarray, labels: np.ndarray, classes: int, strengths: tup
         weights[:, seen] = fitted * [-0.5, 0.5] if len(seen) == 2 else fitted
         heads.append(standardise.folded(Head(weights[:-1], weights[-1])))
     return heads
+
+
+def plain(features: np.ndarray, labels: np.ndarray, classes: int) -> Head:
+    """Returns an ordinary logistic regression, with no weights for the classes and no tuning."""
+    return _path(features, labels, classes, (1.0,), balanced=False)[0]

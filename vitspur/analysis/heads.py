@@ -55,6 +55,16 @@ class Sample:
         units = None if self.units is None else self.units[rows]
         return type(self)(self.features[rows], self.labels[rows], self.attributes[rows], units)
 
+    def __add__(self, other: Self) -> Self:
+        """Returns both samples as one. No unit of the first is taken to be one of the second's."""
+        units = None
+        if self.units is not None or other.units is not None:
+            first, second = (np.arange(len(one)) if one.units is None else one.units for one in (self, other))
+            units = np.concatenate([first, second + first.max() + 1])
+        pairs = (self.features, other.features), (self.labels, other.labels), (self.attributes, other.attributes)
+        features, labels, attributes = map(np.concatenate, pairs)
+        return type(self)(features, labels, attributes, units)
+
     @property
     def groups(self) -> np.ndarray:
         """Returns each example's group, numbered from 0 class by class, without the empty groups."""

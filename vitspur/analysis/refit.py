@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,8 @@ class Refit:
     settings: Settings
     # For each validation example, the prediction of a head that was neither fitted nor tuned on it.
     held_out: np.ndarray
+    # Masks of validation, each with that head.
+    folds: Sequence[tuple[np.ndarray, Head]] = ()
 
 
 def refit(method: Method, sample: Sample, val: Sample, standardise: Standardiser, trained: Head, seed: int) -> Refit:
@@ -54,7 +56,8 @@ def refit(method: Method, sample: Sample, val: Sample, standardise: Standardiser
         (head, settings), *others = _best_of(afr_candidates(sample, trained), val, [~fold for fold in folds])
         for fold, (other, _) in zip(folds, others, strict=True):
             held_out[fold] = other.predict(val.features[fold])
-        return Refit(Head(*(part.astype(np.float32) for part in head)), settings, held_out)
+        by_fold = [(fold, other) for fold, (other, _) in zip(folds, others, strict=True)]
+        return Refit(Head(*(part.astype(np.float32) for part in head)), settings, held_out, by_fold)
 
     def fit(part: Sample) -> tuple[Head, Settings]:
         part = dataclasses.replace(part, features=standardise(part.features))
@@ -62,9 +65,10 @@ def refit(method: Method, sample: Sample, val: Sample, standardise: Standardiser
         return standardise.folded(head), settings
 
     head, settings = fit(sample)
-    for fold in folds:
-        held_out[fold] = (fit(val[~fold])[0] if method.split == "val" else head).predict(val.features[fold])
-    return Refit(head, settings, held_out)
+    by_fold = [(fold, fit(val[~fold])[0] if method.split == "val" else head) for fold in folds]
+    for fold, other in by_fold:
+        held_out[fold] = other.predict(val.features[fold])
+    return Refit(head, settings, held_out, by_fold)
 
 
 def dfr(sample: Sample, rng: np.random.Generator) -> tuple[Head, Settings]:

@@ -12,10 +12,11 @@ from ml_collections import ConfigDict
 
 import vitspur
 from vitspur import files, outputs, probes
-from vitspur.auditing import folder, rows, settings, subjects
+from vitspur.auditing import folder, rows, settings, subjects, training_data
 from vitspur.auditing.subjects import Subject
 from vitspur.classifiers.opening import ModelLike, ModelOptions
 from vitspur.errors import InputError
+from vitspur.evaluators.intervening import LEAST_IMAGES, Intervening
 from vitspur.evaluators.suite import Suite
 from vitspur.progress import Progress, silent
 from vitspur.report import attributes, titles
@@ -60,15 +61,21 @@ def run(
     changes: Mapping[str, Any],
     options: ModelOptions,
     progress: Progress = silent,
+    write_training_data: str = "",
 ) -> Audit:
     _check_wishes(model, predictions, options)
+    if write_training_data and (quick or predictions):
+        raise InputError(
+            f"{training_data.FLAG} rests on interventions, so it goes with neither --quick nor --predictions."
+        )
     fits_a_head = model is None and not predictions
     config = settings.config_for(data, changes, fits_a_head)
     model_text = "" if model is None or callable(model) else os.fspath(model)
     place = workdir or _default_folder(data, model_text or predictions or getattr(model, "__name__", ""))
-    path = folder.checked(place, [data, predictions, model_text, config.data.pairs, config.data.ood])
+    path = folder.checked(place, [data, predictions, model_text, config.data.pairs, config.data.ood, config.data.masks])
 
     source, which = rows.read(config, needs_images=not predictions, fits_a_head=fits_a_head)
+    request = training_data.read(write_training_data, config, progress) if write_training_data else None
     if predictions:
         subject = subjects.of_predictions(Path(predictions).expanduser(), options, config, source)
     elif model is None:
@@ -78,18 +85,29 @@ def run(
     given = {"model": model_text or None, "predictions": predictions or None, "quick": quick}
     given |= {key: value for key, value in dataclasses.asdict(options).items() if value}
     with folder.drafting(path) as draft, runtime.explaining_out_of_memory():
-        results, page = _write(draft, config, subject, which, given, progress)
+        results, page = _write(draft, config, subject, which, given, request, progress)
     return Audit(results, path, page)
 
 
 def _write(
-    draft: Path, config: ConfigDict, subject: Subject, which: str, given: Mapping[str, Any], progress: Progress
+    draft: Path,
+    config: ConfigDict,
+    subject: Subject,
+    which: str,
+    given: Mapping[str, Any],
+    request: training_data.Request | None,
+    progress: Progress,
 ) -> tuple[dict[str, Any], str]:
     dataset, predictor, source = subject.dataset, subject.predictor, subject.dataset.source
     lacks = {**predictor.lacks, **(QUICK if given["quick"] else {})}
     # The evaluators see only the images that are judged.
     judged = dataclasses.replace(dataset, source=dataclasses.replace(source, records=source.in_split("test")))
-    findings = Suite(judged, probes.options_of(config), lacks, progress).evaluate(predictor, draft / "analyses")
+    suite = Suite(judged, probes.options_of(config), lacks, progress)
+    intervening = [one for one in suite.evaluators.values() if isinstance(one, Intervening)]
+    if request and not intervening:
+        raise InputError(f"{training_data.FLAG} needs eval.interventions, and {LEAST_IMAGES} or more images to audit.")
+    findings = suite.evaluate(predictor, draft / "analyses")
+    written = request and training_data.write(request, intervening[0].investigation(predictor), config)
 
     data = titles.of_data(config.data.name, config.data.source, source.official)
     units = findings.results["splits"]["test"].get("units")
@@ -99,7 +117,11 @@ def _write(
         "format_version": folder.FORMAT_VERSION,
         "audit": {"title": f"{subject.name} on {data}", "model": subject.name, "data": data, "quick": given["quick"]},
         **findings.results,
-        "notes": [*subject.notes, f"Data: {data}, {which}{counted}.{described}"],
+        "notes": [
+            *subject.notes,
+            f"Data: {data}, {which}{counted}.{described}",
+            *([training_data.note(written)] if written else []),
+        ],
         "warnings": [*subject.warnings(), *outputs.warnings(findings.results, dataset)],
     }
     for name, content in {**findings.files, **findings.drafts, **subject.files}.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vitspur.config import ANALYSIS_OPTIONS, READER_OPTIONS, check_key, flatten, update, validate
+from vitspur.config import ANALYSIS_OPTIONS, INTERVENTIONS, READER_OPTIONS, check_key, flatten, update, validate
 from vitspur.configs import own_data
 from vitspur.data.formats import tables
 from vitspur.errors import InputError
@@ -27,6 +27,7 @@ WATERBIRDS_COLUMNS = ("img_filename", "y", "split", "place")
 def config_for(data: str, changes: Mapping[str, Any], fits_a_head: bool) -> ConfigDict:
     config = own_data.get_config()
     config.precision, config.eval.splits, config.data.source = "float32", ("test",), data
+    config.eval.interventions = INTERVENTIONS
     for key in changes:
         check_key(key)
         if key in BACKBONE and not fits_a_head:

@@ -71,9 +71,8 @@ def of_model(
     if found.network and found.preprocessing:
         runtime.start()  # Not before, as JAX would take the GPU from a model of PyTorch's.
         framing, layout = found.preprocessing.framing, _layout(config, found.network.image_size)
-        if config.data.masks and framing.crop:
-            raise InputError(f"data.masks needs a model that sees the whole image, and {found.name} crops it.")
         flax = FramedPredictor(_on_devices(found.network, config), layout, progress, framing, matched.merge)
+        flax.lacks = {**flax.lacks, **({"whole_view": f"{found.name} crops the image"} if framing.crop else {})}
         return Subject(found.name, flax, dataset, notes, lambda: warnings)
     assert found.scores
     function = FunctionPredictor(found.scores, len(names), found.prepare, matched.merge, progress)

@@ -17,7 +17,15 @@ def run(
 ) -> None:
     changes, options = {key: config_flags.parse(key, text) for key, text in overrides.items()}, ModelOptions(**of_model)
     done = audit.run(
-        args.model, args.data, args.predictions, args.workdir, args.quick, changes, options, terminal.progress
+        args.model,
+        args.data,
+        args.predictions,
+        args.workdir,
+        args.quick,
+        changes,
+        options,
+        terminal.progress,
+        args.write_training_data,
     )
     terminal.say(done.results["audit"]["title"], style="bold")
     show_results(done.results, done.report, terminal)

@@ -21,6 +21,7 @@ def run(workdir: str, output: Path, formats: Sequence[str], terminal: Terminal, 
     )
     if refitted := origin.get("refit"):
         terminal.say(f"It has the refitted head, {refitted['name']}. {refitted['method']}")
+        terminal.say(f"{done.gains_and_costs} --trained-head exports the trained one.")
     if origin["precision"] != "float32":
         terminal.say(
             f"The run computed in {origin['precision']} and an export computes in float32, so a prediction "

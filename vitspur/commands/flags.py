@@ -99,6 +99,7 @@ def _audit_flags(command: argparse.ArgumentParser) -> None:
     subject("--predictions", default="", help="a CSV of path,prediction, and perhaps score_<class> for each class")
     add("--workdir", help="the audit's folder (default: audits/<data>_<model>)")
     add("--quick", action="store_true", help="only what the predictions alone can show; downloads nothing")
+    add("--write-training-data", default="", metavar="DIR", help="write edited images and groups to retrain on")
     add("--fail-on-shortcut", action="store_true", help="end with status 3 if the verdict is shortcut")
     add("--min-worst-group", type=_share, metavar="SHARE", help="end with status 3 if a group's accuracy is below it")
     table = command.add_argument_group("the data")

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from vitspur import outputs
 from vitspur.buckets import Location
 from vitspur.commands import verdict
 from vitspur.commands.terminal import Terminal
@@ -34,7 +35,8 @@ def show_results(results: Mapping[str, Any], report: Location, terminal: Termina
     if results.get("verdict"):
         verdict.show_verdict(results, terminal)
     older = [] if results.get("verdict") else [results["finding"]]
-    for finding in filter(None, [*older, *(section.finding for section in parts if section.headline or brief)]):
+    further = outputs.further_findings(results, [section for section in parts if section.headline or brief])
+    for finding in filter(None, [*older, *further]):
         terminal.say()
         terminal.say(finding, style="bold")
     terminal.say()

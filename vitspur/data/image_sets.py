@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+import grain
 import numpy as np
 
 from vitspur import files
@@ -43,6 +44,11 @@ class ImageSet:
         records = [self.records[row] for row in rows] if records is None else records
         origin = [self.rows[row] for row in rows] if self.whole else list(rows)
         return ImageSet(records, [self.digests[row] for row in rows], self.name, whole=self.whole or self, rows=origin)
+
+
+def joined(first: ImageSet, second: ImageSet, name: str) -> ImageSet:
+    stored = grain.MapDataset.concatenate([grain.MapDataset.source(one.examples()) for one in (first, second)])
+    return ImageSet([*first.records, *second.records], [*first.digests, *second.digests], name, stored)
 
 
 def checked(records: Sequence[Record], key: str, progress: Progress, name: str = "images") -> ImageSet:

@@ -1,11 +1,12 @@
 """Grain reads the images into batches of uint8."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import grain
 import numpy as np
+from PIL import Image
 
 from vitspur import threads
 from vitspur.data.formats import images
@@ -26,15 +27,17 @@ def train_batches(
     precrop_size: int = 0,
     own_rows: Sequence[int] | None = None,
     sampling: Sampling | None = None,
+    swap: Callable[[int, np.random.Generator], Image.Image | None] | None = None,
 ) -> contextlib.closing[Any]:
     """Yields batches endlessly, reshuffled each epoch. A step's batch depends on the seed and the step alone.
 
     A crop is BiT's if there is a `precrop_size`, else the Inception crop. Of each batch, only `own_rows` are read.
+    `swap` may give another image in a row's place.
     """
 
     def augment(row: int, rng: np.random.Generator) -> Example:
         example = examples[row]
-        image = images.decode(example["image"])
+        image = (swap and swap(row, rng)) or images.decode(example["image"])
         if crop and precrop_size:
             top, left = rng.integers(precrop_size - size + 1, size=2)
             return _labelled(images.squash(image, precrop_size)[top : top + size, left : left + size], example)

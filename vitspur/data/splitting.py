@@ -21,6 +21,21 @@ def shuffled(records: Sequence[Record], seed: int) -> list[Record]:
     return sorted(records, key=rank)
 
 
+def even_sample(records: Sequence[Record], count: int) -> list[int]:
+    """Returns up to `count` rows. The classes take turns, and a unit's second image comes after all first ones."""
+    row_of, ranks = {record.id: row for row, record in enumerate(records)}, dict[int, tuple[int, int]]()
+    in_unit, in_class = collections.Counter[tuple[int, str]](), collections.Counter[int]()
+    repeats = []
+    for record in shuffled(records, seed=0):
+        unit = record.label, record.unit or record.id
+        repeats.append((in_unit[unit], record))
+        in_unit[unit] += 1
+    for place, (_, record) in enumerate(sorted(repeats, key=lambda pair: pair[0])):
+        ranks[row_of[record.id]] = in_class[record.label], place
+        in_class[record.label] += 1
+    return sorted(ranks, key=ranks.__getitem__)[:count]
+
+
 def smallest_group(records: Sequence[Record], seed: int) -> list[Record]:
     """Returns the first of the smallest training groups, shuffled."""
     groups = _training_groups(records)

@@ -37,6 +37,12 @@ class Options:
     masks: str = ""
     correct_labels: bool = False
     seed: int = 0
+    interventions: Sequence[str] = ()
+    sample: int = ANALYSIS_OPTIONS["eval.sample"]
+    words: str = ""
+    mask_weights: str = ""
+    word_weights: str = ""
+    masks_of_every_split: bool = False  # no key: whether anything uses the masks of other images than test's
 
 
 @dataclasses.dataclass
@@ -45,8 +51,9 @@ class Findings:
     about: dict[str, Any] = dataclasses.field(default_factory=dict)  # its `method`, for `analyses` there
     figures: dict[str, Callable[[Results], Figure]] = dataclasses.field(default_factory=dict)
     galleries: dict[str, Gallery] = dataclasses.field(default_factory=dict)
-    files: dict[str, str] = dataclasses.field(default_factory=dict)  # by their place in the run's folder
+    files: dict[str, str | bytes] = dataclasses.field(default_factory=dict)  # by their place in the run's folder
     drafts: dict[str, str] = dataclasses.field(default_factory=dict)  # files to correct, which are never replaced
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # the reasons that showed only as it ran
 
 
 class Evaluator(abc.ABC):

@@ -38,7 +38,7 @@ class Rollout(Evaluator):
 
     def read(self, will_run: bool, progress: Progress) -> None:
         if self.options.masks:
-            self.masks = masks.read(self.options.masks, self.dataset.source)
+            self.masks = masks.read(self.options.masks, self.dataset.source, self.options.masks_of_every_split)
             self.fingerprints["data.masks"] = self.masks.fingerprint
         elif self.dataset.source.ink:
             self.masks = masks.Masks(self.dataset.source.ink)
@@ -65,9 +65,13 @@ class Rollout(Evaluator):
         if digest_of_maps() != arrays["maps_sha256"]:
             (stored.path / "rollout.npz").unlink()
             arrays = stored.remembered("rollout", rows, compute)
-        result = {"count": len(test.records), "grid": grid, "object": self._on_object(maps, grid)}
+        result: dict[str, Any] = {"count": len(test.records), "grid": grid, "object": None}
+        if self.masks and "whole_view" in predictor.lacks:
+            skipped = {ON_OBJECT: predictor.lacks["whole_view"]}
+        else:
+            result["object"], skipped = self._on_object(maps, grid), {}
         gallery = _attention(self.dataset, arrays, predictor)
-        return Findings({self.name: result}, {"method": METHOD}, galleries={"attention": gallery})
+        return Findings({self.name: result}, {"method": METHOD}, galleries={"attention": gallery}, skipped=skipped)
 
     @hosts.on_leader
     def _on_object(self, maps: Location, grid: int) -> dict[str, Any] | None:

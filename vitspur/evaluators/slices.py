@@ -16,6 +16,7 @@ from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import SPLITS, Record
 from vitspur.errors import first_few, without_folders
 from vitspur.evaluators.base import Evaluator, Findings, Results
+from vitspur.evaluators.names import Names
 from vitspur.predictors.base import Predictor, sample
 from vitspur.report.gallery import Gallery, Tile, thumbnail
 from vitspur.report.sections import Section
@@ -61,17 +62,32 @@ class Slices(Evaluator):
         logits = {split: predictor.logits(images[split]) for split in ("val", judge)}
         standardise = Standardiser.of(samples.get("train", samples["val"]).features)
         found = slices.discover(samples["val"], logits["val"], standardise, self.options.seed)
+        entries = [_entry(one, source.classes[one.label], samples, logits, len(found)) for one in found]
         result = {
             "judged_on": judge,
             "not_searched": [name for name, is_few in zip(source.classes, self._too_few(), strict=True) if is_few],
-            "found": [_entry(one, source.classes[one.label], samples, logits, len(found)) for one in found],
+            "found": entries,
         }
+        for one, entry in zip(found, entries, strict=True):
+            entry["names"] = self._names(one, samples)
         galleries = {
             name: _gallery(number, one, images["val"].records, source.classes[one.label])
             for number, (name, one) in enumerate(zip(self.pictures, found, strict=False), start=1)
         }
         table = _table(found, predictor, images, source.classes)
         return Findings({self.name: result}, galleries=galleries, drafts={"slices.csv": table})
+
+    def _names(self, one: slices.Slice, samples: Mapping[str, Sample]) -> list[str]:
+        if not isinstance(names := self.earlier.get(Names.name), Names):
+            return []
+        inside = {
+            record.id: bool(depth > 0)
+            for split in samples.keys() - {"train"}
+            for record, depth in zip(
+                self._images[split].records, one.plane.beyond(samples[split].features), strict=True
+            )
+        }
+        return names.of_slice(one.label, inside)
 
     @functools.cached_property
     def _in_halves(self) -> bool:
@@ -96,7 +112,7 @@ class Slices(Evaluator):
         split, found = results["slices"]["judged_on"], results["slices"]["found"]
         rows: list[Sequence[str]] = [
             [
-                f"{number}: {one['class']}",
+                f"{number}: {one['class']}{_named(one)}",
                 f"{one['margin_gap']:.2f}",
                 percent(one["share_of_training"]),
                 *(f"{percent(side['accuracy'])} of {side['count']:,}" for side in one[split].values()),
@@ -116,12 +132,16 @@ class Slices(Evaluator):
                 share = one["share_of_training"]
                 in_training = "" if share is None else f"The slice was {share:.1%} of that class in training. "
                 finding = (
-                    f"The model gets {one[split]['slice']['accuracy']:.1%} of slice {number} right, and "
+                    f"The model gets {one[split]['slice']['accuracy']:.1%} of slice {number}{_named(one)} right, and "
                     f"{one[split]['rest']['accuracy']:.1%} of the other {split} images of class {one['class']}. "
                     f"{in_training}Look at its pictures for what they share."
                 )
         header = ["slice", "margin gap", "share of training", "in the slice", "in the rest", "the gap is"]
         return [Section(cls.title, finding, cls.pictures, [Table(cls.title, header, rows, [], notes)], headline=True)]
+
+
+def _named(entry: Results) -> str:
+    return f" (model-labelled: {', '.join(entry['names'][:2])})" if entry.get("names") else ""
 
 
 def _entry(

@@ -1,11 +1,24 @@
 """The suite decides which evaluators apply, and runs them in the order of the report."""
 
+import collections
 from collections.abc import Iterable, Mapping
 
 from vitspur.buckets import Location
-from vitspur.config import ANALYSES, flatten
+from vitspur.config import ANALYSES, INTERVENTIONS, flatten
 from vitspur.data.store import Dataset
-from vitspur.evaluators import consistency, groups, masked_attention, ood, rollout, slices
+from vitspur.evaluators import (
+    background,
+    conclusion,
+    consistency,
+    groups,
+    masked_attention,
+    names,
+    occlusion,
+    ood,
+    properties,
+    rollout,
+    slices,
+)
 from vitspur.evaluators.base import Evaluator, Findings, Options, Results
 from vitspur.predictors.base import Predictor
 from vitspur.progress import Progress, silent
@@ -14,6 +27,10 @@ from vitspur.workdir.arrays import ArrayFolder
 
 EVALUATORS: list[type[Evaluator]] = [
     groups.GroupAccuracy,
+    background.Background,
+    properties.Properties,
+    names.Names,
+    occlusion.Occlusion,
     consistency.Consistency,
     masked_attention.MaskedAttention,
     rollout.Rollout,
@@ -58,7 +75,9 @@ class Suite:
             merged.galleries |= {key: gallery for key, gallery in found.galleries.items() if gallery.tiles}
             merged.files |= found.files
             merged.drafts |= found.drafts
-        merged.results |= {"analyses": merged.about, "skipped": self.skipped}
+            merged.skipped |= found.skipped
+        conclusion.conclude(merged)
+        merged.results |= {"analyses": merged.about, "skipped": self.skipped | merged.skipped}
         return merged
 
 
@@ -77,7 +96,11 @@ def analyses(results: Results) -> list[Section]:
 
 def skipped(results: Results) -> list[str]:
     titles = {kind.name: kind.title for kind in EVALUATORS} | {rollout.ON_OBJECT: rollout.ON_OBJECT_TITLE}
-    return [f"{titles[name]}: skipped, as {reason}." for name, reason in results.get("skipped", {}).items()]
+    by_reason = collections.defaultdict(list)
+    for name, reason in results.get("skipped", {}).items():
+        # The interventions come and go together, and would else take four lines to say so.
+        by_reason[reason, "" if name in INTERVENTIONS else name].append(titles[name])
+    return [f"{'; '.join(listed)}: skipped, as {reason}." for (reason, _), listed in by_reason.items()]
 
 
 def scalars(results: Results) -> dict[str, float]:
@@ -86,7 +109,8 @@ def scalars(results: Results) -> dict[str, float]:
     return {
         key.replace(".", "/"): value
         for key, value in found.items()
-        if isinstance(value, float) and not any(part in key for part in (".groups.", ".settings.", ".threshold"))
+        if isinstance(value, float)
+        and not any(part in key for part in (".groups.", ".classes.", ".settings.", ".threshold"))
     }
 
 

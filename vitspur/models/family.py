@@ -24,3 +24,11 @@ class Family:
     # By implementation (google, timm, transformers), the fields under which the network computes as that does.
     arithmetic: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     google_key: Callable[[str], str] | None = None  # a tensor's name in Google's .npz, if that holds the family
+    has_class_token: bool = True  # by which the rollout and the attention masks are defined
+
+    @property
+    def why_no_rollout(self) -> str:
+        """Returns what follows the model's name in a message, or nothing if its attention can be shown and masked."""
+        if not self.has_attention:
+            return "is a convolutional network, and has no attention"
+        return "" if self.has_class_token else "has no class token to follow"

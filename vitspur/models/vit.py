@@ -157,6 +157,8 @@ class Encoder(nn.Module):
         if not self.pool_patches:
             return norm(class_tokens(x, batch))
         tokens = norm(x).reshape(batch, -1, width)
+        if not self.is_initializing():
+            self.sow("patches", "tokens", tokens[:, 1:])
         return jnp.concatenate([tokens[:, 0], tokens[:, 1:].mean(axis=1)], axis=-1)
 
 
@@ -236,3 +238,12 @@ class VisionTransformer(Runnable):
         features, kept = self.apply({"params": params}, pixels, features_only=True, mutable=collection, **options)
         blocks = [kept[collection]["Transformer"][f"encoderblock_{layer}"] for layer in range(self.num_layers)]
         return features, [block["MultiHeadDotProductAttention_0"]["attention"][0] for block in blocks]
+
+    @nn.nowrap
+    def patches_and_attention(self, params: Params, pixels: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Returns the final patch tokens, and the class token's attention to each in the last block."""
+        whole, wanted = self.clone(pool_patches=True), ["patches", "class_token"]
+        kept = whole.apply({"params": params}, pixels, features_only=True, mutable=wanted)[1]
+        last = kept["class_token"]["Transformer"][f"encoderblock_{self.num_layers - 1}"]
+        attention = last["MultiHeadDotProductAttention_0"]["attention"][0]
+        return kept["patches"]["Transformer"]["tokens"][0], attention[:, 0, 1:]

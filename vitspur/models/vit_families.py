@@ -1,4 +1,4 @@
-"""Two families are built on the Vision Transformer. These are their records."""
+"""Three families are built on the Vision Transformer. These are their records."""
 
 from typing import Any
 
@@ -72,4 +72,12 @@ DINOV2 = Family(
     torch_names=DINOV2_NAMES,
     shape_settings=_shape_settings,
     arithmetic={library: {"gelu": "erf", "norm_epsilon": 1e-6} for library in ("timm", "transformers")},
+)
+SIGLIP = Family(
+    name="siglip",
+    class_prefix="Siglip",
+    has_attention=True,
+    torch_names={},  # Its two towers have a reader of their own.
+    shape_settings=lambda network, image_size: {},
+    has_class_token=False,
 )

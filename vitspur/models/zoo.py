@@ -11,9 +11,10 @@ from vitspur.errors import InputError, suggest
 from vitspur.models.bit import BigTransfer
 from vitspur.models.layers import Params
 from vitspur.models.resnet import ResNet
+from vitspur.models.siglip import Siglip
 from vitspur.models.vit import VisionTransformer
 
-Network = VisionTransformer | BigTransfer | ResNet
+Network = VisionTransformer | BigTransfer | ResNet | Siglip
 
 AUGREG = "https://storage.googleapis.com/vit_models/augreg/"
 BIT = "https://storage.googleapis.com/bit_models/"
@@ -103,6 +104,14 @@ MODELS = {
     "dinov2_s14": _dinov2(384, 12, "small", 21.6),
     "dinov2_b14": _dinov2(768, 12, "base", 85.7),
     "dinov2_l14": _dinov2(1024, 24, "large", 303.2),
+    "siglip_b16": ModelSpec(
+        Siglip(768, 3072, num_heads=12),
+        CENTRED,
+        hub_name="google/siglip-base-patch16-224",
+        pretraining="WebLI, with texts",
+        millions=92.9,
+        in_paper=False,
+    ),
     "vit_test": ModelSpec(VisionTransformer(12, 48, num_heads=2, num_layers=2, num_classes=2), CENTRED),
     "bit_test": ModelSpec(BigTransfer((2, 1), width=8, groups=4, num_classes=2), CENTRED),
 }

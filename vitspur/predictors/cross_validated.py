@@ -30,15 +30,21 @@ class CrossValidated(Predictor):
         return cross_validation.fit(self._backbone.features(self._fitting), self._labels, self._folds, self._classes)
 
     @functools.cached_property
-    def _held_out(self) -> np.ndarray:
+    def _fold_heads(self) -> dict[int, Head]:
         features = self._backbone.features(self._fitting)
-        return cross_validation.held_out_logits(features, self._labels, self._folds, self._classes)
+        return cross_validation.fold_heads(features, self._labels, self._folds, self._classes)
 
     def _get(self, images: ImageSet, kind: str, mask: AttentionMask | None = None) -> np.ndarray:
-        return super()._get(images, kind) if kind == "logits" else self._backbone._get(images, kind)
+        if kind != "logits":
+            return self._backbone._get(images, kind)
+        # By record, so that an edited image gets the head that never saw its original.
+        fold_of = dict(zip(((one.split, one.id) for one in self._fitting.records), self._folds.tolist(), strict=True))
+        folds = np.array([fold_of.get((record.split, record.id), -1) for record in images.records])
+        features, logits = self._backbone.features(images), np.zeros((len(folds), self._classes), np.float32)
+        for fold in np.unique(folds).tolist():
+            head = self._head if fold < 0 else self._fold_heads[fold]
+            logits[folds == fold] = head.logits(features[folds == fold])
+        return logits
 
     def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
-        whole = images.whole or images
-        if (whole.name, whole.fingerprint) == (self._fitting.name, self._fitting.fingerprint):
-            return {"logits": self._held_out[images.rows] if images.whole else self._held_out}
-        return {"logits": self._head.logits(self._backbone.features(images))}
+        return {kind: self._get(images, kind) for kind in kinds}

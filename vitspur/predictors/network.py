@@ -29,8 +29,8 @@ BATCHES_BETWEEN_GATHERS = 16
 
 
 def lacks(network: Network, name: str = "the model") -> dict[str, str]:
-    reason = f"{name} is a convolutional network, and has no attention"
-    return {} if network.family.has_attention else {"attention": reason, "masking": reason}
+    reason = network.family.why_no_rollout
+    return dict.fromkeys(("attention", "masking"), f"{name} {reason}") if reason else {}
 
 
 def make_eval_step(model: Pretrained, layout: sharding.BatchLayout) -> Callable[..., dict[str, jax.Array]]:

@@ -15,7 +15,7 @@ from vitspur.data.formats import images
 from vitspur.report.figures import short
 
 SIDE = 192  # pixels
-COLUMNS = 6  # of images, at most, in a figure
+COLUMNS, LARGE_COLUMNS = 6, 4  # of images, at most, in a figure
 # In inches.
 WIDTH, LINE, GAP = 7.0, 0.16, 0.06
 
@@ -34,12 +34,14 @@ class Tile:
 class Gallery:
     title: str
     tiles: Sequence[Tile]
+    large: bool = False  # for pictures whose detail must be read
 
     def figure(self) -> Figure:
         """Places the tiles by arithmetic, as a layout engine takes seconds over so many images."""
         views = len(self.tiles[0].pictures)
-        across = min(len(self.tiles), max(2, COLUMNS // views))
-        tile_width = WIDTH * min(1, across * views / COLUMNS) / across
+        columns = LARGE_COLUMNS if self.large else COLUMNS
+        across = min(len(self.tiles), max(2, columns // views))
+        tile_width = WIDTH * min(1, across * views / columns) / across
         side = (tile_width - GAP * (2 if views > 1 else 1)) / views
         tile_height = side + GAP + LINE * (2 if self.tiles[0].caption else 1)
         height = tile_height * math.ceil(len(self.tiles) / across)

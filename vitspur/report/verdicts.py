@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vitspur.analysis import finding
+from vitspur.config import INTERVENTIONS
 from vitspur.errors import first_few
 from vitspur.report.tables import Table, percent
 
@@ -23,6 +24,11 @@ METRICS = {
     "specificity": "specificity",
     "calibration_error": "calibration error",
 }
+
+ASK = (
+    "To test the background, marks, blur and the like with no labels, give this run to vitspur eval with "
+    f"--config.eval.interventions={','.join(INTERVENTIONS)}."
+)
 
 Results = Mapping[str, Any]
 
@@ -50,6 +56,15 @@ def lead(results: Results) -> Lead:
     names = [name for name, one in results["attributes"].items() if one["verdict"] == verdict]
     headline = f"{WORDS[verdict]}: {first_few(names, 4)}" if names else f"{WORDS[verdict]}: no attribute was given"
     sentences = results["finding"].removeprefix(warning).strip()
+    if leading := results.get("leading"):
+        bars = {
+            title: [Bar(words, share, share < max(shares.values())) for words, share in shares.items()]
+            for title, shares in leading["bars"].items()
+        }
+        headline, steps = f"{WORDS[verdict]}: {first_few(leading['names'], 4)}", _steps_after_intervening(results)
+        return Lead(
+            verdict, headline, warning, sentences, bars, steps, ranking(results) if results["attributes"] else None
+        )
     table = ranking(results) if len(results["attributes"]) > 1 else None
     return Lead(verdict, headline, warning, sentences, _bars(results), _steps(results, bool(warning)), table)
 
@@ -115,6 +130,31 @@ def _bars(results: Results) -> dict[str, list[Bar]]:
     }
 
 
+def _steps_after_intervening(results: Results) -> list[str]:
+    name = results["leading"]["name"]
+    if results["verdict"] == "shortcut":
+        repair = "Repair it without training again: give this run to vitspur eval, with --config.refit.method=best."
+        if "audit" in results:
+            repair = "Add --write-training-data=DIR for edited images and groups to retrain on. Then audit again."
+        elif results.get("refitted_head"):
+            repair = "Export the run, which gets the refitted head. Repair, below, has what that gains and costs."
+        return [
+            "Look at the pairs: only what should not matter was changed.",
+            repair,
+            f"Collect images that vary the {name} within each class.",
+        ]
+    if results["verdict"] == "harder":
+        return [f"Add training images of every class that vary in {name}."]
+    if results["verdict"] == "none_found":
+        return ["Nothing, for what was tried. A shortcut through anything else would not have shown here."]
+    if results["leading"]["bars"]:
+        return ["Ask again with more images, and a larger --config.eval.sample."]
+    return [
+        f"Look at the pictures. If “{name}” should not decide the class, note it in a column of the table, add "
+        "images that go against it, and ask again."
+    ]
+
+
 def _steps(results: Results, below_baseline: bool) -> list[str]:
     name, attribute = _strongest(results)
     steps = ["Do not judge this model by its accuracy alone: look at each class."] * below_baseline
@@ -123,6 +163,7 @@ def _steps(results: Results, below_baseline: bool) -> list[str]:
             *steps,
             "Note for each image what you suspect, such as its source, background or camera, in a column of the table. "
             "Then ask again, with that column as the attribute.",
+            *[ASK] * ("audit" not in results and not results.get("properties")),
         ]
     effect = attribute["effect"]
     where = f"where the {name} is {finding.sides(effect)[effect['worse']]}" if effect else ""

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from vitspur.config import BY_CONTENT, REFIT_METHODS, defaults, flatten
+from vitspur.config import BY_CONTENT, POOLED_METHODS, REFIT_METHODS, defaults, flatten
+from vitspur.repair.recipes import UNLABELLED
 from vitspur.repair.refitting import RELABELLED, selection_score
 from vitspur.repair.sections import REFIT_NOTE, attribute_needed
 from vitspur.report.study_figures import Panel, Point
@@ -91,8 +92,9 @@ def _trials(one: Finished) -> Iterator[Trial]:
     needs = results.get("training", {}).get("attribute_from", [])
     yield Trial(one.run, "none", needs, splits["val"], splits["test"], training)
     asked = one.run.config.refit.method  # `vitspur eval` may have added others.
-    for name in REFIT_METHODS if asked == "best" else [asked]:
-        if head := (results.get("refit") or {}).get(key := name + RELABELLED * bool(one.run.config.refit.groups)):
+    for name in (*REFIT_METHODS, *POOLED_METHODS) if asked == "best" else [asked]:
+        key = name + RELABELLED * bool(one.run.config.refit.groups and name not in UNLABELLED)
+        if head := (results.get("refit") or {}).get(key):
             total = training + seconds["refit"][key] if key in seconds["refit"] else None
             yield Trial(one.run, name, head["attribute_from"], head["cross_validated"], head["test"], total)
 

@@ -15,10 +15,11 @@ from vitspur.weights.pretrained import Pretrained
 def resize_positions(positions: np.ndarray, grid: int) -> np.ndarray:
     """Resizes bicubically without antialiasing, as timm did in the paper's time. The class token's row is kept."""
     _, tokens, width = positions.shape
-    old_grid = math.isqrt(tokens - 1)
-    patches = positions[0, 1:].reshape(old_grid, old_grid, width)
+    old_grid = math.isqrt(tokens)
+    first = tokens - old_grid**2  # 0 without a class token
+    patches = positions[0, first:].reshape(old_grid, old_grid, width)
     patches = jax.image.resize(patches, (grid, grid, width), "bicubic-pytorch", antialias=False)
-    return np.concatenate([positions[:, :1], np.reshape(patches, (1, -1, width))], axis=1)
+    return np.concatenate([positions[:, :first], np.reshape(patches, (1, -1, width))], axis=1)
 
 
 def with_image_size(model: Pretrained, image_size: int) -> Pretrained:

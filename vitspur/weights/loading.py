@@ -9,7 +9,7 @@ from vitspur import files
 from vitspur.download import file_name, is_web_page
 from vitspur.errors import InputError
 from vitspur.models import zoo
-from vitspur.weights import exported, google, pytorch
+from vitspur.weights import exported, google, pytorch, siglip
 from vitspur.weights.locate import locate, published
 from vitspur.weights.pretrained import Pretrained
 
@@ -60,4 +60,4 @@ def _read(path: Path, spec: zoo.ModelSpec) -> Pretrained:
         return google.read(path, spec)
     if described := exported.stored_description(path.parent):
         return exported.read(path, described, spec)
-    return pytorch.read(path, spec)
+    return (siglip if spec.network.family.name == "siglip" else pytorch).read(path, spec)

@@ -59,7 +59,7 @@ def length(tensors: Tensors, key: str) -> int:
 def stored_image_size(network: zoo.Network, tensors: Tensors, positions_key: str) -> int:
     """Returns the size that the position grid was made for. If it fits none, `check_tensors` will say so."""
     shape = tensors[positions_key].shape if positions_key in tensors else ()
-    patches = shape[1] - 1 if len(shape) == 3 else 1
+    patches = shape[1] - network.family.has_class_token if len(shape) == 3 else 1
     return math.isqrt(max(patches, 1)) * network.patch_size
 
 

@@ -35,7 +35,7 @@ def read(path: Path, spec: ModelSpec, as_stated: bool = True) -> Pretrained:
     if not as_stated:
         return model
 
-    model = (_as_transformers_states if from_transformers else _as_timm_states)(model, path, config)
+    model = (as_transformers_states if from_transformers else _as_timm_states)(model, path, config)
     if model.normalisation != spec.normalisation:
         mean, std = dataclasses.astuple(model.normalisation)
         log.info("Normalising with mean %s and deviation %s, as these weights' own config says.", mean, std)
@@ -84,7 +84,7 @@ def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spe
     return model
 
 
-def _as_transformers_states(model: Pretrained, path: Path, config: dict[str, Any]) -> Pretrained:
+def as_transformers_states(model: Pretrained, path: Path, config: dict[str, Any]) -> Pretrained:
     stated = _preprocessing(path.with_name("preprocessor_config.json"))
     size = stated.get("crop_size") or stated.get("size") or 0
     size = size if isinstance(size, int) else size.get("height") or size.get("shortest_edge", 0)

@@ -60,9 +60,9 @@ class RunFolder:
             return read_versioned(self.config, "provenance")
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
-        skipped = self.path / "skipped_rows.csv"
+        tables = (self.slices, self.path / "skipped_rows.csv", self.path / "groups.csv")
         folders = (self.predictions, self.figures, self.tensorboard, self.checkpoints, self.analyses)
-        for output in (self.results, self.report, self.refit, self.slices, self.cost, self.jtt, skipped, *folders):
+        for output in (self.results, self.report, self.refit, self.cost, self.jtt, *tables, *folders):
             if output.exists():
                 raise InputError(
                     f"{self.path} is not a vitspur run, but already has {output.name}. Use another --workdir."

@@ -1,7 +1,8 @@
-"""A mask says where in a test image its object lies."""
+"""A mask says where in an image its object lies."""
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
@@ -25,23 +26,31 @@ class Masks:
 
     def coverage(self, name: str, grid: int) -> np.ndarray | None:
         """Returns the object's share of each patch, or None if the image has no mask or an empty one."""
-        if name not in self.by_id or not (mask := _decode(self.by_id[name])).any():
+        if name not in self.by_id or not (mask := decode(self.by_id[name])).any():
             return None
         # First to a size that the grid divides, so that a pixel across two patches counts in both.
         fine = Image.fromarray(mask).resize((32 * grid,) * 2, Image.Resampling.BOX)
         return np.asarray(fine.reduce(32), np.float64)
 
 
-def read(location: str, source: Source) -> Masks:
+def read(location: str, source: Source, every_split: bool = False) -> Masks:
+    """Returns the test images' masks, or those of `every_split`."""
     folder = folders.as_folder(location, KEY)
     folder = folders.search(folder, ["segmentations"], Path.is_dir) or folder
     matched = _match(folder, source.records)
-    wanted = [record for record in source.in_split("test") if record.id in matched]
-    if not wanted:
-        example = "/".join(_parts(source.in_split("test")[0].id)[-2:])
-        raise InputError(f"{KEY}: {location} has no mask of a test image. They are named as in {example}.png.")
+    sought = source.records if every_split else source.in_split("test") or source.records
+    if not (wanted := [record for record in sought if record.id in matched]):
+        example, which = file_name(sought[0].id, parts=2), "any" if sought is source.records else "a test"
+        raise InputError(f"{KEY}: {location} has no mask of {which} image. They are named as in {example}.")
     digests = list(threads.in_order(lambda record: _check(matched[record.id], record), wanted))
     return Masks({record.id: matched[record.id] for record in wanted}, files.digest(digests))
+
+
+def file_name(image: str, parts: int = 0) -> str:
+    """Returns a relative path under which the image's mask is found, of all its parts or of the last few."""
+    whole = _parts(image)[bool(PureWindowsPath(image).anchor) :]
+    below = itertools.takewhile(lambda part: part != "..", reversed(whole))
+    return "/".join(list(below)[::-1][-parts:]) + ".png"
 
 
 def _parts(path: str | Path) -> tuple[str, ...]:
@@ -79,7 +88,7 @@ def _match(folder: Path, records: Iterable[Record]) -> dict[str, Path]:
 
 def _check(path: Path, record: Record) -> str:
     try:
-        height, width = _decode(path).shape
+        height, width = decode(path).shape
     except images.UNREADABLE as error:
         raise InputError(f"{KEY}: cannot read {path} ({error}). Restore or remove it.") from None
     image = images.decode(record.image)
@@ -91,7 +100,7 @@ def _check(path: Path, record: Record) -> str:
     return files.sha256(path)
 
 
-def _decode(mask: Path | np.ndarray) -> np.ndarray:
+def decode(mask: Path | np.ndarray) -> np.ndarray:
     """Returns the mask with its brightest value as 1, so that 0/1, 0/255 and coloured masks all read alike."""
     if isinstance(mask, np.ndarray):
         return mask.astype(np.float32)

@@ -19,6 +19,7 @@ class Relabelling:
     values: tuple[str, ...]
     by_id: Mapping[str, int]
     description: str
+    of_test: Mapping[str, str] = dataclasses.field(default_factory=dict)  # to score by, for the rows that it has
 
     @property
     def fingerprint(self) -> str:
@@ -50,4 +51,9 @@ def read(location: str, source: Source) -> Relabelling:
     numbers = names.numbered("attribute values", cells.values(), KEY)
     names.check_groups(source.classes, numbers, KEY)
     description = f"{path.name}, {'which is model-labelled' if tables.is_model_labelled(listed) else 'a table'}"
-    return Relabelling(tuple(numbers), {name: numbers[cell] for name, cell in cells.items()}, description)
+    listed_tests = ((record.id, by_id.get(record.id.replace("\\", "/"))) for record in source.in_split("test"))
+    of_test = {
+        name: names.as_name(row.cells["attribute"]) for name, row in listed_tests if row and row.cells["attribute"]
+    }
+    names.check_groups(source.classes, names.numbered("attribute values", [*numbers, *of_test.values()], KEY), KEY)
+    return Relabelling(tuple(numbers), {name: numbers[cell] for name, cell in cells.items()}, description, of_test)

@@ -1,0 +1,48 @@
+"""A linear model on DINOv2's patch tokens tells the object from its background. Attention gives it its labels."""
+
+import numpy as np
+from scipy.special import expit
+
+OBJECT_SEEDS, BACKGROUND_SEEDS, LEAST_ATTENDED = 12, 24, 100  # patches of an image's 256
+CUT = 0.6  # of the probability; the rest of a patch that the object touches is background
+# What an image needs for its mask to be sound. Photographs of an object have about 0.8 of each of the first two,
+# and X-rays, scenes and textures 0.1 to 0.5.
+LEAST_ATTENTION, LEAST_DISTANCE, AREA = 0.55, 0.4, (0.01, 0.75)
+
+
+def seeds(tokens: np.ndarray, attention: np.ndarray) -> np.ndarray:
+    """Returns each image's most attended tokens, and then an even sample of its least attended."""
+    order = attention.argsort(axis=1, kind="stable")
+    chosen = np.hstack(
+        [order[:, -OBJECT_SEEDS:], order[:, np.linspace(0, LEAST_ATTENDED, BACKGROUND_SEEDS, dtype=int)]]
+    )
+    return _unit_length(np.take_along_axis(tokens, chosen[..., None], axis=1))
+
+
+def fit(seeded: np.ndarray) -> np.ndarray:
+    """Returns the weights of a logistic regression on all images' seeds, with its bias last."""
+    from sklearn.linear_model import LogisticRegression  # A second to import, which other runs should not pay.
+
+    is_object = np.tile(np.arange(seeded.shape[1]) < OBJECT_SEEDS, len(seeded))
+    model = LogisticRegression(max_iter=1000).fit(seeded.reshape(len(is_object), -1), is_object)
+    return np.append(model.coef_, model.intercept_).astype(np.float32)
+
+
+def segment(tokens: np.ndarray, attention: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns (images, rows, columns), over 0.5 on the object. A mask that is not sound is all zeros."""
+    tokens = _unit_length(tokens)
+    values = expit(tokens @ weights[:-1] + weights[-1]) - CUT + 0.5
+    inside = values > 0.5
+    means = [_unit_length(np.einsum("npd,np->nd", tokens, side.astype(tokens.dtype))) for side in (inside, ~inside)]
+    sound = (
+        ((attention * inside).sum(axis=1) >= LEAST_ATTENTION * attention.sum(axis=1))
+        & (1 - (means[0] * means[1]).sum(axis=1) >= LEAST_DISTANCE)
+        & (AREA[0] <= inside.mean(axis=1))
+        & (inside.mean(axis=1) <= AREA[1])
+    )
+    grid = round(values.shape[1] ** 0.5)
+    return np.where(sound[:, None], values, 0).reshape(-1, grid, grid).astype(np.float16)
+
+
+def _unit_length(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-9))
