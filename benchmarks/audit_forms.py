@@ -71,7 +71,8 @@ def main() -> None:
     )
     for form, given in forms.items():
         stored = "" if given else args.folder / "answers.csv"
-        audit = vitspur.audit(given, args.data, workdir=args.folder / form, predictions=stored)
+        only = {"eval.interventions": ""}
+        audit = vitspur.audit(given, args.data, workdir=args.folder / form, predictions=stored, config=only)
         result = audit.results["splits"]["test"]
         found = softmax(np.asarray(predictions.read_logits(audit.workdir / "predictions/test.csv", test)), axis=1)
         differ, gap = (found.argmax(1) != expected.argmax(1)).sum(), np.abs(found - expected).max()

@@ -70,7 +70,9 @@ by_place = by_sense(lambda x: (x[:8, :, 2].mean() - x[:8, :, 1].mean()) / 10)
 
 
 def audit(model, data, workdir, interventions, **options):
-    return vitspur.audit(model, data, workdir=workdir, config={"eval.interventions": interventions}, **options).results
+    return vitspur.audit(
+        model, data, workdir=workdir, config={"eval.interventions": interventions, "eval.analyses": ""}, **options
+    ).results
 
 
 def measured(found):

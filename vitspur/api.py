@@ -203,7 +203,7 @@ def compare(first: Audit | str | os.PathLike[str], second: Audit | str | os.Path
 
 def _as_setting(value: Any, default: Any) -> Any:
     if isinstance(default, tuple):
-        return tuple(value.split(",") if isinstance(value, str) else value)
+        return tuple(filter(None, value.split(",")) if isinstance(value, str) else value)
     return _as_text(value, ",") if isinstance(default, str) else value
 
 

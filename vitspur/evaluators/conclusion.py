@@ -32,7 +32,7 @@ def conclude(found: Findings) -> None:
 
 
 def _cues(results: Results) -> list[dict[str, Any]] | None:
-    """Lists the strongest proven cue, then the others that stand by how closely they follow, then the cleared."""
+    """Lists the two strongest proven cues, then the others that stand by how closely they follow, then the cleared."""
     if not (results["properties"] or results["names"]):
         return None
     measured = [
@@ -42,11 +42,11 @@ def _cues(results: Results) -> list[dict[str, Any]] | None:
     ]
     cues = [*measured, *(results["names"] or {}).get("found", [])]
     cues.sort(key=lambda one: (one["verdict"] in CLEARED, -one["strength"]))
-    first = next((one for one in cues if one["verdict"] == "shortcut"), None)
+    first = [one for one in cues if one["verdict"] == "shortcut"][:2]
     keys = "name", "class", "verdict", "tested", "offered", "auroc"
     return [
         {key: one[key] for key in keys} | {"labelled_by": one.get("labelled_by", "measurement")}
-        for one in sorted(cues, key=lambda one: one is not first)
+        for one in sorted(cues, key=lambda one: one not in first)
     ]
 
 

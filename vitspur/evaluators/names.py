@@ -46,7 +46,7 @@ class Names(Intervening):
         # The user's words answer every question, and count once.
         found = sorted(
             {(one[0]["name"], one[0]["class"]): one for one in found[::-1]}.values(),
-            key=lambda one: -one[0]["strength"],
+            key=lambda one: (one[0]["verdict"] != "shortcut", -one[0]["strength"]),
         )
         result = {
             "split": work.subject.images.name,
@@ -104,6 +104,8 @@ def sentence(one: Results) -> str:
         return f"{opening}, and too few of its images differ to show what that costs."
     moves = "falls" if after["accuracy"] < before["accuracy"] else "goes"
     change = f"it {moves} from {before['accuracy']:.0%} to {after['accuracy']:.0%}"
+    if round(before["accuracy"], 2) == round(after["accuracy"], 2):
+        change = f"it stays at {after['accuracy']:.0%}"
     if one["tested"]:
         return f"{opening}; on “{one['instead']}” {change}."
     return f"{opening}; on the {after['count']:,} images without, {change}, which no intervention has tested."
