@@ -4,9 +4,11 @@ python benchmarks/planted_cues.py FOLDER_WITH_METADATA_CSV WORKDIR [--cues=blur,
 
 The folder is a set from `vitspur compose --correlation=0.5`. In training, every waterbird gets the cue and no landbird
 does. The true gap is the accuracy on test birds with the cue placed so, less that with it placed the other way round.
+A model that was trained without the cue is audited on unseen birds that have it as the training birds do.
 """
 
 import argparse
+import dataclasses
 import io
 import zlib
 from collections.abc import Callable, Sequence
@@ -109,6 +111,7 @@ def main() -> None:
     test = source.in_split("test")
     records = [one for one in source.records if one.split != "test"]
     records += [test[row] for row in splitting.even_sample(test, TEST_BIRDS)]
+    unseen = [dataclasses.replace(test[row], split="val") for row in splitting.even_sample(test, 2 * TEST_BIRDS)]
     clean = train(write_set(workdir / "clean", records, source.classes, []), "none")
 
     print(
@@ -120,7 +123,8 @@ def main() -> None:
         run = train(table, "transplant")
         results, repaired = files.read_json(run / "results.json"), run / "refit/transplant/test.csv"
         config = {"eval.interventions": "properties", "eval.analyses": "", "eval.slices": "off"}
-        ignoring = vitspur.audit(clean, table, workdir=folder / "audit", keep={"split": "val"}, config=config)
+        skewed = write_set(folder / "skewed", unseen, source.classes, cues)
+        ignoring = vitspur.audit(clean, skewed, workdir=folder / "audit", config=config)
         truth = vitspur.audit(clean, table, workdir=folder / "truth", quick=True)
         row = [name, true_gap(run / "predictions/test.csv"), verdicts(results, cues)]
         row += [true_gap(repaired) if repaired.exists() else "no repair"]

@@ -25,7 +25,7 @@ os.environ["XLA_FLAGS"] = USERS_XLA_FLAGS + f" --{QUICK_CODE}=false" * bool(QUIC
 
 # So that neither worker is left with a long file at the end.
 SLOWEST = ["test_train", "test_hosts", "test_study", "test_plan", "test_export", "test_eval", "test_resume"]
-SLOWEST += ["test_outside_models", "test_repair", "test_faults", "test_benchmarks"]
+SLOWEST += ["test_interventions", "test_outside_models", "test_repair", "test_faults", "test_benchmarks"]
 
 
 def pytest_addoption(parser):

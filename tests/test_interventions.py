@@ -176,6 +176,22 @@ def test_training_data_for_a_model_from_elsewhere(skewed, tmp_path, colour_words
         audit(by_place, skewed, tmp_path / "audit", "background", **options)
 
 
+def test_two_cues_are_moved_apart_and_together(tmp_path):
+    names, images = ["mark at the bottom right", "brightness"], [scene(n, n % 2) for n in range(COUNT)]
+    for name in names:
+        images[1::2] = map(PLANTED[name], images[1::2])
+    mark, dark = (sensing(name, images) for name in names)
+
+    def both(pictures):
+        return np.sign(mark(pictures)) + np.sign(dark(pictures)) + np.array([[0, 0.1]])  # Either cue alone is enough.
+
+    audit(both, write_set(tmp_path, images), tmp_path / "audit", "properties", write_training_data=tmp_path / "new")
+    rows = csv.DictReader((tmp_path / "new/edited.csv").read_text().splitlines())
+    together = [row for row in rows if row["label"] == "a" and "mark" in row["edit"] and "dark" in row["edit"]]
+    pictures = [Image.open(tmp_path / "new" / row["path"]) for row in together]
+    assert len(together) == COUNT // 2 and np.mean(both(pictures)[:, 1] > 2) > 0.9
+
+
 def test_without_the_network_an_audit_says_what_it_skipped(skewed, tmp_path, no_internet):
     (tmp_path / "net.py").write_text("def scores(images): return [[0, 1]] * len(images)")
     flags = "audit", f"--data={skewed}", f"--model={tmp_path / 'net.py'}:scores", f"--workdir={tmp_path / 'audit'}"

@@ -55,21 +55,34 @@ class Evidence:
         return []
 
     def transplanted(self) -> list[Copies]:
-        found = [one for cue in self._work.cues if cue.verdict == "shortcut" for one in self._against(cue)]
-        if not found:
+        """Returns copies with each cue moved against the class, and with all of them moved at once."""
+        moves = [(cue, cue.favours) for cue in self._work.cues if cue.verdict == "shortcut"]
+        if not moves:
             self.skipped["transplant"] = "no mark or image property was shown to be a shortcut"
-        return found
+            return []
+        # A head that loses one cue turns to the next that the data offers.
+        offered = (cue for cue in self._work.cues if cue.offered and cue.is_high)
+        moves += [(cue, cue.label) for cue in offered if cue.verdict in ("inconclusive", "harder")]
+        found: dict[tuple[object, ...], Copies] = {}
+        for chosen in [*([one] for one in moves), moves]:
+            favoured = labels_of(self._sample)[:, None] == [label for _, label in chosen]
+            for pattern in np.unique(favoured, axis=0):
+                rows = np.flatnonzero((favoured == pattern).all(axis=1)).tolist()
+                steps = [
+                    (cue, not has) for (cue, _), has in zip(chosen, pattern, strict=True) if not (has and cue.one_way)
+                ]
+                if steps:
+                    copies = self._moved(rows, steps)
+                    found.setdefault((copies.name, *copies.rows), copies)
+        return list(found.values())
 
-    def _against(self, cue: Cue) -> list[Copies]:
-        """Returns the favoured class without the cue, if it can be taken away, and the other classes with it."""
-        assert cue.move
-        favoured, found = labels_of(self._sample) == cue.favours, []
-        for high, chosen in [(True, ~favoured), (False, favoured)][: 2 - cue.one_way]:
-            if rows := np.flatnonzero(chosen).tolist():
-                words = cue.high if high else cue.low
-                name = words.replace("the mark", f"the {cue.name}") if "mark" in words else f"made {words}"
-                found.append(Copies(name, self._rows[rows].tolist(), cue.move(self._sample.subset(rows), high)))
-        return found
+    def _moved(self, rows: list[int], steps: Sequence[tuple[Cue, bool]]) -> Copies:
+        images, names = self._sample.subset(rows), []
+        for cue, high in steps:
+            assert cue.move
+            images, words = cue.move(images, high), cue.high if high else cue.low
+            names.append(words.replace("the mark", f"the {cue.name}") if "mark" in words else f"made {words}")
+        return Copies(" and ".join(names), self._rows[rows].tolist(), images)
 
     def from_words(self) -> Grouping | None:
         """Returns the groups of the question whose word parts the images most cleanly."""

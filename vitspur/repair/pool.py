@@ -11,6 +11,8 @@ from vitspur.analysis.choosing import Judge
 from vitspur.analysis.heads import Head, Sample, Standardiser
 from vitspur.repair.evidence import Copies, Grouping
 
+# With few images a fold should cost few of the counter-examples; with many, fewer folds save time.
+FOLDS, MANY_IMAGES = 20, 5000
 LEAST_IN_GROUP = 3  # A smaller inferred group is as likely a mistake, and would weigh as much as any other.
 
 
@@ -38,7 +40,8 @@ class Pool:
         self.features = np.concatenate([originals.features, *(features for _, features in copies)])
         self.labels, self.of_training = originals.labels[self.origins], self.origins < training
         self._standardise = Standardiser.of(originals.features)
-        folds = dataclasses.replace(originals, attributes=strata).folds(refit.FOLDS, np.random.default_rng(seed))
+        count = FOLDS if len(originals) < MANY_IMAGES else refit.FOLDS
+        folds = dataclasses.replace(originals, attributes=strata).folds(count, np.random.default_rng(seed))
         self._folds = [fold[self.origins] for fold in folds]
 
     def fit(self, recipe: Recipe, rows: np.ndarray | bool = True) -> tuple[Head, refit.Settings]:
@@ -86,7 +89,8 @@ class Pool:
         if grouping:
             codes = grouping.codes[self.origins]
             parts = {f"/{name}": self.is_original & (codes == code) for code, name in enumerate(grouping.names)}
-        parts |= {f" {one.name}": self.edits == edit for edit, one in enumerate(self._copies, 1)}
+        for edit, one in enumerate(self._copies, 1):
+            parts[f" {one.name}"] = (self.edits == edit) | parts.get(f" {one.name}", False)
         groups = {}
         for part, inside in parts.items():
             members = np.flatnonzero(inside & rows)
