@@ -149,6 +149,7 @@ def by_group(source):
 
 
 @pytest.mark.parametrize("layout", ["official", "torchvision", "kaggle", "wilds"])
+@pytest.mark.slow
 def test_the_real_annotations_give_the_published_groups(real, layout):
     root, images = real(layout)
     grey = readers.read("celeba", str(root))
@@ -190,6 +191,7 @@ def test_the_training_images_are_those_that_the_authors_loader_draws(real, real_
     assert {record.id for record in source.in_split("train")} == {*drawn, *groups["01"], *groups["10"]}
 
 
+@pytest.mark.slow
 def test_a_seeded_split_has_the_papers_sizes_and_says_that_it_is_another(real):
     root, _ = real("kaggle", with_lists=False)
     first, other = (readers.read("celeba", str(root), split="seeded", split_seed=seed) for seed in (0, 1))

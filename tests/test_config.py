@@ -25,6 +25,7 @@ traced = set()
 
 
 @pytest.mark.parametrize("name", config_flags.shipped_configs())
+@pytest.mark.slow
 def test_every_shipped_config_loads_and_its_step_traces(name):
     config, allocated = config_flags.load(name, {}), sum(array.nbytes for array in jax.live_arrays())
     size, spec, mesh = config.data.image_size, zoo.lookup(config.model.name), sharding.data_mesh()

@@ -77,6 +77,7 @@ def test_every_format_opens_here_to_the_same_logits(trained):
         np.testing.assert_allclose(loaded.logits(loaded.preprocess(paths)), expected, atol=1e-4, err_msg=str(weights))
 
 
+@pytest.mark.slow
 def test_transformers_loads_it_and_agrees(trained, transformers):
     import torch
 

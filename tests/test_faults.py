@@ -47,6 +47,7 @@ def failed_cleanly(result, *phrases):
     assert all(phrase in result.stderr for phrase in phrases), result.stderr
 
 
+@pytest.mark.slow
 def test_preparing_survives_a_kill_a_full_disk_and_a_rival(birds, tmp_path, command, monkeypatch):
     expected = printed_counts(command(*prepare_flags(birds)))
     archive = shutil.make_archive(tmp_path / "birds", "gztar", birds)
@@ -76,6 +77,7 @@ def test_a_save_survives_a_kill_and_a_full_disk(finished, birds, unfinished, com
     assert_identical(unfinished, finished[0])
 
 
+@pytest.mark.slow
 def test_a_disk_that_really_fills_gives_one_message(birds, tmp_path):
     mount = 'mount -t tmpfs -o size=280k tmpfs "$0" && exec "$@"'  # Room for one checkpoint, and not for two.
     on_a_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]

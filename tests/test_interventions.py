@@ -118,6 +118,7 @@ def test_the_background_shows_in_a_balanced_set_too(tmp_path):
     assert abs(found["gap"]) < 0.1 and (found["verdict"], found["decided"]) == ("shortcut", "by_leaning")
 
 
+@pytest.mark.slow
 def test_written_masks_and_words_can_be_fed_back(skewed, tmp_path, colour_words):
     first = audit(by_place, skewed, tmp_path / "first", "background,names", masks=skewed.parent / "masks")
     again = audit(by_place, skewed, tmp_path / "again", "background", masks=tmp_path / "first/analyses/masks")
@@ -129,6 +130,7 @@ def test_written_masks_and_words_can_be_fed_back(skewed, tmp_path, colour_words)
 
 
 @pytest.mark.parametrize("names", [*([name] for name in PLANTED), ["mark at the bottom right", "colour cast"]], ids=str)
+@pytest.mark.slow
 def test_a_planted_cue_is_found_where_it_is_used_and_cleared_where_not(tmp_path, names):
     images = [scene(n, n % 2) for n in range(COUNT)]
     for name in names:
@@ -192,6 +194,7 @@ def test_two_cues_are_moved_apart_and_together(tmp_path):
     assert len(together) == COUNT // 2 and np.mean(both(pictures)[:, 1] > 2) > 0.9
 
 
+@pytest.mark.slow
 def test_without_the_network_an_audit_says_what_it_skipped(skewed, tmp_path, no_internet):
     (tmp_path / "net.py").write_text("def scores(images): return [[0, 1]] * len(images)")
     flags = "audit", f"--data={skewed}", f"--model={tmp_path / 'net.py'}:scores", f"--workdir={tmp_path / 'audit'}"

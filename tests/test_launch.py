@@ -110,6 +110,7 @@ def test_a_tpu_is_created_used_and_deleted(cloud):
         ([ACTIVE], [1], 1, "status 1"),
     ],
 )
+@pytest.mark.slow
 def test_only_a_lost_tpu_is_tried_again_and_none_is_left(cloud, requests, runs, status, message):
     plan = {"requests": requests, "runs": runs}
     assert cloud.run("tpu.sh", *TPU, "--attempts=3", "--", *TRAIN, plan=plan) == status, cloud.output

@@ -74,6 +74,7 @@ def saved(transformers, folder, family, settings, processor, options):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_transformers_folder(
     transformers, audit, photos, tmp_path, monkeypatch, family, settings, processor, options, runs
 ):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
@@ -19,6 +20,7 @@ LAYERS += ["report", "analysis", "training", "data", "weights", "models", "confi
 LAYERS += ["download", "files", "buckets", "threads", "progress", "errors", "shorthands", "moved"]
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_from_another_folder(birds, tmp_path):
     for name in ("vitspur", "configs"):
         shutil.copytree(ROOT / name, tmp_path / "clone" / name)

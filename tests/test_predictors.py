@@ -98,7 +98,7 @@ def test_an_evaluator_is_one_file_and_one_line(birds, tmp_path):
         shutil.copytree(ROOT / name, tmp_path / name)
     (tmp_path / "vitspur/evaluators/margin.py").write_text(MARGIN)
     table = tmp_path / "vitspur/evaluators/suite.py"
-    text = table.read_text().replace("ood, rollout, slices", "margin, ood, rollout, slices")
+    text = table.read_text().replace("    names,\n", "    margin,\n    names,\n")
     table.write_text(text.replace("    slices.Slices,\n", "    slices.Slices,\n    margin.Margin,\n"))
     done = run_afresh(*train_flags(birds, "run"), cwd=tmp_path, prelude=QUICK)
     assert done.status == 0, done.stderr

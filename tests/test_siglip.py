@@ -69,6 +69,7 @@ def test_both_towers_match_on_the_published_weights(transformers, real_data, as_
     assert_as_in_transformers(transformers, "google/siglip-base-patch16-224", sorted(real_data.glob("photos/*.jpg")))
 
 
+@pytest.mark.slow
 def test_it_is_fine_tuned_exported_and_scores_the_users_words(small, birds, tmp_path, command):
     settings = {"model__name": "siglip_b16", "model__weights": small, "eval__analyses": "rollout"}
     settings |= {"eval__interventions": "names", "eval__word_weights": small, "eval__words": "ruler, <b>pen</b>"}

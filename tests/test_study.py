@@ -69,6 +69,7 @@ def shared_workdir(tmp_path_factory):
     return tmp_path_factory.mktemp("paper")
 
 
+@pytest.mark.slow
 def test_the_shipped_studies_are_the_papers_recipes():
     assert set(shipped_configs("studies")) == {*SHIPPED, "repair"}
     counts, by_name = {}, {}
@@ -149,6 +150,7 @@ def test_tiny_groups_never_put_a_gap_beyond_the_noise(low, counts, expected):
     assert comparison.verdict(Difference(0.05, low, 0.09), counts) == expected
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_reruns_only_what_is_missing(whole, small, tmp_path, command, monkeypatch):
     workdir, started, train = shutil.copytree(whole, tmp_path / "study"), [], Experiment.run
     for name in ("bit_test_waterbirds_seed0", "vit_test_waterbirds_seed1"):
@@ -177,6 +179,7 @@ def test_an_interrupted_study_reruns_only_what_is_missing(whole, small, tmp_path
     assert all(table(workdir, name) == table(whole, name) for name in ("table2", "table2_differences"))
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_passed_over_and_said(whole, small, tmp_path, command):
     workdir = shutil.copytree(whole, tmp_path / "study")
     shutil.rmtree(workdir / "runs/bit_test_waterbirds_seed0")
@@ -196,6 +199,7 @@ def test_a_failed_run_is_passed_over_and_said(whole, small, tmp_path, command):
 
 
 @pytest.mark.parametrize("shards", [["1/5", "2/5", "3/5", "4/5", "5/5"], ["0/2", "1/2"]])
+@pytest.mark.slow
 def test_shards_share_out_every_run_and_a_dry_run_writes_nothing(shards, tmp_path, command):
     lines = [command(*study("table4", tmp_path / "study", "--dry-run", f"--shard={shard}")).stdout for shard in shards]
     names = [line.split()[0] for line in "".join(lines).splitlines() if "not started" in line]

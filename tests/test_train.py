@@ -260,14 +260,15 @@ sys.addaudithook(forbid)
 def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
     done = subprocess.run([sys.executable, "-m", "vitspur.main"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "google/vit-base-patch16-224, not the paper's" in done.stdout
+    assert "Weights: google/vit-base-patch16-224." in done.stdout
     assert "The model leans on the background colour as a shortcut" in done.stdout
     groups = results(tmp_path / "runs" / "quickstart")["splits"]["test"]["groups"]
     assert min(groups["0to3/red"]["accuracy"], groups["4to7/green"]["accuracy"]) > 0.9
     assert min(groups["0to3/green"]["accuracy"], groups["4to7/red"]["accuracy"]) < 0.6
     page = (tmp_path / "runs/quickstart/report.html").read_text()
-    sections = ["Groups", "Curves", "Mistakes", "Consistency", "Masked attention", "Attention maps"]
-    assert re.findall("<h2>(.*)</h2>", page) == [*sections, "Spurious OOD detection", "Repair", "Data", "Settings"]
+    sections = ["What to do next", "background colour: shortcut", "Metrics", "Groups", "Curves", "Mistakes"]
+    sections += ["Consistency", "Masked attention", "Attention maps", "Spurious OOD detection", "Repair"]
+    assert re.findall("<h2>(.*)</h2>", page) == [*sections, "Interventions", "Data", "Settings"]
     assert "a sample, 1 of the 20 recolourings" in page
     found = results(tmp_path / "runs" / "quickstart")
     assert found["refit"][found["refitted_head"]]["test"]["worst_group"] > 0.7

@@ -210,6 +210,7 @@ def test_unreachable_default_weights(server, birds, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["vit_test", "bit_test"])
+@pytest.mark.slow
 def test_the_hubs_copy_stands_in_for_googles_file(name, server, birds, tmp_path, command, monkeypatch):
     spec = dataclasses.replace(zoo.lookup(name), url=f"{server.url}/published.npz", hub_name="timm/copy", image_size=32)
     monkeypatch.setitem(zoo.MODELS, name, spec)

@@ -1,6 +1,8 @@
 """This module tells which kind of model `--model` names, and opens it."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -9,6 +11,7 @@ from typing import Any
 
 import huggingface_hub
 import numpy as np
+from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
 
 from vitspur import download, export, files
 from vitspur.classifiers import base, in_jax, in_onnx, in_python, in_torch, preprocessing
@@ -21,7 +24,7 @@ from vitspur.workdir.folder import RunFolder
 
 ModelLike = str | os.PathLike[str] | Callable[..., Any]
 
-HUB_FILES = ["config.json", preprocessing.FILE, "model.safetensors*", "model-*.safetensors"]
+SHARDS = f"{locate.SAFETENSORS}.index.json"
 PICKLE = "is a pickle, which could run code when opened"
 OTHER_WAYS = "Save it as safetensors or ONNX, or load it in a function of your own: --model=file.py:name."
 
@@ -131,8 +134,22 @@ def _ours(title: str, name: str, weights: str) -> Classifier:
 
 
 def _from_hub(name: str, offline: bool) -> Path:
+    """Fetches each file by name, as a mirror may be unable to list them."""
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=HUB_FILES, local_files_only=offline))
+        folder = Path(huggingface_hub.hf_hub_download(name, "config.json", local_files_only=offline)).parent
+        fetch = functools.partial(huggingface_hub.hf_hub_download, name, revision=folder.name, local_files_only=offline)
+        absent = EntryNotFoundError if offline else RemoteEntryNotFoundError
+        if "model_type" in files.read_json(folder / "config.json"):  # timm has its preprocessing in the config.
+            with contextlib.suppress(absent):
+                fetch(preprocessing.FILE)
+        for file in (locate.SAFETENSORS, SHARDS):
+            with contextlib.suppress(absent):
+                fetch(file)
+                break
+        shards = files.read_json(folder / SHARDS)["weight_map"].values() if (folder / SHARDS).exists() else ()
+        for shard in {one for one in shards if one.endswith(".safetensors")}:
+            fetch(shard)
+        return folder
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         cause = "--quick downloads nothing" if offline else f"the hub did not deliver it ({first_line(error)})"
         raise InputError(
