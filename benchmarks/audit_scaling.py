@@ -1,4 +1,4 @@
-"""Measures the time and peak memory of `vitspur audit --quick`: on stored predictions, and as a model's images grow.
+"""Measures the time and peak memory of `vitspur audit`: on stored predictions, and as a model's images grow.
 
 python benchmarks/audit_scaling.py
 """
@@ -20,7 +20,7 @@ FUNCTION = "import numpy as np\ndef scores(images): return [np.asarray(one)[0, 0
 
 def measure(what: str, folder: Path, *flags: str) -> None:
     started = time.perf_counter()
-    command = [sys.executable, "-m", "vitspur", "audit", "--data=data.csv", "--workdir=audit", "--quick", *flags]
+    command = [sys.executable, "-m", "vitspur", "audit", "--data=data.csv", "--workdir=audit", *flags]
     environment = os.environ | {"VITSPUR_CACHE": str(folder / "cache")}
     process = subprocess.Popen(
         command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -57,14 +57,16 @@ def main() -> None:
         for classes, scores in [(2, True), (10, True), (200, False), (200, True)]:
             write_predictions(folder, 100_000, classes, scores)
             what = f"100,000 predictions, {classes} classes, {'with' if scores else 'no'} scores"
-            measure(
-                what, folder, "--predictions=answers.csv", "--attribute-column=site,sex,age", "--unit-column=patient"
-            )
+            columns = "--attribute-column=site,sex,age", "--unit-column=patient"
+            measure(what, folder, "--quick", "--predictions=answers.csv", *columns)
         (folder / "net.py").write_text(FUNCTION)
         for count in (2000, 20_000):
             write_images(folder, count)
-            measure(f"{count:,} images, a function", folder, "--model=net.py:scores")
-            measure(f"{count:,} images, a small ViT in JAX", folder, "--model=vit_test")
+            measure(f"{count:,} images, a function", folder, "--quick", "--model=net.py:scores")
+            measure(f"{count:,} images, a small ViT in JAX", folder, "--quick", "--model=vit_test")
+            # The other two interventions need real weights, and see only the sample.
+            edits = "--config.eval.interventions=properties,occlusion"
+            measure(f"{count:,} images, that ViT without --quick", folder, "--model=vit_test", edits)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ class Masked:
         if self.sound is None:
             return "the masks of data.masks are empty, or leave no background"
         return (
-            f"the object masks failed: only {self.sound:.0%} of the images have an object that stands out from a "
+            f"the object masks failed: {self.sound:.0%} of the images have an object that stands out from a "
             "background. X-rays, textures and close-ups have none. Give your own masks as data.masks"
         )
 

@@ -23,9 +23,10 @@ PICTURED, VIEWS, MOST_ROWS = 4, 4, 40
 LEAST_TO_QUOTE = 5  # images on each side
 METHOD = (
     "The names are model-labelled: SigLIP scores {count:,} {split} images against {words:,} words for places, media, "
-    "overlays and conditions, and places with the object blanked out. The object still leaks into the scores, so a "
-    "name has a verdict only where swapped backgrounds test it. analyses/words.csv has each image's words: correct it, "
-    "and give its columns as attributes. eval.words adds words of your own."
+    "overlays and conditions, and places with the object blanked out if it has a mask. "
+    "The object still leaks into the scores, so a name has a verdict only where swapped backgrounds test it. "
+    "analyses/words.csv has each image's words: correct it, and give its columns as attributes. eval.words adds words "
+    "of your own."
 )
 
 
@@ -90,8 +91,8 @@ class Names(Intervening):
         tables = [abridged(Table(cls.title, header, rows, []), MOST_ROWS, which="strongest")] if rows else []
         own: list[Sequence[str]] = [[one["name"], one["class"], f"{one['auroc']:.0%}"] for one in result["own_words"]]
         tables += [Table("Your own words", ["word", "highest in", "AUROC"], own, [])] if own else []
-        said = " ".join(map(sentence, result["found"][:2])) or "No word goes clearly with a class."
-        notes = [METHOD.format(**result)]
+        said = " ".join([*map(sentence, result["found"][:2]), "These names are model-labelled."]) * bool(rows)
+        notes = [*["No word goes clearly with a class."] * (not rows), METHOD.format(**result)]
         return [Section(f"{cls.title} (model-labelled)", said, cls.pictures, tables, notes, headline=bool(rows))]
 
 
