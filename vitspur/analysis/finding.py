@@ -1,6 +1,6 @@
 """The finding says in a few sentences what a verdict means."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,11 @@ def about(outcome: Outcome, column: Column, scored: Scored, result: Mapping[str,
 def points(effect: Mapping[str, Any]) -> str:
     low, high = (rounded(end) for end in effect["interval"])
     return f"{rounded(effect['size'])} points (95% interval: {low} to {high})"
+
+
+def with_interval(share: float, interval: Sequence[float]) -> str:
+    """Returns a share and its interval in points, for a table."""
+    return "{} ({} to {})".format(*map(rounded, [share, *interval]))
 
 
 def rounded(share: float) -> str:

@@ -50,14 +50,18 @@ def refit(method: Method, sample: Sample, val: Sample, standardise: Standardiser
     """Fits a head by `method` on `sample`, and cross-validates it on `val`."""
     if not method.by_group:
         sample, val = sample.without_attributes(), val.without_attributes()
-    folds, held_out = val.folds(FOLDS, np.random.default_rng(seed)), np.zeros(len(val), int)
+    folds = val.folds(FOLDS, np.random.default_rng(seed))
+
+    def cross_validated(head: Head, settings: Settings, by_fold: list[tuple[np.ndarray, Head]]) -> Refit:
+        held_out = np.zeros(len(val), int)
+        for fold, other in by_fold:
+            held_out[fold] = other.predict(val.features[fold])
+        return Refit(head, settings, held_out, by_fold)
 
     if method.kind == "afr":
         (head, settings), *others = _best_of(afr_candidates(sample, trained), val, [~fold for fold in folds])
-        for fold, (other, _) in zip(folds, others, strict=True):
-            held_out[fold] = other.predict(val.features[fold])
         by_fold = [(fold, other) for fold, (other, _) in zip(folds, others, strict=True)]
-        return Refit(Head(*(part.astype(np.float32) for part in head)), settings, held_out, by_fold)
+        return cross_validated(Head(*(part.astype(np.float32) for part in head)), settings, by_fold)
 
     def fit(part: Sample) -> tuple[Head, Settings]:
         part = dataclasses.replace(part, features=standardise(part.features))
@@ -66,9 +70,7 @@ def refit(method: Method, sample: Sample, val: Sample, standardise: Standardiser
 
     head, settings = fit(sample)
     by_fold = [(fold, fit(val[~fold])[0] if method.split == "val" else head) for fold in folds]
-    for fold, other in by_fold:
-        held_out[fold] = other.predict(val.features[fold])
-    return Refit(head, settings, held_out, by_fold)
+    return cross_validated(head, settings, by_fold)
 
 
 def dfr(sample: Sample, rng: np.random.Generator) -> tuple[Head, Settings]:

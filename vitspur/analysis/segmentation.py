@@ -16,7 +16,7 @@ def seeds(tokens: np.ndarray, attention: np.ndarray) -> np.ndarray:
     chosen = np.hstack(
         [order[:, -OBJECT_SEEDS:], order[:, np.linspace(0, LEAST_ATTENDED, BACKGROUND_SEEDS, dtype=int)]]
     )
-    return _unit_length(np.take_along_axis(tokens, chosen[..., None], axis=1))
+    return unit_length(np.take_along_axis(tokens, chosen[..., None], axis=1))
 
 
 def fit(seeded: np.ndarray) -> np.ndarray:
@@ -30,10 +30,10 @@ def fit(seeded: np.ndarray) -> np.ndarray:
 
 def segment(tokens: np.ndarray, attention: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns (images, rows, columns), over 0.5 on the object. A mask that is not sound is all zeros."""
-    tokens = _unit_length(tokens)
+    tokens = unit_length(tokens)
     values = expit(tokens @ weights[:-1] + weights[-1]) - CUT + 0.5
     inside = values > 0.5
-    means = [_unit_length(np.einsum("npd,np->nd", tokens, side.astype(tokens.dtype))) for side in (inside, ~inside)]
+    means = [unit_length(np.einsum("npd,np->nd", tokens, side.astype(tokens.dtype))) for side in (inside, ~inside)]
     sound = (
         ((attention * inside).sum(axis=1) >= LEAST_ATTENTION * attention.sum(axis=1))
         & (1 - (means[0] * means[1]).sum(axis=1) >= LEAST_DISTANCE)
@@ -44,5 +44,5 @@ def segment(tokens: np.ndarray, attention: np.ndarray, weights: np.ndarray) -> n
     return np.where(sound[:, None], values, 0).reshape(-1, grid, grid).astype(np.float16)
 
 
-def _unit_length(rows: np.ndarray) -> np.ndarray:
+def unit_length(rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-9))

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from vitspur import files
+from vitspur.analysis.segmentation import unit_length
 from vitspur.annotators import cache, fetching, passes
 from vitspur.data.image_sets import ImageSet
 from vitspur.models import zoo
@@ -52,7 +53,7 @@ class WordScorer:
             step, title = functools.partial(embed, jax.device_put(model.params)), f"Scoring words on {images.name}"
             return (one for (one,) in passes.over(images.subset(rows), model.image_size, step, title, self._progress))
 
-        return _unit_length(cache.rows(["image", self._digest], images.digests, compute))
+        return unit_length(np.stack(cache.rows(["image", self._digest], images.digests, compute)))
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
         def compute(rows: list[int]) -> Iterator[np.ndarray]:
@@ -65,12 +66,8 @@ class WordScorer:
                     yield embedded
                     advance(len(embedded))
 
-        return _unit_length(cache.rows(["text", self._digest], texts, compute))
+        return unit_length(np.stack(cache.rows(["text", self._digest], texts, compute)))
 
     @functools.cached_property
     def _digest(self) -> str:
         return files.sha256(self.path)
-
-
-def _unit_length(rows: Sequence[np.ndarray]) -> np.ndarray:
-    return np.asarray(np.stack(rows) / np.linalg.norm(rows, axis=1, keepdims=True))

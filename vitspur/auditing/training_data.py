@@ -8,15 +8,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vitspur import files, threads
-from vitspur.analysis.heads import Sample
 from vitspur.auditing import rows
 from vitspur.data import image_sets
 from vitspur.data.formats import images as image_files
 from vitspur.data.formats.tables import LABELLED_BY, as_text, line
 from vitspur.data.image_sets import ImageSet
-from vitspur.data.records import labels_and_attributes
 from vitspur.errors import InputError
 from vitspur.interventions.investigation import Investigation
+from vitspur.predictors.base import sample
 from vitspur.progress import Progress
 from vitspur.repair import inferred_groups, recipes
 from vitspur.repair.evidence import Copies, Evidence
@@ -55,7 +54,7 @@ def write(request: Request, work: Investigation, config: ConfigDict) -> dict[str
     if "features" in predictor.lacks:
         evidence.skipped["xrm"] = predictor.lacks["features"]
     else:
-        marked = recipes.by_xrm(Sample(predictor.features(images), *labels_and_attributes(images.records)), config.seed)
+        marked = recipes.by_xrm(sample(predictor, images), config.seed)
     about = {
         "format_version": FORMAT_VERSION,
         "made_from": f"{len(images.records):,} {request.which}",

@@ -110,7 +110,7 @@ def _figures(pairs: Paired, sides: tuple[str, str]) -> dict[str, Any]:
 
 
 def _row(name: str, one: Results, sides: tuple[str, str]) -> Sequence[str]:
-    gap = "{} ({} to {})".format(*map(finding.rounded, [one["gap"], *one["interval"]]))
+    gap = finding.with_interval(one["gap"], one["interval"])
     return [name, f"{one['count']:,}", *(percent(one[side]) for side in sides), gap]
 
 

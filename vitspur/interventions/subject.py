@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -57,5 +56,5 @@ class Subject:
         return Versions((control, moved), (before, after), Paired(scored, after.argmax(axis=1)))
 
 
-def labels_of(images: ImageSet, rows: Sequence[int] | slice = slice(None)) -> np.ndarray:
-    return labels_and_attributes(images.records)[0][rows]
+def labels_of(images: ImageSet) -> np.ndarray:
+    return labels_and_attributes(images.records)[0]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vitspur.analysis.finding import rounded
+from vitspur.analysis.finding import with_interval
 from vitspur.repair.comparison import TRAINED
 from vitspur.repair.refitting import RELABELLED
 from vitspur.report.sections import Section
@@ -77,7 +77,7 @@ def _comparison(compared: Results, chosen: str | None) -> list[Table]:
             _named(name, chosen),
             percent(one["worst_group"]),
             percent(one["ordinary"]),
-            "" if name == TRAINED else "{} ({} to {})".format(*map(rounded, [one["gain"], *one["interval"]])),
+            "" if name == TRAINED else with_interval(one["gain"], one["interval"]),
         ]
         for name, one in heads.items()
     ]

@@ -73,7 +73,7 @@ def ranking(results: Results) -> Table:
     rows: list[Sequence[str]] = []
     for name, attribute in results["attributes"].items():
         effect, result = attribute["effect"], attribute["splits"][results["judged_on"]]
-        size = "{} ({} to {})".format(*map(finding.rounded, [effect["size"], *effect["interval"]])) if effect else "n/a"
+        size = finding.with_interval(effect["size"], effect["interval"]) if effect else "n/a"
         group = result["groups"][result["worst_group_name"]]
         worst = f"{result['worst_group_name']}: {group['correct']:,} of {group['count']:,}"
         rows.append([name, attribute["verdict"].replace("_", " "), size, worst])
