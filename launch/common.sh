@@ -6,7 +6,8 @@ set -euo pipefail
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 dry_run=""
 
-say() { printf '%s\n' "$*" >&2; }
+# A terminal that has gone must not end a script that is cleaning up.
+say() { printf '%s\n' "$*" >&2 || true; }
 
 refuse() {
   say "Error: $*"

@@ -42,5 +42,5 @@ say "This creates a job of $nodes x $gpus GPUs, for up to $attempts x $time, and
 say "To end it: $(quoted scancel "--name=$(slug "$name")"). To delete the run: $(removal "$workdir")"
 "$root/launch/install.sh" cuda ${dry_run:+--dry-run}
 act sbatch "--job-name=$(slug "$name")" "--nodes=$nodes" --ntasks-per-node=1 "--gpus-per-node=$gpus" \
-  "--cpus-per-task=$cpus" "--time=$time" --requeue --signal=TERM@180 --open-mode=append ${more[@]+"${more[@]}"} \
+  "--cpus-per-task=$cpus" "--time=$time" --requeue --signal=B:TERM@180 --open-mode=append ${more[@]+"${more[@]}"} \
   "$root/launch/slurm_job.sh" "$attempts" "$root/.venv-cuda/bin/python" -m vitspur "$@" "--workdir=$workdir"

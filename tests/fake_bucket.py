@@ -28,7 +28,15 @@ class FakeBucket(fsspec.AbstractFileSystem):
 
     @staticmethod
     def objects():
+        if os.environ.get("FAKE_BUCKET_ANONYMOUS"):
+            from gcsfs.retry import HttpError
+
+            raise HttpError({"code": 401, "message": "Anonymous caller does not have storage.objects.list access"})
         return {unquote(path.name): path for path in Path(os.environ["FAKE_BUCKET"]).glob("[!.]*")}
+
+    def exists(self, path, **options):
+        self.objects()  # fsspec's own hides every error, and gcsfs's only a missing file.
+        return super().exists(path, **options)
 
     def _open(self, path, mode="rb", **_):
         stored = Path(os.environ["FAKE_BUCKET"], quote(path, safe=""))

@@ -123,3 +123,22 @@ def test_repairs_work_in_a_bucket(birds, download, command):
     assert command(*train_flags(birds, WORKDIR, **repairs)).status == 0
     assert [path.name for path in download("run").glob("**/checkpoints/*")] == [str(STEPS)]
     assert "the refitted head, ridge" in command("export", f"--workdir={WORKDIR}", "--output=model").stdout
+
+
+@pytest.mark.parametrize("name", ["train", "eval"])
+def test_missing_credentials_are_named(birds, command, monkeypatch, name):
+    monkeypatch.setenv("FAKE_BUCKET_ANONYMOUS", "1")
+    flags = train_flags(birds, WORKDIR) if name == "train" else [name, f"--workdir={WORKDIR}"]
+    refused(command(*flags), "Anonymous caller", "gcloud auth application-default login")
+
+
+def test_a_checkpoint_that_cannot_be_fetched_is_not_taken_for_damaged(birds, unfinished, command, monkeypatch):
+    from gcsfs.retry import HttpError
+
+    def fail(folder):
+        raise HttpError({"code": 503, "message": "Backend Error"})
+
+    monkeypatch.setattr(buckets, "on_disk", fail)
+    done = command(*train_flags(birds, unfinished))
+    refused(done, "Cannot use the bucket", "Backend Error")
+    assert "damaged" not in done.stderr

@@ -159,3 +159,34 @@ def test_incomplete_flags_are_refused(command, capsys, flags):
     with pytest.raises(SystemExit, match="2"):
         command("train", *flags)
     assert "go together" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("tasks", "visible", "wanted"), [("2", "4,5,6", [0, 1, 2]), ("2", "", [0, 1, 2, 3]), ("8", "0,1,2,3", None)]
+)
+def test_a_lone_task_on_a_slurm_node_takes_all_its_gpus(monkeypatch, tasks, visible, wanted):
+    import jax
+
+    from vitspur.training import hosts
+
+    env = {"SLURM_NTASKS": tasks, "SLURM_STEP_NUM_NODES": "2", "SLURM_GPUS_ON_NODE": "4"}
+    for name, value in (env | {"CUDA_VISIBLE_DEVICES": visible}).items():
+        monkeypatch.setenv(name, value)
+    given = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: given.update(options))
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    hosts.join()
+    assert given["local_device_ids"] == wanted
+
+
+def test_several_gpu_hosts_compile_without_the_cache(monkeypatch):
+    import jax
+
+    from vitspur.training import compiling
+
+    settings = {}
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    compiling.use_persistent_cache()
+    assert settings == {"jax_enable_compilation_cache": False}

@@ -1,7 +1,8 @@
 """The user can act on these failures. The command line prints them without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PureWindowsPath
 
 NEWER = "was written by a newer vitspur. Upgrade to open it."
@@ -21,6 +22,10 @@ class NewerFormatError(InputError):
     """A stored file is sound, but of a format that this version does not know."""
 
 
+class BucketError(InputError):
+    """A bucket did not answer, or refused this account. That says nothing about the files in it."""
+
+
 class NotMetError(VitspurError):
     """An audit is complete, and the model falls short of what was asked of it."""
 
@@ -37,6 +42,21 @@ class StoppedError(VitspurError):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal_number
+
+
+@contextlib.contextmanager
+def explaining_bucket_failure() -> Iterator[None]:
+    """Catches the errors of gcsfs and of its libraries. They have no common class, and are slow to import."""
+    try:
+        yield
+    except Exception as error:
+        forbidden = isinstance(error, OSError) and str(error).startswith("Forbidden")  # gcsfs's form of a 403
+        if not (forbidden or type(error).__module__.startswith(("gcsfs.", "google.auth.", "aiohttp."))):
+            raise
+        raise BucketError(
+            f"Cannot use the bucket ({first_line(error)}). Run `gcloud auth application-default login`, and check "
+            "the network, and that the account may read and write the bucket."
+        ) from None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

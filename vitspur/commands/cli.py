@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vitspur.commands import flags
-from vitspur.errors import StoppedError, VitspurError
+from vitspur.errors import StoppedError, VitspurError, explaining_bucket_failure
 
 if TYPE_CHECKING:
     from vitspur.commands.terminal import Terminal
@@ -27,7 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal = Terminal()
     with terminal.showing_the_log():
         try:
-            _dispatch(args, overrides, terminal)
+            with explaining_bucket_failure():
+                _dispatch(args, overrides, terminal)
         except VitspurError as error:
             log.log(logging.INFO if isinstance(error, StoppedError) else logging.ERROR, "%s", error)
             return error.exit_status

@@ -21,7 +21,14 @@ from etils import epath
 
 from vitspur import buckets, files
 from vitspur.buckets import Location
-from vitspur.errors import InputError, NewerFormatError, VitspurError, first_line
+from vitspur.errors import (
+    BucketError,
+    InputError,
+    NewerFormatError,
+    VitspurError,
+    explaining_bucket_failure,
+    first_line,
+)
 from vitspur.models.layers import Params
 from vitspur.training import hosts, sharding
 from vitspur.training.steps import TrainState
@@ -77,7 +84,7 @@ class Checkpoints:
         for step in reversed(saved_steps(self._folder)):
             try:
                 restored = self.restore(step, shapes)
-            except NewerFormatError:
+            except (NewerFormatError, BucketError):
                 raise
             except InputError as error:
                 damaged[step] = error
@@ -115,7 +122,10 @@ class Checkpoints:
     @contextlib.contextmanager
     def _explaining_failure(self) -> Iterator[None]:
         try:
-            yield
+            with explaining_bucket_failure():
+                yield
+        except BucketError:
+            raise
         except (OSError, ValueError) as error:  # The second is TensorStore's for a full disk.
             cause = str(error).rpartition(": ")[2] if isinstance(error, ValueError) else error
             raise VitspurError(
@@ -254,7 +264,9 @@ def _read_progress(checkpoint: Location, advice: str) -> dict[str, Any]:
 def _reading(checkpoint: Location, item: str, handler: Any, advice: str) -> Iterator[Callable[..., Any]]:
     try:
         reader = ocp.Checkpointer(handler(multiprocessing_options=LEADER_ONLY), multiprocessing_options=LEADER_ONLY)
-        with buckets.on_disk(checkpoint / item) as path, reader:
+        with explaining_bucket_failure(), buckets.on_disk(checkpoint / item) as path, reader:
             yield functools.partial(reader.restore, path)
+    except BucketError:
+        raise
     except Exception as error:  # Orbax and TensorStore have no common class for a damaged file.
         raise InputError(f"Cannot restore {checkpoint} ({first_line(error)}). {advice}") from None

@@ -7,6 +7,7 @@ import contextlib
 import contextvars
 import functools
 import json
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,7 +16,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from vitspur.errors import InputError, NewerFormatError, VitspurError
+from vitspur.errors import BucketError, InputError, NewerFormatError, VitspurError, explaining_bucket_failure
 from vitspur.training import compiling
 
 Arguments = ParamSpec("Arguments")
@@ -24,7 +25,7 @@ Result = TypeVar("Result")
 # How long a host that fails by itself waits for the others, which learn of it only when it has gone.
 SECONDS_TO_PART = 20
 # The kinds of failure that callers tell apart, the narrowest first.
-_FAILURES = (NewerFormatError, InputError, VitspurError)
+_FAILURES = (NewerFormatError, BucketError, InputError, VitspurError)
 
 _alone = contextvars.ContextVar("alone", default=False)
 
@@ -40,6 +41,7 @@ def join(coordinator: str | None = None, count: int | None = None, index: int | 
             coordinator,
             count,
             index,
+            local_device_ids=None if coordinator else _gpus_of_a_lone_task(),
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator if (coordinator or "").startswith("127.") else None,
             shutdown_timeout_seconds=SECONDS_TO_PART,
@@ -47,6 +49,15 @@ def join(coordinator: str | None = None, count: int | None = None, index: int | 
     except ValueError as error:
         raise InputError(f"Cannot find the other hosts ({error}) Give --coordinator, --hosts and --host.") from None
     largest(0)  # Connects them while they are in step.
+
+
+def _gpus_of_a_lone_task() -> list[int] | None:
+    """Returns all the node's GPUs if Slurm runs one task on each node. JAX would take only the first."""
+    tasks, nodes = (os.environ.get(name) for name in ("SLURM_NTASKS", "SLURM_STEP_NUM_NODES"))
+    if not tasks or tasks != nodes or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return list(range(len(visible.split(",")) if visible else int(os.environ.get("SLURM_GPUS_ON_NODE", 0)))) or None
 
 
 def count() -> int:
@@ -83,11 +94,13 @@ def gather(value: Any) -> list[Any]:
 def failing_together() -> Iterator[None]:
     """Wraps work that a host does by itself. If one fails, all raise, so that none is left waiting."""
     if count() == 1:
-        yield
+        with explaining_bucket_failure():
+            yield
         return
     token, failure = _alone.set(True), None
     try:
-        yield
+        with explaining_bucket_failure():
+            yield
     except (VitspurError, OSError) as error:
         failure = [str(error), next((at for at, kind in enumerate(_FAILURES) if isinstance(error, kind)), -1)]
     finally:
