@@ -26,6 +26,7 @@ setup(
     entry_points={"console_scripts": ["vitspur = vitspur.commands.cli:main"]},
     install_requires=[
         "array-record>=0.10,<0.11",
+        "cloudpickle>=3,<4",
         "clu>=0.0.12,<0.1",
         "etils[epath-gcs]>=1.15,<2",
         "filelock>=3.16,<5",
@@ -52,6 +53,7 @@ setup(
         "sentencepiece>=0.2,<0.3",
         "tensorboard>=2.19,<3",
         "tensorflow-datasets>=4.9.10,<4.10",
+        "threadpoolctl>=3.5,<4",
     ],
     extras_require={
         "tpu": ["jax[tpu]>=0.10.2,<0.13"],

@@ -41,8 +41,9 @@ def random_batch(count: int, size: int) -> sharding.Batch:
 
 
 def forward(network: zoo.Network, mesh: jax.sharding.Mesh) -> Callable[..., jax.Array]:
-    kernels = compiling.inference_kernels(mesh)
-    return compiling.jit(lambda params, images: network.run(params, zoo.CENTRED(images), kernels=kernels), mesh)
+    return compiling.inference(
+        lambda params, images, kernels: network.run(params, zoo.CENTRED(images), kernels=kernels), mesh
+    )
 
 
 def side(network: zoo.Network, params: Params, batch: sharding.Batch) -> Side:

@@ -14,10 +14,10 @@ from helpers import ROOT, results, train_flags
 # A module may import its own layer and those after it.
 LAYERS = ["main", "__main__", "commands", "api", "study", "legacy", "planning", "auditing", "classifiers"]
 LAYERS += ["experiment", "export", "outputs"]
-LAYERS += ["train", "trainable", "monitoring", "job", "probes", "repair", "evaluators"]
+LAYERS += ["train", "trainable", "feeding", "monitoring", "job", "probes", "repair", "evaluators"]
 LAYERS += ["interventions", "annotators", "predictors", "workdir"]
 LAYERS += ["report", "analysis", "training", "data", "weights", "models", "configs", "config"]
-LAYERS += ["download", "files", "buckets", "threads", "progress", "errors", "shorthands", "moved"]
+LAYERS += ["download", "files", "buckets", "threads", "processes", "progress", "errors", "shorthands", "moved"]
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """`vitspur.load` returns a model to use from Python, and `vitspur.audit` examines any model."""
 
 import dataclasses
-import functools
 import itertools
 import logging
 import os
@@ -26,7 +25,7 @@ from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
 from vitspur.models.vit import VisionTransformer
 from vitspur.shorthands import AUDIT_NAMES
-from vitspur.training import compiling, devices, sharding
+from vitspur.training import compiling, devices
 from vitspur.weights import adapt, exported, loading
 from vitspur.weights.pretrained import Pretrained
 
@@ -55,8 +54,7 @@ class Model:
         # The heads of Google's ImageNet-21k files are zeros.
         head = pretrained.params.get("head")
         self._has_head = head is not None and (pretrained.from_a_run or np.any(head["kernel"]))
-        run = functools.partial(self.network.run, kernels=compiling.inference_kernels(sharding.data_mesh()))
-        self._forward = compiling.jit(run, static_argnames=("features_only", "attention_metric"))
+        self._forward = compiling.inference(self.network.run, static_argnames=("features_only", "attention_metric"))
         self._rollout = compiling.jit(lambda params, pixels: rollout(self._transformer().attention(params, pixels)))
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:

@@ -25,6 +25,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "model.gelu": ("auto", "erf", "tanh"),
     "model.head_init": ("zeros", "uniform"),
     "data.augmentation": ("random_resized_crop", "random_crop", "none"),
+    "data.cropping": ("auto", "device", "threads", "processes"),
     "data.split": ("auto", "official", "seeded"),
     "data.test_colours": ("all", "paper"),
     "data.skip": ("unreadable", "repeated", "unlabelled"),
@@ -133,7 +134,13 @@ ANALYSIS_OPTIONS: dict[str, Any] = {
 }
 EVALUATION_KEYS = ("eval.splits", *ANALYSIS_OPTIONS)
 # These change how the work is done, not its result.
-MAY_CHANGE = ("train.micro_batch_size", "train.checkpoint_every", "train.shard_weights", "eval.batch_size")
+MAY_CHANGE = (
+    "train.micro_batch_size",
+    "train.checkpoint_every",
+    "train.shard_weights",
+    "eval.batch_size",
+    "data.cropping",
+)
 # These are compared by what they point at, so files may move.
 PROBE_PATHS = ("data.pairs", "data.ood", "data.masks", "refit.groups")
 DATA_PATHS = ("data.source", "data.image_folder", *PROBE_PATHS)
@@ -144,6 +151,8 @@ OPTIONAL: dict[str, Any] = {
     "model.weight_epsilon": 0.0,
     "data.precrop_ratio": 512 / 480,
     **{f"data.{name}": value for name, value in READER_OPTIONS.items()},
+    "data.cropping": "auto",
+    "data.reduce_photographs": True,
     "data.drop_minority": 0.0,
     "data.holdout": 0.0,
     "train.frozen": False,

@@ -11,6 +11,7 @@ import jax
 
 from vitspur.analysis import metrics, minority
 from vitspur.analysis.groups import groups_of
+from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import labels_and_attributes
 from vitspur.errors import DivergedError, StoppedError
 from vitspur.evaluators.groups import scalars
@@ -38,6 +39,7 @@ class Monitor:
         self._history, self._epoch_size = history, epoch_size
         self._board = Board(job.folder.tensorboard, history) if hosts.is_leader() else None
         self._unread: _Unread | None = None
+        self._squashed: dict[str, ImageSet] = {}
         self._began = 0.0  # when the devices were free for the unread step
         self.waited = 0.0  # seconds for the latest batch, if the devices had run out of work by the time that it came
         self.some_host_signalled = False
@@ -96,7 +98,7 @@ class Monitor:
         if (epoch := self._epoch_ending_at(step)) and step not in curve(self._history, epochs.TAG):
             found = {epochs.TAG: float(epoch)}
             for split in epochs.SPLITS:
-                images, groups = self._dataset.images(split), groups_of(self._dataset.source)
+                images, groups = self._images(split), groups_of(self._dataset.source)
                 measured = minority.loss_and_accuracy(
                     predictor.logits(images), *labels_and_attributes(images.records), groups
                 )
@@ -132,8 +134,16 @@ class Monitor:
     def _epoch_ending_at(self, step: int) -> int:
         return self._train.epoch_curves and epochs.completed(step, self._train.batch_size, self._epoch_size)
 
+    def _images(self, split: str) -> ImageSet:
+        """Returns a split that is scored again and again, and so is decoded only the first time."""
+        if self._train.frozen:  # Its features are cached.
+            return self._dataset.images(split)
+        if split not in self._squashed:
+            self._squashed[split] = self._dataset.images(split).squashed(self._job.config.data.image_size)
+        return self._squashed[split]
+
     def _score(self, step: int, predictor: Predictor, split: str) -> dict[str, Any]:
-        images = self._dataset.images(split)
+        images = self._images(split) if split == "val" else self._dataset.images(split)
         result = metrics.score(predictor.logits(images), images.records, groups_of(self._dataset.source))
         self._log(step, scalars(split, result))
         return result

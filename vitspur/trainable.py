@@ -9,13 +9,12 @@ import numpy as np
 
 from vitspur import files
 from vitspur.analysis.heads import Head, Standardiser
-from vitspur.data import pipeline
 from vitspur.data.sampling import Sampling
+from vitspur.feeding import Feed
 from vitspur.job import Job
 from vitspur.models.linear import LinearHead
 from vitspur.predictors.base import sample
 from vitspur.predictors.network import FlaxPredictor
-from vitspur.repair import augmentation
 from vitspur.report.history import History
 from vitspur.training import compiling, devices, hosts, recipe, runtime, sharding
 from vitspur.training.checkpoints import Checkpoints, InMemory
@@ -26,9 +25,10 @@ log = logging.getLogger(__name__)
 
 class WholeNetwork:
     def __init__(self, job: Job, pretrained: FlaxPredictor) -> None:
-        self._job, self._pretrained, model = job, pretrained, pretrained.model
+        self._feed, self._pretrained, model = Feed(job), pretrained, pretrained.model
         self.network, self.normalise, self.params = model.network, model.normalisation, model.params
-        self.layout, self.sharded = runtime.batch_layout(job.config, model), job.config.train.shard_weights
+        self.layout = runtime.batch_layout(job.config, model, self._feed.device_bytes)
+        self.sharded = job.config.train.shard_weights
         self.checkpoints = Checkpoints(job.folder.checkpoints, job.folder.check_claim)
         passes = "one pass" if self.layout.passes == 1 else f"{self.layout.passes} passes"
         log.info(
@@ -38,27 +38,10 @@ class WholeNetwork:
 
     @contextlib.contextmanager
     def batches(self, sampling: Sampling, first_step: int) -> Iterator[Iterator[sharding.Batch]]:
-        job, config, swap = self._job, self._job.config, None
-        if config.train.swap:
-            swap = augmentation.swaps(config.train.swap, job.dataset, job.probes.annotators, job.folder)
         if self.layout.passes == 1:  # Several passes already share their scratch memory.
             compiling.keep_cpu_scratch_memory()
-        with (
-            pipeline.train_batches(
-                self._job.dataset.examples("train"),
-                size=config.data.image_size,
-                batch_size=config.train.batch_size,
-                crop=config.data.augmentation != "none",
-                precrop_size=recipe.precrop_size(config),
-                seed=config.seed,
-                first_step=first_step,
-                own_rows=self.layout.own_rows(config.train.batch_size),
-                sampling=sampling,
-                swap=swap,
-            ) as batches,
-            contextlib.closing(sharding.prefetch(batches, self.layout.put_train)) as on_devices,
-        ):
-            yield on_devices
+        with self._feed.batches(sampling, self.layout, first_step) as batches:
+            yield batches
 
     def predictor(self, state: TrainState, final: bool) -> FlaxPredictor:
         return self._pretrained.with_params(sharding.whole(state.params), final)

@@ -96,7 +96,9 @@ class ObjectFinder:
     def _step(self) -> Callable[[np.ndarray], Any]:
         model = adapt.with_image_size(loading.load(MODEL, str(self.path))[0], SIZE)
         network: Any = model.network
-        step = compiling.jit(lambda params, pixels: network.patches_and_attention(params, model.normalisation(pixels)))
+        step = compiling.inference(
+            lambda params, pixels, kernels: network.patches_and_attention(params, model.normalisation(pixels), kernels)
+        )
         return functools.partial(step, jax.device_put(model.params))
 
     @functools.cached_property

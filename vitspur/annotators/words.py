@@ -49,7 +49,9 @@ class WordScorer:
             stated = siglip.settings(self.path, "vision")
             network = Siglip(*(stated[key] for key in (*siglip.SHAPE, "patch_size")))
             model = siglip.read(self.path, zoo.ModelSpec(network, zoo.CENTRED))
-            embed = compiling.jit(lambda params, pixels: [network.run(params, model.normalisation(pixels))])
+            embed = compiling.inference(
+                lambda params, pixels, kernels: [network.run(params, model.normalisation(pixels), kernels=kernels)]
+            )
             step, title = functools.partial(embed, jax.device_put(model.params)), f"Scoring words on {images.name}"
             return (one for (one,) in passes.over(images.subset(rows), model.image_size, step, title, self._progress))
 

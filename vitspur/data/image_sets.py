@@ -9,7 +9,8 @@ import grain
 import numpy as np
 
 from vitspur import files
-from vitspur.data import checking, pipeline
+from vitspur.data import checking, decoded, pipeline
+from vitspur.data.crops import Crop
 from vitspur.data.pipeline import Example
 from vitspur.data.records import Record
 from vitspur.progress import Progress
@@ -39,6 +40,11 @@ class ImageSet:
         if self.stored is not None:
             return self.stored
         return [{"image": record.image, "label": 0, "attribute": 0} for record in self.records]
+
+    def squashed(self, size: int) -> "ImageSet":
+        """Returns the same images, of which as many as there is room for stay in memory as evaluation sees them."""
+        kept = decoded.Decoded(self.examples(), Crop(size), self.digests, decoded.MEMORY_BYTES // 4)
+        return ImageSet(self.records, self.digests, self.name, kept)
 
     def subset(self, rows: Sequence[int], records: Sequence[Record] | None = None) -> "ImageSet":
         records = [self.records[row] for row in rows] if records is None else records

@@ -1,19 +1,43 @@
-"""Grain reads the images into batches of uint8."""
+"""Grain orders the examples, and threads or worker processes crop them into batches of uint8."""
 
 import contextlib
-from collections.abc import Callable, Generator, Sequence
-from typing import Any
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import grain
 import numpy as np
 from PIL import Image
 
-from vitspur import threads
+from vitspur import processes, threads
+from vitspur.data.crops import Crop
+from vitspur.data.decoded import Decoded
 from vitspur.data.formats import images
 from vitspur.data.sampling import Sampling
 
 Example = dict[str, Any]
 Batch = dict[str, np.ndarray]
+Swap = Callable[[int, np.random.Generator], Image.Image | None]
+
+SHARED_MEMORY = Path("/dev/shm")
+# Processes that draw boxes for the devices. Each can serve over 15,000 images a second.
+DRAWING_PROCESSES = 4
+
+
+class Order(NamedTuple):
+    """Says which examples each step gets. Of each batch, this host reads only `own_rows`."""
+
+    stream: grain.MapDataset  # of the training split's rows
+    batch_size: int
+    first_step: int
+    own_rows: Sequence[int]
+
+    def positions(self, step: int, slots: slice = slice(None)) -> list[int]:
+        return [step * self.batch_size + row for row in self.own_rows[slots]]
 
 
 def train_batches(
@@ -27,58 +51,118 @@ def train_batches(
     precrop_size: int = 0,
     own_rows: Sequence[int] | None = None,
     sampling: Sampling | None = None,
-    swap: Callable[[int, np.random.Generator], Image.Image | None] | None = None,
+    swap: Swap | None = None,
 ) -> contextlib.closing[Any]:
     """Yields batches endlessly, reshuffled each epoch. A step's batch depends on the seed and the step alone.
 
     A crop is BiT's if there is a `precrop_size`, else the Inception crop. Of each batch, only `own_rows` are read.
     `swap` may give another image in a row's place.
     """
+    stream = (sampling or Sampling(np.arange(len(examples)))).stream(seed)
+    order = Order(stream, batch_size, first_step, range(batch_size) if own_rows is None else own_rows)
+    decoded = Decoded(examples, Crop(size, crop, precrop_size * crop))
+    return contextlib.closing(in_threads(decoded, order, len(order.own_rows), swap))
 
-    def augment(row: int, rng: np.random.Generator) -> Example:
-        example = examples[row]
-        image = (swap and swap(row, rng)) or images.decode(example["image"])
-        if crop and precrop_size:
-            top, left = rng.integers(precrop_size - size + 1, size=2)
-            return _labelled(images.squash(image, precrop_size)[top : top + size, left : left + size], example)
-        if crop:
-            image = image.crop(images.random_crop_box(*image.size, rng))
-        return _labelled(images.squash(image, size), example)
 
-    rows = (sampling or Sampling(np.arange(len(examples)))).stream(seed)
-    return _batches(rows.random_map(augment)[first_step * batch_size :], batch_size, own_rows, size)
+def in_threads(decoded: Decoded, order: Order, padded: int, swap: Swap | None = None) -> Generator[Batch, None, None]:
+    """Yields batches whose images are already padded to `padded` rows, which spares a copy."""
+    crops, shares, size = _crops(decoded, order, swap), _shares(order, threads.COUNT), decoded.crop.size
+
+    def fill(task: tuple[int, np.ndarray, slice]) -> tuple[np.ndarray, list[Any]]:
+        step, pixels, slots = task
+        names = []
+        for slot, position in enumerate(order.positions(step, slots), slots.start):
+            pixels[slot], *both = crops[position]
+            names.append(both)
+        return pixels, names
+
+    empty = ((step, np.zeros((padded, size, size, 3), np.uint8)) for step in itertools.count(order.first_step))
+    filled = threads.in_order(fill, ((step, pixels, slots) for step, pixels in empty for slots in shares))
+    with contextlib.closing(filled):
+        while True:
+            pixels, names = zip(*itertools.islice(filled, len(shares)), strict=True)
+            yield {"image": pixels[0], **_columns(names)}
+
+
+def in_processes(decoded: Decoded, order: Order, padded: int, count: int) -> Generator[Batch, None, None]:
+    """Yields the batches of `in_threads`. Workers write each into a file, which this process maps and never copies."""
+    crops, shares, size = _crops(decoded, order, None), _shares(order, count), decoded.crop.size
+    image_bytes = 3 * size**2
+    roomy = SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free > 16 * padded * image_bytes
+
+    def fill(task: tuple[int, slice]) -> list[Any]:
+        (step, slots), names = task, []
+        with open(os.open(f"{folder}/{step}", os.O_WRONLY | os.O_CREAT), "wb") as file:
+            file.seek(slots.start * image_bytes)
+            for position in order.positions(step, slots):
+                pixels, *both = crops[position]
+                file.write(np.ascontiguousarray(pixels).data)
+                names.append(both)
+        return names
+
+    tasks = ((step, slots) for step in itertools.count(order.first_step) for slots in shares)
+    with (
+        tempfile.TemporaryDirectory(prefix="vitspur-batches-", dir=SHARED_MEMORY if roomy else None) as folder,
+        contextlib.closing(processes.in_order(fill, tasks, count)) as filled,
+    ):
+        for step in itertools.count(order.first_step):
+            columns, path = _columns(itertools.islice(filled, len(shares))), Path(folder, str(step))
+            os.truncate(path, padded * image_bytes)
+            pixels = np.memmap(path, np.uint8, "r", shape=(padded, size, size, 3))
+            path.unlink()
+            yield {"image": np.asarray(pixels), **columns}
+
+
+def boxes(crop: Crop, shapes: np.ndarray, order: Order) -> Generator[np.ndarray, None, None]:
+    """Yields each step's rows with the very boxes that `in_threads` would cut, given each copy's height and width."""
+    sides = shapes[:, ::-1].tolist()
+    drawn = order.stream.random_map(lambda row, rng: (row, *crop.box(sides[row][0], sides[row][1], rng)))
+
+    def draw(step: int) -> np.ndarray:
+        return np.array([drawn[position] for position in order.positions(step)], np.int32).reshape(-1, 5)
+
+    return processes.in_order(draw, itertools.count(order.first_step), min(threads.CORES, DRAWING_PROCESSES))
+
+
+def _crops(decoded: Decoded, order: Order, swap: Swap | None) -> grain.MapDataset:
+    """Returns the endless stream of each crop with its label and attribute."""
+
+    def cut(row: int, rng: np.random.Generator) -> tuple[np.ndarray, int, int]:
+        example, swapped = decoded[row], swap and swap(row, rng)
+        copy = decoded.crop.working_copy(swapped) if swapped else example["image"]
+        return decoded.crop(copy, rng), int(example["label"]), int(example["attribute"])
+
+    return order.stream.random_map(cut)
+
+
+def _shares(order: Order, workers: int) -> list[slice]:
+    """Divides this host's rows of a batch among the workers. Even no rows make one share."""
+    each = max(1, -(-len(order.own_rows) // workers))
+    return [slice(start, start + each) for start in range(0, max(1, len(order.own_rows)), each)]
+
+
+def _columns(shares: Iterable[list[Any]]) -> Batch:
+    labels, attributes = np.array([pair for share in shares for pair in share], np.int32).reshape(-1, 2).T
+    return {"label": labels, "attribute": attributes}
 
 
 def eval_batches(
     examples: Sequence[Example], *, size: int, batch_size: int, own_rows: Sequence[int] | None = None
 ) -> contextlib.closing[Any]:
-    """Yields every example once, in order. The last batch may be short, and with `own_rows` even empty."""
+    """Yields every example once, in order. The last batch may be short, and with `own_rows` even empty.
 
-    def squash(example: Example) -> Example:
-        return _labelled(images.squash(images.decode(example["image"]), size), example)
-
-    return _batches(grain.MapDataset.source(examples).map(squash), batch_size, own_rows, size)
-
-
-def rows_of(examples: Sequence[Example], rows: Sequence[int]) -> Sequence[Example]:
-    """Returns a view of some rows, which reads nothing until asked."""
-    return grain.MapDataset.source(rows).map(lambda row: examples[row])
-
-
-def _labelled(pixels: np.ndarray, example: Example) -> Example:
-    return {"image": pixels, "label": np.int32(example["label"]), "attribute": np.int32(example["attribute"])}
-
-
-def _batches(
-    stream: grain.MapDataset, batch_size: int, own_rows: Sequence[int] | None, size: int
-) -> contextlib.closing[Any]:
-    """Yields equally many batches on every host, to avoid a deadlock."""
+    Every host gets equally many batches, to avoid a deadlock.
+    """
     rows = range(batch_size) if own_rows is None else own_rows
-    whole_batches, rest = divmod(len(stream), batch_size)
+    whole_batches, rest = divmod(len(examples), batch_size)
     count = whole_batches * len(rows) + sum(row < rest for row in rows)
 
     def own_example(index: int) -> Example:
-        return stream[index // len(rows) * batch_size + rows[index % len(rows)]]
+        example = examples[index // len(rows) * batch_size + rows[index % len(rows)]]
+        pixels = example["image"]
+        if getattr(pixels, "shape", None) != (size, size, 3):
+            pixels = images.squash(images.decode(pixels), size)
+        return {"image": pixels, "label": np.int32(example["label"]), "attribute": np.int32(example["attribute"])}
 
     def batches() -> Generator[Batch, None, None]:
         made = 0
@@ -89,8 +173,12 @@ def _batches(
                 for batch in filled:
                     made += 1
                     yield batch
-        nobody = np.zeros(0, np.int32)
         for _ in range(made, whole_batches + bool(rest)):
-            yield {"image": np.zeros((0, size, size, 3), np.uint8), "label": nobody, "attribute": nobody}
+            yield {"image": np.zeros((0, size, size, 3), np.uint8), **_columns([])}
 
     return contextlib.closing(batches())
+
+
+def rows_of(examples: Sequence[Example], rows: Sequence[int]) -> Sequence[Example]:
+    """Returns a view of some rows, which reads nothing until asked."""
+    return grain.MapDataset.source(rows).map(lambda row: examples[row])

@@ -11,9 +11,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import DTypeLike
 
+from vitspur.models import blas
+
 Params = dict[str, Any]
 # Ways to compute the same function. `plain` runs anywhere; `cudnn` needs a recent NVIDIA GPU.
-Kernels = Literal["plain", "cpu", "cudnn"]
+# `blas` is `cpu` with NumPy's matmuls, and can be neither sharded nor exported.
+Kernels = Literal["plain", "cpu", "blas", "cudnn"]
+ON_CPU = ("cpu", "blas")
 
 
 class Runnable(nn.Module):
@@ -27,6 +31,12 @@ class Runnable(nn.Module):
 def matmul_precision(dtype: DTypeLike) -> jax.lax.Precision | None:
     """Returns the highest precision for float32, whose operands TPUs and GPUs would otherwise round."""
     return jax.lax.Precision.HIGHEST if dtype == jnp.float32 else None
+
+
+def matmul(left: jax.Array, right: jax.Array, kernels: Kernels) -> jax.Array:
+    if kernels == "blas" and blas.suits(left, right):
+        return blas.matmul(left, right)
+    return jnp.matmul(left, right, precision=matmul_precision(left.dtype))
 
 
 # Recomputed in the backward pass: that is cheaper than storing its intermediates, the widest in the network.
@@ -82,6 +92,7 @@ class Dense(nn.Module):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     dtype: DTypeLike
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, rows: jax.Array) -> jax.Array:
@@ -90,8 +101,7 @@ class Dense(nn.Module):
         kernel = self.param("kernel", init, self.inputs + self.outputs, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, self.outputs, jnp.float32)
         matrix = kernel.reshape(math.prod(self.inputs), -1).astype(self.dtype)
-        product = jnp.dot(rows.astype(self.dtype), matrix, precision=matmul_precision(self.dtype))
-        return product + bias.reshape(-1).astype(self.dtype)
+        return matmul(rows.astype(self.dtype), matrix, self.kernels) + bias.reshape(-1).astype(self.dtype)
 
 
 class Conv(nn.Module):
@@ -112,11 +122,9 @@ class Conv(nn.Module):
             kernel = (kernel - kernel.mean((0, 1, 2))) * jax.lax.rsqrt(kernel.var((0, 1, 2)) + self.weight_epsilon)
         x, kernel, precision = x.astype(self.dtype), kernel.astype(self.dtype), matmul_precision(self.dtype)
         # On a CPU, XLA's own backward pass is up to four times slower. Three colours are too few to gather quickly.
-        if self.kernels == "cpu" and x.shape[-1] > 3:
+        if self.kernels in ON_CPU and x.shape[-1] > 3:
             patches = _patches(x, self.size, self.stride)
-            rows = jnp.dot(
-                patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, self.features), precision=precision
-            )
+            rows = matmul(patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, self.features), self.kernels)
             return rows.reshape(*patches.shape[:3], self.features)
         # Not at stride 2: a strided slice that feeds a matmul aborts XLA's GPU compiler.
         if self.size == self.stride == 1:
@@ -140,7 +148,7 @@ def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
 def max_pool(x: jax.Array, padding: float, kernels: Kernels) -> jax.Array:
     """Takes the maximum over 3 x 3 at stride 2, with a margin of the value `padding`."""
     x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=padding)
-    if kernels != "cpu":
+    if kernels not in ON_CPU:
         return nn.max_pool(x, (3, 3), (2, 2))
     for axis in (1, 2):  # Five times faster there.
         shifted = (jax.lax.slice_in_dim(x, start, start + x.shape[axis] - 2, 2, axis) for start in range(3))

@@ -23,7 +23,7 @@ from vitspur.models.layers import (
     attention_scores,
     fused_attention,
     gelu,
-    matmul_precision,
+    matmul,
     softmax,
 )
 
@@ -60,7 +60,7 @@ class MultiHeadDotProductAttention(nn.Module):
         heads = (self.num_heads, width // self.num_heads)
 
         def project(name: str, rows: jax.Array) -> jax.Array:
-            return Dense((width,), heads, self.dtype, name=name)(rows).reshape(batch, -1, *heads)
+            return Dense((width,), heads, self.dtype, self.kernels, name=name)(rows).reshape(batch, -1, *heads)
 
         query, key, value = project("query", queries), project("key", tokens), project("value", tokens)
         cudnn_takes_it = self.dtype == jnp.bfloat16 and heads[1] % 8 == 0 and query.shape == key.shape
@@ -68,31 +68,32 @@ class MultiHeadDotProductAttention(nn.Module):
             mixed = fused_attention(query, key, value)
         else:
             mixed = self.attend(query, key, value, mask)
-        return Dense(heads, (width,), self.dtype, name="out")(mixed.reshape(-1, width))
+        return Dense(heads, (width,), self.dtype, self.kernels, name="out")(mixed.reshape(-1, width))
 
     def attend(self, query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array | None) -> jax.Array:
-        precision = matmul_precision(self.dtype)
         query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
-        scores = attention_scores(query / math.sqrt(query.shape[-1]), key)
+        query, in_blas = query / math.sqrt(query.shape[-1]), self.kernels == "blas" and self.dtype == jnp.float32
+        scores = matmul(query, key.swapaxes(2, 3), self.kernels) if in_blas else attention_scores(query, key)
         if mask is not None:
             scores = jnp.where(mask[: scores.shape[2]], scores, -jnp.inf)
         weights = softmax(scores)
         for collection in filter(self.is_mutable_collection, ("intermediates", "class_token")):
             self.sow(collection, "attention", weights.mean(axis=1))
-        return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(self.dtype), value, precision=precision).swapaxes(1, 2)
+        return matmul(weights.astype(self.dtype), value, self.kernels if in_blas else "plain").swapaxes(1, 2)
 
 
 class MlpBlock(nn.Module):
     mlp_dim: int
     gelu: str
     dtype: DTypeLike
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, x: jax.Array, dropout: Dropout) -> jax.Array:
         width = x.shape[-1]
-        x = Dense((width,), (self.mlp_dim,), self.dtype)(x)
+        x = Dense((width,), (self.mlp_dim,), self.dtype, self.kernels)(x)
         x = dropout.at(0)(gelu(x, self.gelu))
-        x = Dense((self.mlp_dim,), (width,), self.dtype)(x)
+        x = Dense((self.mlp_dim,), (width,), self.dtype, self.kernels)(x)
         return dropout.at(1)(x)
 
 
@@ -117,7 +118,7 @@ class Encoder1DBlock(nn.Module):
         y = MultiHeadDotProductAttention(self.num_heads, self.dtype, self.kernels)(queries, tokens, batch, mask)
         x = x + scaled("attention_scale", dropout.at(0)(y))
         y = nn.LayerNorm(self.norm_epsilon)(x)
-        return x + scaled("mlp_scale", MlpBlock(self.mlp_dim, self.gelu, self.dtype)(y, dropout.at(1)))
+        return x + scaled("mlp_scale", MlpBlock(self.mlp_dim, self.gelu, self.dtype, self.kernels)(y, dropout.at(1)))
 
 
 class Encoder(nn.Module):
@@ -199,7 +200,7 @@ class VisionTransformer(Runnable):
         grid = size // patch
 
         patches = pixels.reshape(batch, grid, patch, grid, patch, 3).swapaxes(2, 3).reshape(batch * grid * grid, -1)
-        x = Dense((patch, patch, 3), (width,), self.dtype, name="embedding")(patches)
+        x = Dense((patch, patch, 3), (width,), self.dtype, kernels, name="embedding")(patches)
         cls = self.param("cls", nn.initializers.zeros, (1, 1, width), jnp.float32)
         x = jnp.concatenate([jnp.broadcast_to(cls, (batch, 1, width)), x.reshape(batch, -1, width)], axis=1)
 
@@ -240,10 +241,12 @@ class VisionTransformer(Runnable):
         return features, [block["MultiHeadDotProductAttention_0"]["attention"][0] for block in blocks]
 
     @nn.nowrap
-    def patches_and_attention(self, params: Params, pixels: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def patches_and_attention(
+        self, params: Params, pixels: jax.Array, kernels: Kernels = "plain"
+    ) -> tuple[jax.Array, jax.Array]:
         """Returns the final patch tokens, and the class token's attention to each in the last block."""
         whole, wanted = self.clone(pool_patches=True), ["patches", "class_token"]
-        kept = whole.apply({"params": params}, pixels, features_only=True, mutable=wanted)[1]
+        kept = whole.apply({"params": params}, pixels, features_only=True, mutable=wanted, kernels=kernels)[1]
         last = kept["class_token"]["Transformer"][f"encoderblock_{self.num_layers - 1}"]
         attention = last["MultiHeadDotProductAttention_0"]["attention"][0]
         return kept["patches"]["Transformer"]["tokens"][0], attention[:, 0, 1:]

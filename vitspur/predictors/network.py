@@ -15,7 +15,7 @@ from vitspur.analysis.rollout import class_token_map, rollout
 from vitspur.data import pipeline
 from vitspur.data.image_sets import ImageSet
 from vitspur.errors import DivergedError
-from vitspur.models.layers import Params
+from vitspur.models.layers import Kernels, Params
 from vitspur.models.zoo import Network
 from vitspur.predictors import feature_cache
 from vitspur.predictors.base import AttentionMask, Outputs, Predictor
@@ -36,10 +36,16 @@ def lacks(network: Network, name: str = "the model") -> dict[str, str]:
 def make_eval_step(model: Pretrained, layout: sharding.BatchLayout) -> Callable[..., dict[str, jax.Array]]:
     """Returns the jitted pass from a batch to `kinds`. The distance is traced, so a sweep compiles once."""
     network: Any = model.network
-    normalise, kernels = model.normalisation, compiling.inference_kernels(layout.mesh)
+    normalise = model.normalisation
 
     def eval_step(
-        params: Params, images: jax.Array, kinds: frozenset[str], distance: int | None = None, metric: str = ""
+        params: Params,
+        images: jax.Array,
+        kinds: frozenset[str],
+        distance: int | None = None,
+        metric: str = "",
+        *,
+        kernels: Kernels,
     ) -> dict[str, Any]:
         if kinds == {"features"}:
             masking = {} if distance is None else {"attention_distance": distance, "attention_metric": metric}
@@ -51,7 +57,9 @@ def make_eval_step(model: Pretrained, layout: sharding.BatchLayout) -> Callable[
         outputs = {"features": features, "attention_maps": class_token_map(flow), "rollouts": flow}
         return {kind: outputs[kind] for kind in kinds}
 
-    return compiling.jit(eval_step, static_argnums=(2, 4), out_shardings=sharding.replicated(layout.mesh))
+    return compiling.inference(
+        eval_step, layout.mesh, static_argnums=(2, 4), out_shardings=sharding.replicated(layout.mesh)
+    )
 
 
 class FlaxPredictor(Predictor):

@@ -1,16 +1,19 @@
 """Each kind of device has its own compiler options and kernels."""
 
 import ctypes
+import functools
 import os
 import platform
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh
 
-from vitspur.models.layers import Kernels
+from vitspur.models.layers import ON_CPU, Kernels
+from vitspur.training import matmul_race, streams
 
 # Less scratch memory and wider vectors: some percent off a ViT-B step.
 CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
@@ -31,7 +34,7 @@ def kernels(mesh: Mesh) -> Kernels:
         return "plain"
     device = mesh.devices.flat[0]
     if device.platform == "cpu":
-        return "cpu"
+        return "blas" if mesh.devices.size == 1 and matmul_race.blas_is_taken() else "cpu"
     # cuDNN's fused attention starts with Ampere. An AMD card has a name here, not a number.
     generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
     return "cudnn" if generation.isdecimal() and int(generation) >= 8 else "plain"
@@ -39,14 +42,22 @@ def kernels(mesh: Mesh) -> Kernels:
 
 def inference_kernels(mesh: Mesh) -> Kernels:
     """Leaves out cuDNN's attention, which takes no mask: masked passes and their baseline must round alike."""
-    return "cpu" if kernels(mesh) == "cpu" else "plain"
+    return chosen if (chosen := kernels(mesh)) in ON_CPU else "plain"
+
+
+def inference(function: Callable[..., Any], mesh: Mesh | None = None, **options: Any) -> Callable[..., Any]:
+    """Compiles a pass that takes weights, images and `kernels`, for `mesh` or else for this host's first device."""
+    mesh = Mesh(np.array(jax.local_devices()[:1]), ("data",)) if mesh is None else mesh
+    chosen = inference_kernels(mesh)
+    return streams.in_streams(jit(functools.partial(function, kernels=chosen), **options), chosen)
 
 
 def use_persistent_cache() -> None:
     from vitspur import files  # Not above: the steps need no more than JAX, Flax and optax.
 
-    if jax.default_backend() == "cpu" and jax.process_count() > 1:
-        # With JAX 0.12.1, CPU hosts hang if one reads a program from the cache and another compiles it.
+    if jax.process_count() > 1:
+        # Only host 0 writes the cache. If it reads a program that the others compile, CPU hosts hang (JAX 0.12.1), and
+        # GPU hosts wait for its share of the autotuning.
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()
     elif not jax.config.values["jax_compilation_cache_dir"]:

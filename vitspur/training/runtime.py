@@ -28,10 +28,11 @@ def check_hosts_agree(config: ConfigDict, inputs: Mapping[str, object]) -> None:
             raise InputError(f"Hosts 0 and {index} differ in {', '.join(keys)}. Give all the same settings and files.")
 
 
-def batch_layout(config: ConfigDict, model: Pretrained) -> sharding.BatchLayout:
-    mesh = sharding.data_mesh()
+def batch_layout(config: ConfigDict, model: Pretrained, taken_bytes: int = 0) -> sharding.BatchLayout:
+    """Returns passes that fit beside the `taken_bytes` of each device."""
+    mesh, limit = sharding.data_mesh(), devices.memory_limit()
     largest = config.train.micro_batch_size or devices.micro_batch_that_fits(
-        model.network, model.image_size, devices.memory_limit(), compiling.kernels(mesh)
+        model.network, model.image_size, limit and limit - taken_bytes, compiling.kernels(mesh)
     )
     return sharding.BatchLayout(mesh, config.train.batch_size, min(hosts.gather(largest)))
 
@@ -53,5 +54,6 @@ def explaining_out_of_memory() -> Iterator[None]:
             raise
         raise VitspurError(
             "The device ran out of memory. Run the same command with a smaller "
-            "--config.train.micro_batch_size or --config.eval.batch_size; the result does not depend on them."
+            "--config.train.micro_batch_size or --config.eval.batch_size, or with --config.data.cropping=processes; "
+            "the result does not depend on them."
         ) from None

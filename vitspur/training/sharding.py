@@ -91,6 +91,11 @@ class BatchLayout:
     def train_sharding(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(None, "data"))
 
+    @property
+    def own_size(self) -> int:
+        """Returns the rows of a training batch that this host's devices take, padding included."""
+        return self.passes * len(self.own_rows(self.pass_size))
+
     def own_rows(self, count: int) -> list[int]:
         """Returns the rows of a batch of `count` examples that this host's devices take, and so that it reads."""
         is_own = [device.process_index == jax.process_index() for device in self.mesh.devices.flat]
@@ -98,9 +103,8 @@ class BatchLayout:
 
     def put_train(self, batch: Batch) -> Batch:
         """Turns this host's rows into arrays of shape (passes, pass_size, ...), on the devices."""
-        width = len(self.own_rows(self.pass_size))
-        padded = pad(batch, self.passes * width)
-        stacked = {key: rows.reshape(self.passes, width, *rows.shape[1:]) for key, rows in padded.items()}
+        padded = pad(batch, self.own_size)
+        stacked = {key: rows.reshape(self.passes, -1, *rows.shape[1:]) for key, rows in padded.items()}
         return jax.make_array_from_process_local_data(self.train_sharding, stacked)
 
     def put_eval(self, batch: Batch) -> Batch:
@@ -111,11 +115,10 @@ class BatchLayout:
 
 def pad(batch: Batch, size: int) -> Batch:
     """Fills a batch up with zeros, and adds a `mask` that is true for the real rows."""
-    count = len(batch["label"])
-    batch = batch | {"mask": np.ones(count, bool)}
-    if count == size:
-        return batch
-    return {key: np.pad(rows, [(0, size - count)] + [(0, 0)] * (rows.ndim - 1)) for key, rows in batch.items()}
+    return {
+        key: rows if len(rows) == size else np.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+        for key, rows in (batch | {"mask": np.ones(len(batch["label"]), bool)}).items()
+    }
 
 
 def prefetch(batches: Iterable[Batch], put: Callable[[Batch], Batch], ahead: int = 2) -> Generator[Batch, None, None]:
