@@ -41,11 +41,13 @@ setup(
         "matplotlib>=3.9,<4",
         "ml-collections>=1.1,<2",
         "numpy>=2,<3",
+        "openpyxl>=3.1,<4",
         "optax>=0.2.9,<0.3",
         "orbax-checkpoint>=0.12.13,<0.13",
         "pillow>=11,<14",
         "platformdirs>=4,<5",
         "pooch>=1.8,<2",
+        "pyarrow>=17",
         "rich>=14,<16",
         "safetensors>=0.6,<1",
         "scikit-learn>=1.8,<1.12",  # 1.12 drops liblinear, which DFR is defined by.
@@ -58,6 +60,8 @@ setup(
     extras_require={
         "tpu": ["jax[tpu]>=0.10.2,<0.13"],
         "cuda": ["jax[cuda12]>=0.10.2,<0.13"],
+        "heic": ["pillow-heif>=1,<2"],
+        "dicom": ["pydicom>=3,<4"],
         "onnx": ["onnxruntime>=1.20,<2"],
         "transformers": ["torch>=2.6,<3", "transformers>=5,<6"],
         "timm": ["timm>=1.0.15,<2"],

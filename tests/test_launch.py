@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
@@ -30,7 +31,8 @@ PROGRAMS = {
     '[ -n "$FAKE_HANGS" ] || exit "${FAKE_STATUS:-0}"\n'
     'trap \'sleep 0.3; echo saved >> "$FAKE_CLOUD/saved"; exit 143\' TERM; echo $$ >> "$FAKE_CLOUD/tasks"\n'
     "for _ in $(seq 600); do sleep 0.1; done",
-    "ssh-keygen": 'for key; do :; done; case "$1" in -q) echo open > "$key";; -lf) echo 3072 ours;; *) grep -q open "$key";; esac',
+    "ssh-keygen": "for key; do :; done\n"
+    'case "$1" in -q) echo open > "$key";; -lf) echo 3072 ours;; *) grep -q open "$key";; esac',
     "ssh-add": '[ -n "$FAKE_AGENT" ] && echo "$FAKE_AGENT"',
     "scancel": 'kill $(cat "$FAKE_CLOUD/tasks")',
     "sbatch": 'while [ "${1#--}" != "$1" ]; do echo "$1" >> "$FAKE_CLOUD/slurm"; shift; done; "$@"',
@@ -52,7 +54,7 @@ class Cloud:
         for name in ("vitspur", "setup.py", "pyproject.toml", "constraints.txt", "README.md", "LICENSE"):
             (self.clone / name).touch()
         (self.clone / "scripts").mkdir()
-        (self.clone / "scripts/setup.sh").write_text(f'cd "{ROOT}"; PATH="{os.path.dirname(sys.executable)}:$PATH"')
+        (self.clone / "scripts/setup.sh").write_text(f'cd "{ROOT}"; PATH="{Path(sys.executable).parent}:$PATH"')
         (folder / "bin").mkdir()
         for name, code in PROGRAMS.items():
             (folder / "bin" / name).write_text(f"#!/bin/sh\n{code}\n")

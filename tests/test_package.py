@@ -17,7 +17,7 @@ LAYERS += ["experiment", "export", "outputs"]
 LAYERS += ["train", "trainable", "feeding", "monitoring", "job", "probes", "repair", "evaluators"]
 LAYERS += ["interventions", "annotators", "predictors", "workdir"]
 LAYERS += ["report", "analysis", "training", "data", "weights", "models", "configs", "config"]
-LAYERS += ["download", "files", "buckets", "threads", "processes", "progress", "errors", "shorthands", "moved"]
+LAYERS += ["download", "cache", "files", "buckets", "threads", "processes", "progress", "errors", "shorthands", "moved"]
 
 
 @pytest.mark.slow

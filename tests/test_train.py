@@ -142,7 +142,7 @@ def test_a_terminal_gets_a_bar(birds, tmp_path):
     ) as process:
         os.close(theirs)
         shown = b""
-        with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:  # noqa: PTH123
+        with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
             while chunk := terminal.read(4096):
                 shown += chunk
             raise OSError  # Linux ends a terminal with an error, macOS with an empty read.

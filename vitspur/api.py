@@ -19,15 +19,17 @@ from vitspur.auditing import audit as auditing
 from vitspur.auditing import comparison
 from vitspur.auditing.audit import Audit
 from vitspur.classifiers.opening import ModelLike, ModelOptions
-from vitspur.config import CHOICES, defaults, flatten
+from vitspur.classifiers.preprocessing import stated as stated_preprocessing
+from vitspur.config import CHOICES, check_bit_depth, defaults, flatten
 from vitspur.data.formats import images
+from vitspur.data.formats.framing import Framing
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
 from vitspur.models.vit import VisionTransformer
 from vitspur.shorthands import AUDIT_NAMES
 from vitspur.training import compiling, devices
-from vitspur.weights import adapt, exported, loading
-from vitspur.weights.pretrained import Pretrained
+from vitspur.weights import adapt, exported, loading, stated
+from vitspur.weights.pretrained import SQUASHED, Pretrained
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +47,16 @@ class Prediction(NamedTuple):
 class Model:
     """Holds a network with its weights. `pixels` are always normalised float32, NHWC, as `preprocess` makes them."""
 
-    def __init__(self, pretrained: Pretrained) -> None:
+    def __init__(self, pretrained: Pretrained, framing: Framing | None = None) -> None:
+        """Without a `framing`, pictures are squashed."""
+        self._framing, self._unfollowed = framing, "" if framing else pretrained.unfollowed
         self.network = pretrained.network
         self.params = jax.device_put(pretrained.params)
         self.image_size = pretrained.image_size
         self.class_names = pretrained.class_names or tuple(map(str, range(self.network.num_classes)))
         self.normalisation = pretrained.normalisation
+        self.bit_depth = pretrained.bit_depth or images.FULL_DEPTH
+        self._warns_of_depth = self.bit_depth == images.FULL_DEPTH
         # The heads of Google's ImageNet-21k files are zeros.
         head = pretrained.params.get("head")
         self._has_head = head is not None and (pretrained.from_a_run or np.any(head["kernel"]))
@@ -58,8 +64,12 @@ class Model:
         self._rollout = compiling.jit(lambda params, pixels: rollout(self._transformer().attention(params, pixels)))
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:
-        """Returns files or Pillow images, squashed to the model's size and normalised."""
-        squares = np.stack([images.squash(_open(picture), self.image_size) for picture in pictures])
+        """Returns files or Pillow images, brought to the model's size and normalised."""
+        if self._unfollowed:
+            log.warning(f'{SQUASHED.format(self._unfollowed)} To follow it, load the model with preprocessing="own".')
+            self._unfollowed = ""
+        framing = self._framing or (lambda image: images.squash(image, self.image_size))
+        squares = np.stack([np.asarray(framing(self._open(picture))) for picture in pictures])
         return np.asarray(self.normalisation(squares))
 
     def predict(self, pictures: Iterable[ImageLike] | ImageLike) -> list[Prediction]:
@@ -95,6 +105,23 @@ class Model:
         """Returns attention rollout, (batch, tokens, tokens), with the class token first."""
         return self._run(self._rollout, pixels)
 
+    def _open(self, picture: ImageLike) -> Image.Image:
+        try:
+            if isinstance(picture, Image.Image):
+                image, level = images.to_rgb(picture, self.bit_depth), images.brightest(picture)
+            else:
+                image = images.decode(images.Shallow(Path(picture), self.bit_depth))
+                level = images.brightest(Path(picture)) if self._warns_of_depth else None
+        except images.UNREADABLE as error:
+            raise InputError(f"Cannot read the image {picture}: {error}") from None
+        if self._warns_of_depth and level is not None and (used := images.bits_for(level)) <= 14:
+            self._warns_of_depth = False
+            log.warning(
+                f"A 16-bit image uses only its low {used} bits, so it is nearly black to the model. If that is the "
+                f"depth of all your images, load the model with bit_depth={used}."
+            )
+        return image
+
     def _transformer(self) -> VisionTransformer:
         if reason := self.network.family.why_no_rollout:
             raise InputError(f"The model {reason}, so there is nothing to mask or roll out.")
@@ -117,6 +144,8 @@ def load(
     weights: str | os.PathLike[str] = "",
     image_size: int | None = None,
     precision: str = "float32",
+    bit_depth: int = 0,
+    preprocessing: str = "",
 ) -> Model:
     """Returns a model with the head that its weights file has.
 
@@ -125,7 +154,13 @@ def load(
         weights: a path, URL, hub name or export, or "random". By default the model's published weights.
         image_size: in pixels. By default the size that the weights were made for.
         precision: "float32" (in full, on every device), "bfloat16" or "auto".
+        bit_depth: the bits that 16-bit images use. By default an export's own, and else all 16.
+        preprocessing: "own" resizes and crops as the weights' config says, and "squash" as vitspur's runs do. By
+            default pictures are squashed, with a warning if the config says otherwise.
     """
+    if preprocessing not in ("", "own", "squash"):
+        raise InputError(f"preprocessing cannot be {preprocessing!r}. {suggest(preprocessing, ('own', 'squash'))}")
+    check_bit_depth(bit_depth, "bit_depth")
     if precision not in CHOICES["precision"]:
         raise InputError(f"precision cannot be {precision!r}. {suggest(precision, CHOICES['precision'])}")
     is_models_name, name, weights = name in zoo.MODELS, os.fspath(name), os.fspath(weights or "")
@@ -136,11 +171,15 @@ def load(
     if image_size is not None:
         zoo.check_image_size(name, image_size)
     pretrained, _ = loading.load(name, weights)
-    image_size = image_size or pretrained.usual_size or pretrained.image_size
+    framing = _own_framing(pretrained, image_size) if preprocessing == "own" else None
+    pretrained = dataclasses.replace(pretrained, unfollowed="") if preprocessing else pretrained
+    image_size = (
+        framing.size[0] if framing and framing.size else image_size or pretrained.usual_size or pretrained.image_size
+    )
     zoo.check_image_size(name, image_size)
     pretrained = adapt.with_image_size(pretrained, image_size)
     pretrained = adapt.with_settings(pretrained, dtype=np.dtype(devices.compute_dtype(precision)))
-    return Model(pretrained)
+    return Model(dataclasses.replace(pretrained, bit_depth=bit_depth or pretrained.bit_depth), framing)
 
 
 def audit(
@@ -214,6 +253,20 @@ def _as_text(value: Any, separator: str) -> str:
     return "" if value is None else str(value)
 
 
+def _own_framing(model: Pretrained, image_size: int | None) -> Framing | None:
+    if model.from_a_run:  # Its own way is to squash.
+        return None
+    if not model.folder:
+        raise InputError("These weights have no config of timm's or transformers', and so no preprocessing=\"own\".")
+    framing = stated_preprocessing(model.folder, stated.config(model.folder)).framing
+    height, width = framing.size or (0, 0)
+    if height != width or image_size not in (None, height):
+        raise InputError(
+            f"The weights' own preprocessing gives {height} x {width}. It must be square, and any image_size that."
+        )
+    return framing
+
+
 def _exported_model(name: str) -> str:
     folder = Path(name).expanduser()
     if described := exported.stored_description(folder):
@@ -223,10 +276,3 @@ def _exported_model(name: str) -> str:
     if folder.exists():
         raise InputError(f"{name} is not a folder that `vitspur export` wrote. Other weights need their model's name.")
     raise InputError(f"{name} is neither an export's folder nor a model's name. {suggest(name, zoo.MODELS)}")
-
-
-def _open(picture: ImageLike) -> Image.Image:
-    try:
-        return images.to_rgb(picture) if isinstance(picture, Image.Image) else images.decode(Path(picture))
-    except images.UNREADABLE as error:
-        raise InputError(f"Cannot read the image {picture}: {error}") from None

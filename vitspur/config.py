@@ -104,9 +104,11 @@ READER_OPTIONS: dict[str, Any] = {
     "skip": (),
     "bins": 4,
     "join_copies": True,
+    "infer_layout": True,
 }
-# What a table's run did before these keys existed. It goes on doing so, to keep its groups and splits.
-BEFORE_THE_KEY: dict[str, Any] = {"bins": 0, "join_copies": False}
+# What a run did before these keys under `data.` existed. It goes on doing so, to keep its groups, splits and pixels.
+BEFORE_THE_KEY: dict[str, Any] = {"bins": 0, "join_copies": False, "infer_layout": False}
+PIXELS_BEFORE_THE_KEY: dict[str, Any] = {"bit_depth": 16, "reduce_photographs": False}
 
 # The keys that say how a trained model is examined or given another head, and have no say in its training.
 ANALYSIS_OPTIONS: dict[str, Any] = {
@@ -151,6 +153,7 @@ OPTIONAL: dict[str, Any] = {
     "model.weight_epsilon": 0.0,
     "data.precrop_ratio": 512 / 480,
     **{f"data.{name}": value for name, value in READER_OPTIONS.items()},
+    "data.bit_depth": 0,
     "data.cropping": "auto",
     "data.reduce_photographs": True,
     "data.drop_minority": 0.0,
@@ -268,6 +271,7 @@ def validate(config: ConfigDict) -> None:
             allowed = f"finite and at least {low}" if high == math.inf else f"from {low} to {high:,}"
             raise InputError(f"{key} is {values[key]}, but must be {allowed}.")
 
+    check_bit_depth(config.data.bit_depth, "data.bit_depth")
     if config.data.val_share + config.data.test_share >= 1:
         raise InputError("data.val_share and data.test_share leave nothing to train on. Lower them.")
     train = config.train
@@ -281,6 +285,11 @@ def validate(config: ConfigDict) -> None:
         raise InputError("refit.groups is set, but refit.method is none. Name a method, such as ridge.")
     if config.refit.method == "afr" and not config.data.holdout:
         config.data.holdout = AFR_HOLDOUT
+
+
+def check_bit_depth(bits: int, key: str) -> None:
+    if bits not in (0, *range(8, 17)):
+        raise InputError(f"{key} is {bits!r}, but must be from 8 to 16.")
 
 
 def _items(value: Any) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import pooch
 import pooch.utils
 
-from vitspur import files
+from vitspur import cache, files
 from vitspur.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,12 @@ def download(url: str, advice: str, sha256: str | None = None) -> Path:
         if is_web_page(Path(draft)):
             raise ValueError("the server sent a web page instead of the file")
 
+    cache.check(path := cached(url))
+    is_new = not path.exists()
     try:
-        return Path(pooch.retrieve(url, sha256, path=files.cache_folder("downloads"), downloader=fetch))
+        pooch.retrieve(url, sha256, path.name, path.parent, downloader=fetch)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot download {url}\n  Cause: {error}\n{advice}") from None
+    if is_new:
+        cache.seal(path)
+    return path

@@ -13,7 +13,7 @@ from vitspur.analysis.groups import groups_of, summarise
 from vitspur.buckets import Location
 from vitspur.config import validate
 from vitspur.data import preparation
-from vitspur.data.records import Record, labels_and_attributes
+from vitspur.data.records import Record, Source, labels_and_attributes
 from vitspur.data.sampling import Sampling, named
 from vitspur.errors import InputError
 from vitspur.job import Job, Trained
@@ -26,7 +26,7 @@ from vitspur.train import train
 from vitspur.training import checkpoints, hosts, recipe, runtime, sharding
 from vitspur.training.stopping import NOT_SAVED, SAVED, StopRequest
 from vitspur.weights import adapt, loading
-from vitspur.weights.pretrained import Pretrained
+from vitspur.weights.pretrained import SQUASHED, Pretrained
 from vitspur.workdir import provenance
 from vitspur.workdir.folder import RunFolder
 from vitspur.workdir.settings import merged_config
@@ -38,10 +38,16 @@ class Experiment:
     """Making one checks every input and writes nothing to the workdir. `run` does the work.
 
     With `any_evaluation`, the folder's run may have begun with other splits or analyses in mind.
+    A new run may be given the `source` that `preparation.read` has made of its config.
     """
 
     def __init__(
-        self, config: ConfigDict, workdir: str | Location, progress: Progress = silent, any_evaluation: bool = False
+        self,
+        config: ConfigDict,
+        workdir: str | Location,
+        progress: Progress = silent,
+        any_evaluation: bool = False,
+        source: Source | None = None,
     ) -> None:
         validate(config)
         zoo.check_image_size(config.model.name, config.data.image_size)
@@ -54,9 +60,12 @@ class Experiment:
         recorded = loading.Origin(**stored["provenance"]["weights"]) if stored else None
 
         with hosts.failing_together():
-            self.dataset = preparation.prepare(config, progress, stored)
+            self.dataset = preparation.prepare(config, progress, stored, source)
             self.probes = probes.read(config, self.dataset, progress)
-            model, origin = loading.load(config.model.name, config.model.weights, config.seed, recorded)
+            as_before = stored is not None and "infer_layout" not in stored["data"]
+            model, origin = loading.load(config.model.name, config.model.weights, config.seed, recorded, as_before)
+        if model.unfollowed and not stored:
+            log.info(SQUASHED.format(model.unfollowed))
         inputs = {"data.source": self.dataset.fingerprint, "model.weights": origin.sha256, **self.probes.fingerprints}
         runtime.check_hosts_agree(config, inputs)
         model = adapt.with_image_size(model, config.data.image_size)

@@ -7,6 +7,7 @@ from typing import Any
 
 from vitspur import files
 from vitspur.config import flatten
+from vitspur.data.formats.images import FULL_DEPTH
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
 from vitspur.repair import refitting, sections
@@ -62,6 +63,8 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
     with files.filling(output, last=exported.CONFIG, may_hold_files=same_model) as draft:
         exported.write(model, described, draft)
         notes = {output / FORMATS[kind][0]: FORMATS[kind][1](model, draft / FORMATS[kind][0]) for kind in formats}
+    for told in notes.values() if "bit_depth" in described else ():
+        told.append(f"It was trained on 16-bit images with {2**model.bit_depth - 1:,} as white. Scale yours alike.")
     return Export(described, notes, sections.gains_and_costs(results) if refit else "")
 
 
@@ -78,4 +81,5 @@ def scored_model(folder: RunFolder) -> Pretrained:
         config["data"]["image_size"],
         zoo.Normalisation(**flatten(provenance["normalisation"])),
         tuple(provenance["data"]["classes"]),
+        bit_depth=provenance["data"].get("bit_depth", FULL_DEPTH),
     )

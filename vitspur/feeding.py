@@ -26,7 +26,7 @@ class Feed:
     def __init__(self, job: Job) -> None:
         config, self._job, self._images = job.config, job, job.dataset.images("train")
         random = config.data.augmentation != "none"
-        precrop_size, reduces = recipe.precrop_size(config) * random, config.data.reduce_photographs
+        precrop_size, reduces = recipe.precrop_size(config) * random, job.dataset.reduces_photographs
         self._crop = Crop(config.data.image_size, random, precrop_size, reduces)
         heights, widths = self._decoded().sampled_shapes().T
         count, on_device = len(self._images.records), devices.memory_limit()

@@ -3,16 +3,13 @@
 import contextlib
 import hashlib
 import json
-import logging
 import os
 import shutil
-import tokenize
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import filelock
-import numpy as np
 import platformdirs
 from etils import epath
 
@@ -20,17 +17,19 @@ from vitspur import buckets
 from vitspur.buckets import Location
 from vitspur.errors import NEWER, InputError, NewerFormatError
 
-log = logging.getLogger(__name__)
-
+AUDIT_FORMAT = "vitspur audit"  # tells an audit's folder from a run's
 DRAFT = ".vitspur-draft"
 # In a draft that has begun to move: the names that are new to the folder.
 MOVING = ".moving.json"
 PART = 1 << 24  # characters to encode at a time
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("VITSPUR_CACHE") or platformdirs.user_cache_dir("vitspur")).expanduser().absolute()
+
+
 def cache_folder(kind: str) -> Path:
-    root = os.environ.get("VITSPUR_CACHE") or platformdirs.user_cache_dir("vitspur")
-    folder = Path(root).expanduser().absolute() / kind
+    folder = cache_root() / kind
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -38,26 +37,6 @@ def cache_folder(kind: str) -> Path:
             f"Cannot create {folder} ({error.strerror}). Set VITSPUR_CACHE to a writable folder."
         ) from None
     return folder
-
-
-def discard_damaged(path: Path) -> None:
-    """Removes a file or folder of the cache, so that it is made again."""
-    log.warning("%s in the cache is damaged, so it is being made again.", path)
-    if path.is_dir():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
-
-
-def cached_array(path: Path) -> np.ndarray | None:
-    """Returns None if the cache lacks the array, or if it was damaged."""
-    try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file)
-    except FileNotFoundError:
-        return None
-    except (ValueError, EOFError, SyntaxError, tokenize.TokenError):
-        discard_damaged(path)
-        return None
 
 
 def sha256(path: Location) -> str:

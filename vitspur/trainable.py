@@ -16,7 +16,7 @@ from vitspur.models.linear import LinearHead
 from vitspur.predictors.base import sample
 from vitspur.predictors.network import FlaxPredictor
 from vitspur.report.history import History
-from vitspur.training import compiling, devices, hosts, recipe, runtime, sharding
+from vitspur.training import compiling, devices, hosts, runtime, sharding
 from vitspur.training.checkpoints import Checkpoints, InMemory
 from vitspur.training.steps import TrainState
 

@@ -9,14 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from vitspur import files
 from vitspur.analysis import segmentation
 from vitspur.annotators import cache, fetching, passes
 from vitspur.data.edits.swapping import Cutouts, Mask, covered
 from vitspur.data.image_sets import ImageSet
 from vitspur.progress import Progress
 from vitspur.training import compiling
-from vitspur.weights import adapt, loading
+from vitspur.weights import adapt, loading, tensor_files
 
 MODEL, KEY, SIZE = "dinov2_s14", "eval.mask_weights", 224
 FITTED_ON = 96  # images
@@ -103,4 +102,4 @@ class ObjectFinder:
 
     @functools.cached_property
     def _digest(self) -> str:
-        return files.sha256(self.path)
+        return tensor_files.sha256(self.path)

@@ -9,7 +9,6 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from vitspur import files
 from vitspur.analysis.segmentation import unit_length
 from vitspur.annotators import cache, fetching, passes
 from vitspur.data.image_sets import ImageSet
@@ -17,7 +16,7 @@ from vitspur.models import zoo
 from vitspur.models.siglip import Siglip
 from vitspur.progress import Progress
 from vitspur.training import compiling
-from vitspur.weights import siglip
+from vitspur.weights import siglip, tensor_files
 
 MODEL, KEY = "siglip_b16", "eval.word_weights"
 VOCABULARY = tomllib.loads(resources.files(__package__).joinpath("vocabulary.toml").read_text("utf-8"))
@@ -72,4 +71,4 @@ class WordScorer:
 
     @functools.cached_property
     def _digest(self) -> str:
-        return files.sha256(self.path)
+        return tensor_files.sha256(self.path)

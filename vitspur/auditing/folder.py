@@ -7,7 +7,6 @@ from pathlib import Path
 
 from vitspur import buckets, files
 from vitspur.errors import InputError
-from vitspur.workdir.folder import AUDIT_FORMAT
 
 FORMAT_VERSION = 1
 CONFIG, RESULTS, REPORT = "config.json", "results.json", "report.html"
@@ -25,7 +24,7 @@ def checked(workdir: str | Path, inputs: Sequence[str]) -> Path:
         raise InputError(f"--workdir: {folder} is a file. Name a folder.")
     stored = files.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
     present = [folder / name for name in OUTPUTS if (folder / name).exists()]
-    if present and stored.get("format") != AUDIT_FORMAT and not (folder / files.DRAFT / files.MOVING).exists():
+    if present and stored.get("format") != files.AUDIT_FORMAT and not (folder / files.DRAFT / files.MOVING).exists():
         raise InputError(f"{folder} holds no audit, but already has {present[0].name}. Use another --workdir.")
     files.check_version(folder / CONFIG, stored, FORMAT_VERSION)
     for given in filter(None, inputs):

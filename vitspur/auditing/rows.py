@@ -1,6 +1,7 @@
 """An audit judges a source's test rows, or all of its rows if it marks none as held out."""
 
 import dataclasses
+import logging
 
 from ml_collections import ConfigDict
 
@@ -8,6 +9,8 @@ from vitspur.config import READER_OPTIONS
 from vitspur.data import preparation, readers
 from vitspur.data.datasets import own
 from vitspur.data.records import Source
+
+log = logging.getLogger(__name__)
 
 
 def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> tuple[Source, str]:
@@ -17,6 +20,7 @@ def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> tuple[Sou
         options |= {"val_share": 0.0, "test_share": 0.0, "join_copies": fits_a_head and config.data.join_copies}
         options = readers.accepted("table", options)
         source = own.read(config.data.source, **options, needs_training=False, needs_images=needs_images)
+        log.info("Read as: %s.", source.reading)
     else:
         source = readers.read(config.data.name, config.data.source, **options)
 

@@ -20,7 +20,7 @@ KEYS = [
     key
     for key in ("seed", "precision", "data.name", *(f"data.{name}" for name in READER_OPTIONS), *ANALYSIS_OPTIONS)
     if key not in NOT_HERE
-] + ["eval.batch_size"]
+] + ["eval.batch_size", "data.bit_depth"]
 WATERBIRDS_COLUMNS = ("img_filename", "y", "split", "place")
 
 

@@ -27,16 +27,22 @@ class Stored(NamedTuple):
 def read(path: Path, records: Sequence[Record], classes: Sequence[str], renaming: str, path_column: str) -> Stored:
     """Returns a prediction for each record. The paths may be under `path`, `id` or the data's own `path_column`."""
     tables.check_file(path, KEY)
-    column = next((one for one in ("path", path_column, "id") if one and tables.has_columns(path, [one])), "path")
-    required, faults = [column, "prediction"], Faults()
+    column = next(
+        (one for one in ("path", path_column, "file_name", "id") if one and tables.has_columns(path, [one])), "path"
+    )
+    required, faults = [column, *["prediction"] * tables.has_columns(path, ["prediction"])], Faults()
     header = tables.read_header(path, required)
-    listed = list(tables.each_row(path, required, (), faults))
+    listed = list(tables.each_row(path, required, ["prediction"], faults))
     rows = _joined(path, listed, column, records, faults)
-    for row in (row for row in rows if not row.cells["prediction"]):
+    if "prediction" not in required and not faults:
+        for row, answer in zip(rows, scores.highest(path, required, classes, rows), strict=True):
+            row.cells["prediction"] = answer
+    for row in (row for row in rows if "prediction" in required and not row.cells["prediction"]):
         faults.add(row.error(f"the prediction for {row.cells[column]} is empty."), "Fill it in.")
     faults.refuse(path)
 
     answers = [names.as_name(row.cells["prediction"]) for row in rows]
+    answers = answers if renaming else list(names.truths_like(answers, classes))
     said = {name: place for place, name in enumerate(sorted(set(answers)))}
     matched = class_map.match(list(said), classes, renaming, by_number=False, whole=False)
     if left_out := [name for name, target in zip(said, matched.targets, strict=True) if target < 0]:

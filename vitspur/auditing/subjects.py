@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -61,7 +62,7 @@ def of_model(
     names = found.class_names or source.classes
     matched = class_map.match(names, source.classes, options.class_map)
     source = dataclasses.replace(source, classes=matched.classes)
-    dataset = _checked(source, progress)
+    dataset = _checked(source, config.data.bit_depth or (found.network.bit_depth if found.network else 0), progress)
 
     how = f" Images are {found.preprocessing}." if found.preprocessing else ""
     notes = [" ".join([f"Model: {found.name}, {found.runs}.{how}", *matched.notes()])]
@@ -89,7 +90,7 @@ def of_backbone(config: ConfigDict, source: Source, quick: bool, progress: Progr
     split = "train" if source.in_split("train") else "test"
     folds = splitting.folds(source.in_split(split), FOLDS, config.data.split_seed)
     _check_folds(source, split, folds)
-    both = _checked(source, progress)
+    both = _checked(source, config.data.bit_depth, progress)
     model, origin = loading.load(config.model.name, config.model.weights, config.seed)
     model = adapt.with_new_head(adapt.with_image_size(model, config.data.image_size), source.classes, "zeros", 0)
     backbone = FlaxPredictor(_on_devices(model, config), _layout(config, model.image_size), progress, frozen=True)
@@ -110,8 +111,10 @@ def of_backbone(config: ConfigDict, source: Source, quick: bool, progress: Progr
     return Subject(f"A linear head on {name}", predictor, both, [note], files={"folds.csv": table})
 
 
-def _checked(source: Source, progress: Progress) -> store.Dataset:
-    return store.in_place(source, image_sets.checked(source.records, "data.source", progress).digests)
+def _checked(source: Source, bit_depth: int, progress: Progress) -> store.Dataset:
+    images = image_sets.checked(source.records, "data.source", progress, bit_depth=bit_depth)
+    changes: dict[str, Any] = {"bit_depth": images.bit_depth, "warnings": [*source.warnings, *images.notes]}
+    return store.in_place(dataclasses.replace(source, records=list(images.records), **changes), images.digests)
 
 
 def _check_folds(source: Source, split: str, folds: np.ndarray) -> None:

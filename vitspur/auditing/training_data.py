@@ -41,7 +41,10 @@ def read(output: str, config: ConfigDict, progress: Progress) -> Request:
     if not records:
         records, which = source.records, "audited images, on which a retrained model can no longer be judged"
     return Request(
-        folder, image_sets.checked(records, "data.source", progress, "training images"), source.classes, which
+        folder,
+        image_sets.checked(records, "data.source", progress, "training images", config.data.bit_depth),
+        source.classes,
+        which,
     )
 
 

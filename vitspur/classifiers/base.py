@@ -13,6 +13,7 @@ from PIL import Image
 
 from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.errors import InputError, first_line
+from vitspur.weights import stated
 from vitspur.weights.pretrained import Pretrained
 
 
@@ -40,10 +41,8 @@ def numbered(count: int) -> tuple[str, ...]:
 
 def stated_names(config: dict[str, Any], count: int, path: Path) -> tuple[str, ...]:
     """Returns the class names in a config of transformers or timm, or else the classes' numbers."""
-    names = config.get("id2label") or config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names")
-    if not names:
+    if not (by_number := stated.class_names(config)):
         return numbered(count)
-    by_number = dict(zip(numbered(len(names)), names, strict=True)) if isinstance(names, list) else names
     if not isinstance(by_number, dict) or set(by_number) != set(numbered(count)):
         raise InputError(f"{path} must name the model's {count:,} classes, numbered from 0.")
     return tuple(str(by_number[number]) for number in numbered(count))

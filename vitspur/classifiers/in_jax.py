@@ -15,8 +15,7 @@ from vitspur.models import zoo
 from vitspur.models.bit import BigTransfer
 from vitspur.models.resnet import ResNet
 from vitspur.models.vit import VisionTransformer
-from vitspur.weights import adapt, pytorch
-from vitspur.weights.locate import SAFETENSORS
+from vitspur.weights import adapt, pytorch, tensor_files
 
 WIDTHS = {"tiny": 192, "small": 384, "base": 768, "large": 1024}
 MAX_LAYERS = 1000
@@ -45,10 +44,9 @@ def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing |
     if layers > MAX_LAYERS:
         raise InputError(f"{folder / 'config.json'} has {layers:,} layers; the limit is {MAX_LAYERS:,}.")
     steps = given or preprocessing.stated(folder, config)
-    if not (folder / SAFETENSORS).is_file():
-        raise UnsupportedError(f"{name} has its weights in several files")
+    weights = tensor_files.in_folder(folder) or folder / tensor_files.SAFETENSORS
     try:
-        model = pytorch.read(folder / SAFETENSORS, zoo.ModelSpec(network, steps.normalisation), as_stated=False)
+        model = pytorch.read(weights, zoo.ModelSpec(network, steps.normalisation), as_stated=False)
     except (InputError, safetensors.SafetensorError) as error:
         raise UnsupportedError(str(error)) from None
     if not model.network.num_classes:

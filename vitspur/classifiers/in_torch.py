@@ -13,6 +13,7 @@ from vitspur.classifiers import base, preprocessing
 from vitspur.classifiers.base import Classifier
 from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.errors import InputError, first_few, first_line
+from vitspur.weights import stated, tensor_files
 from vitspur.weights.locate import SAFETENSORS
 
 # Through these, transformers would fetch kernels or open weights of another format.
@@ -82,9 +83,11 @@ def _from_timm(
     from safetensors.torch import load_file
 
     settings = config["pretrained_cfg"]
-    weights = {key.removeprefix("timm_model."): tensor for key, tensor in load_file(folder / SAFETENSORS).items()}
+    parts = tensor_files.parts(tensor_files.in_folder(folder) or folder / SAFETENSORS)
+    tensors = {key: tensor for part in parts for key, tensor in load_file(part).items()}
+    weights = {name: tensors[key] for key, name in tensor_files.plain_names(tensors, folder).items()}
     arguments: dict[str, Any] = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
-    arguments = {"num_classes": len(config.get("label_names") or config.get("id2label") or ())} | arguments
+    arguments = {"num_classes": len(stated.class_names(config)) or settings.get("num_classes", 0)} | arguments
     # Not `create_model`, whose arguments could name a checkpoint or a repository.
     build = timm.models.model_entrypoint(str(config["architecture"]).partition(".")[0])
     model = build(pretrained=False, **arguments | (config.get("model_args") or {}))
@@ -103,7 +106,7 @@ def _from_transformers(
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     local = {"trust_remote_code": False, "local_files_only": True}
-    if not flags and not (folder / preprocessing.FILE).is_file():
+    if not flags and not stated.processor(folder)[0].is_file():
         preprocessing.stated(folder, config)
     if "AutoModelForImageClassification" in (config.get("auto_map") or {}):
         raise InputError(f"{folder} comes with code of its own, which is never run. Give --model=file.py:name.")

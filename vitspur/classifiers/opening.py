@@ -1,45 +1,29 @@
 """This module tells which kind of model `--model` names, and opens it."""
 
-import contextlib
 import dataclasses
-import functools
+import logging
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import huggingface_hub
 import numpy as np
-from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
 
 from vitspur import download, export, files
 from vitspur.classifiers import base, in_jax, in_onnx, in_python, in_torch, preprocessing
 from vitspur.classifiers.base import Classifier
+from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.classifiers.preprocessing import Preprocessing, UnsupportedError
 from vitspur.errors import InputError, first_line, suggest
 from vitspur.models import zoo
-from vitspur.weights import adapt, exported, loading, locate
+from vitspur.weights import adapt, exported, hub, loading, locate, stated, tensor_files
+from vitspur.weights.pretrained import SQUASHED
 from vitspur.workdir.folder import RunFolder
 
-ModelLike = str | os.PathLike[str] | Callable[..., Any]
+log = logging.getLogger(__name__)
 
-SHARDS = f"{locate.SAFETENSORS}.index.json"
 PICKLE = "is a pickle, which could run code when opened"
+OWN_FUNCTION = "Turn its outputs into classes in a function of your own: --model=file.py:name."
 OTHER_WAYS = "Save it as safetensors or ONNX, or load it in a function of your own: --model=file.py:name."
-
-
-@dataclasses.dataclass(frozen=True)
-class ModelOptions:
-    """Each field is the text of the flag of that name."""
-
-    class_map: str = ""
-    class_names: str = ""
-    resize: str = ""
-    crop: str = ""
-    filter: str = ""
-    mean: str = ""
-    std: str = ""
 
 
 def open_model(model: ModelLike, options: ModelOptions, offline: bool = False) -> Classifier:
@@ -87,7 +71,7 @@ def _open(text: str, given: Preprocessing | None, offline: bool) -> Classifier:
         if offline:
             check_at_hand(text, "")
         return _ours(text, text, "")
-    if path.name == locate.SAFETENSORS and path.is_file():
+    if path.is_file() and tensor_files.whole(path) == tensor_files.in_folder(path.parent):
         path = path.parent
     if path.is_dir():
         return _from_folder(path.resolve().name, path, given)
@@ -114,8 +98,12 @@ def _from_folder(name: str, folder: Path, given: Preprocessing | None) -> Classi
         raise InputError(f"--model: {name} has no {locate.SAFETENSORS}. {''.join(pickles[:1])}{OTHER_WAYS}")
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} has no config.json: it is not a folder that `vitspur export` wrote, or a library.")
-    config = files.read_json(folder / "config.json")
-    if not isinstance(config.get("pretrained_cfg", {}), dict) or not config.keys() & {"model_type", "pretrained_cfg"}:
+    config = stated.config(folder)
+    if (problem := config.get("problem_type")) not in (None, "single_label_classification"):
+        raise InputError(
+            f"{folder / 'config.json'} sets problem_type to {problem!r}, but images have one class. {OWN_FUNCTION}"
+        )
+    if not config.keys() & {"model_type", "pretrained_cfg"}:
         raise InputError(f"{folder / 'config.json'} was written by neither transformers nor timm. {OTHER_WAYS}")
     try:
         return in_jax.read(name, folder, config, given)
@@ -129,27 +117,17 @@ def _ours(title: str, name: str, weights: str) -> Classifier:
     head = model.params.get("head")
     if head is None or not (model.from_a_run or np.any(head["kernel"])):
         raise InputError(f"The weights of {title} were published without a head, so they give no classes.")
+    if model.unfollowed:
+        log.warning(
+            f"{SQUASHED.format(model.unfollowed)} To follow it, give the weights' folder or hub name as --model."
+        )
     model = adapt.with_image_size(model, model.usual_size or model.image_size)
     return base.from_network(title, model, preprocessing.squashing(model.image_size, model.normalisation))
 
 
 def _from_hub(name: str, offline: bool) -> Path:
-    """Fetches each file by name, as a mirror may be unable to list them."""
     try:
-        folder = Path(huggingface_hub.hf_hub_download(name, "config.json", local_files_only=offline)).parent
-        fetch = functools.partial(huggingface_hub.hf_hub_download, name, revision=folder.name, local_files_only=offline)
-        absent = EntryNotFoundError if offline else RemoteEntryNotFoundError
-        if "model_type" in files.read_json(folder / "config.json"):  # timm has its preprocessing in the config.
-            with contextlib.suppress(absent):
-                fetch(preprocessing.FILE)
-        for file in (locate.SAFETENSORS, SHARDS):
-            with contextlib.suppress(absent):
-                fetch(file)
-                break
-        shards = files.read_json(folder / SHARDS)["weight_map"].values() if (folder / SHARDS).exists() else ()
-        for shard in {one for one in shards if one.endswith(".safetensors")}:
-            fetch(shard)
-        return folder
+        return hub.fetch(name, offline)
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         cause = "--quick downloads nothing" if offline else f"the hub did not deliver it ({first_line(error)})"
         raise InputError(

@@ -9,30 +9,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vitspur import files
 from vitspur.config import RANGES
 from vitspur.data.formats.framing import Framing
 from vitspur.errors import InputError, suggest
 from vitspur.models.zoo import Normalisation
 from vitspur.weights.pretrained import normalisation
+from vitspur.weights.stated import PREPROCESSOR, PROCESSORS, processor, processor_kind
 
-FILE = "preprocessor_config.json"
+FILE = PREPROCESSOR
 FILTERS = {one.name.lower(): one for one in Image.Resampling}
 FLAGS = "--resize=256 --crop=224 --filter=bilinear --mean=0.485,0.456,0.406 --std=0.229,0.224,0.225"
-
-_HALVES = {"image_mean": 0.5, "image_std": 0.5, "resample": 3}
-_CLIP = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
-_CROPPED = {"square": False, "do_center_crop": True, "crop_size": 224}
-# What each of transformers' processors does where its file is silent. With `square`, one number is both sides.
-PROCESSORS: dict[str, dict[str, Any]] = {
-    "vit": _HALVES | {"square": True, "size": 224, "resample": 2},
-    "siglip": _HALVES | {"square": False, "size": (224, 224)},
-    "deit": _HALVES | _CROPPED | {"square": True, "size": 256},
-    "convnext": _HALVES | {"square": False, "size": 384, "crop_pct": 224 / 256},
-    **{kind: _HALVES | _CLIP | _CROPPED | {"size": 224} for kind in ("bit", "clip")},
-    **{kind: _HALVES | _CROPPED | {"size": 256, "resample": 2} for kind in ("mobilenetv1", "mobilenetv2")},
-}
-BY_MODEL_TYPE = {"resnet": "convnext", "convnextv2": "convnext", "regnet": "convnext", "dinov2": "bit", "swin": "vit"}
 
 
 class UnsupportedError(InputError):
@@ -82,13 +68,13 @@ def from_flags(resize: str, crop: str, resample: str, mean: str, std: str) -> Pr
 
 def stated(folder: Path, config: dict[str, Any]) -> Preprocessing:
     """Returns what the folder's files say, in timm's form or in transformers'."""
-    path = folder / ("config.json" if "pretrained_cfg" in config else FILE)
+    path, written = (folder / "config.json", {}) if "pretrained_cfg" in config else processor(folder)
     if not path.is_file():
         raise InputError(f"There is no {path}, and preprocessing is never guessed. Add it, or flags such as {FLAGS}")
     try:
         if "pretrained_cfg" in config:
             return _as_timm(path, config["pretrained_cfg"])
-        return _as_transformers(path, files.read_json(path), str(config.get("model_type", "")))
+        return _as_transformers(path, written, str(config.get("model_type", "")))
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, ArithmeticError) as error:
@@ -109,9 +95,7 @@ def _as_timm(path: Path, settings: dict[str, Any]) -> Preprocessing:
 
 def _as_transformers(path: Path, written: dict[str, Any], model_type: str) -> Preprocessing:
     named = written.get("image_processor_type") or written.get("feature_extractor_type") or ""
-    kind = re.sub(
-        "(imageprocessor|featureextractor).*|_", "", named.lower() or BY_MODEL_TYPE.get(model_type, model_type)
-    )
+    kind = processor_kind(written, model_type)
     if named and kind not in PROCESSORS:
         raise ValueError(f"vitspur does not know what {named} does")
     # A file that names no processor has to say everything itself.

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from vitspur.auditing import audit
-from vitspur.classifiers.opening import ModelOptions
+from vitspur.classifiers.options import ModelOptions
 from vitspur.commands import config_flags
-from vitspur.commands.results import show_results
 from vitspur.commands.terminal import Terminal
 from vitspur.errors import NotMetError
 
@@ -27,6 +26,8 @@ def run(
         terminal.progress,
         args.write_training_data,
     )
+    from vitspur.commands.results import show_results  # It needs the evaluators, which are slow to import.
+
     terminal.say(done.results["audit"]["title"], style="bold")
     show_results(done.results, done.report, terminal)
     if unmet := _unmet(done.results, args.fail_on_shortcut, args.min_worst_group):

@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Terminal") -> None:
-    if getattr(args, "distributed", False) or getattr(args, "coordinator", None):
+    if joined := getattr(args, "distributed", False) or getattr(args, "coordinator", None):
         from vitspur.commands import joining
 
         joining.join(args.coordinator, args.hosts, args.host, terminal)
@@ -60,11 +60,20 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
 
         compare.run(args.folders[0], args.folders[1], args.json, terminal)
     elif args.command == "train":
-        from vitspur.commands import config_flags, train
+        from vitspur.commands import config_flags, early
 
-        workdir = args.workdir or Path("runs", Path(args.config).stem)
-        train.run(config_flags.load(args.config, overrides), workdir, terminal)
+        config, workdir = (
+            config_flags.load(args.config, overrides),
+            args.workdir or Path("runs", Path(args.config).stem),
+        )
+        source = None if joined else early.for_training(config, workdir, terminal.progress)  # Hosts fail together.
+        from vitspur.commands import train
+
+        train.run(config, workdir, terminal, source)
     elif args.command == "eval":
+        from vitspur.commands import early
+
+        early.for_a_finished_run(args.workdir)
         from vitspur.commands import evaluate
 
         evaluate.run(args.workdir, overrides, terminal)
@@ -82,13 +91,19 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
 
         prepare.run(config_flags.load(args.config, overrides), terminal)
     elif args.command == "export":
+        from vitspur.commands import early
+
+        early.for_a_finished_run(args.workdir)
         from vitspur.commands import export
 
         export.run(args.workdir, args.output, args.format, terminal, args.trained_head)
     elif args.command == "predict":
+        from vitspur.commands import early
+
+        early.for_predicting(args.inputs)
         from vitspur.commands import predict
 
-        predict.run(args.model, args.inputs, args.precision, **of_model)
+        predict.run(args.model, args.inputs, args.precision, args.bit_depth, **of_model)
     elif args.command == "score":
         from vitspur.commands import score
 
@@ -101,6 +116,10 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
 
         options = {name: getattr(args, name) for name in ("correlation", "seed", "ood_share", "correct_labels")}
         compose.run(args.cub, args.masks, args.places, args.output, terminal, **options)
+    elif args.command == "cache":
+        from vitspur.commands import cache
+
+        cache.run(args.clear, terminal)
     else:
         from vitspur.commands import models
 

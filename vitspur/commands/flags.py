@@ -77,6 +77,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     _score_flags(add("score", "Accuracy by group, for predictions that any tool has made."))
     _compose_flags(add("compose", "Make a Waterbirds set, its pairs and its OOD scenes from CUB and Places."))
+    cache = add("cache", "Show what takes the room in the cache, or clear it.")
+    cache.add_argument("--clear", nargs="*", metavar="KIND", help="these kinds, or all; not while a run is going")
     add("models", "List the models, and whether their weights are at hand.")
     return parser
 
@@ -170,6 +172,9 @@ def _export_flags(command: argparse.ArgumentParser) -> None:
 def _predict_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", required=True, help=f"{MODEL_HELP}; or a name such as resnet50")
     _model_flags(command)
+    command.add_argument(
+        "--bit-depth", type=int, default=0, metavar="N", help="of 16-bit files, in place of the model's"
+    )
     command.add_argument("--precision", default="float32", help="float32 (default), bfloat16 or auto")
     command.add_argument("inputs", nargs="+", type=_path, metavar="IMAGE_OR_FOLDER", help="folders with all below them")
 

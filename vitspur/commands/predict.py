@@ -16,7 +16,7 @@ from vitspur import api, threads
 from vitspur.classifiers import class_map
 from vitspur.classifiers.base import Classifier, numbered
 from vitspur.classifiers.opening import ModelOptions, open_model
-from vitspur.config import CHOICES
+from vitspur.config import CHOICES, check_bit_depth
 from vitspur.data.formats import folders, images
 from vitspur.data.formats.tables import as_text, line
 from vitspur.errors import InputError, first_few, suggest
@@ -27,12 +27,11 @@ from vitspur.weights import adapt
 log = logging.getLogger(__name__)
 
 
-def run(name: str, inputs: Sequence[Path], precision: str, **of_model: str) -> None:
+def run(name: str, inputs: Sequence[Path], precision: str, bit_depth: int = 0, **of_model: str) -> None:
     """Prints each batch as it is done. An unreadable image does not stop the rest, but fails the command."""
-    if missing := [str(path) for path in inputs if not path.exists()]:
-        raise InputError(f"There is no such image or folder: {first_few(missing)}")
     if precision not in CHOICES["precision"]:
         raise InputError(f"precision cannot be {precision!r}. {suggest(precision, CHOICES['precision'])}")
+    check_bit_depth(bit_depth, "--bit-depth")
     options = ModelOptions(**of_model)
     model, failed = open_model(name, options), list[Path]()
     logits_of = Checked(_scores(model, precision), len(model.class_names) if model.class_names else None)
@@ -40,9 +39,12 @@ def run(name: str, inputs: Sequence[Path], precision: str, **of_model: str) -> N
         lambda count: class_map.without_data(model.class_names or numbered(count), options.class_map)
     )
 
+    paths = list(_image_files(inputs))
+    depth = _depth(paths, bit_depth or (model.network.bit_depth if model.network else 0))
+
     def read(path: Path) -> tuple[str, Any]:
         try:
-            return str(path), model.prepare(images.decode(path))
+            return str(path), model.prepare(images.decode(images.Shallow(path, depth)))
         except images.UNREADABLE as error:
             log.warning("Cannot read the image %s: %s", path, error)
             failed.append(path)
@@ -52,13 +54,13 @@ def run(name: str, inputs: Sequence[Path], precision: str, **of_model: str) -> N
         # File names that are not UTF-8 go out as they came.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     header, count = line(["path", "prediction", "probability"]), 0
-    readable = (pair for pair in threads.in_order(read, _image_files(inputs)) if pair[1] is not None)
+    readable = (pair for pair in threads.in_order(read, paths) if pair[1] is not None)
     for batch in in_batches(readable, api.BATCH_SIZE):
-        paths, pictures = zip(*batch, strict=True)
-        logits = logits_of(paths, list(pictures), "these images")
+        names, pictures = zip(*batch, strict=True)
+        logits = logits_of(names, list(pictures), "these images")
         classes = matched(logits.shape[1])
         sys.stdout.write(header * (not count))
-        for path, chances in zip(paths, softmax(classes.merge(logits), axis=-1), strict=True):
+        for path, chances in zip(names, softmax(classes.merge(logits), axis=-1), strict=True):
             sys.stdout.write(line([as_text(path), as_text(classes.classes[chances.argmax()]), f"{chances.max():.9g}"]))
         sys.stdout.flush()
         count += len(batch)
@@ -77,6 +79,22 @@ def _scores(model: Classifier, precision: str) -> Callable[[list[Any]], ArrayLik
     assert model.network
     network = api.Model(adapt.with_settings(model.network, dtype=np.dtype(devices.compute_dtype(precision))))
     return lambda squares: network.logits(network.normalisation(np.stack(squares)))
+
+
+def _depth(paths: Sequence[Path], stated: int) -> int:
+    """Returns the depth of the model's own run, or else that which a dataset of these images would have."""
+    if 0 < stated < images.FULL_DEPTH:
+        return stated
+    others = (path for path in paths if path.suffix.lower() not in (".jpg", ".jpeg"))
+    levels = [level for level in threads.in_order(images.brightest, others) if level is not None]
+    if (used := images.bits_for(max(levels)) if levels else images.FULL_DEPTH) < images.FULL_DEPTH:
+        how = (
+            f"They are read at the model's depth of {stated}"
+            if stated
+            else f"They are read with {2**used - 1:,} as white"
+        )
+        log.warning(f"The 16-bit images use only their low {used} bits. {how}. --bit-depth sets another depth.")
+    return stated or used
 
 
 def _image_files(inputs: Sequence[Path]) -> Iterator[Path]:

@@ -2,22 +2,34 @@
 
 from ml_collections import ConfigDict
 
-from vitspur import probes
 from vitspur.commands.terminal import Terminal
+from vitspur.config import ANALYSIS_OPTIONS, flatten
 from vitspur.data import preparation
+from vitspur.data.store import Dataset
+from vitspur.progress import Progress
 from vitspur.report.tables import group_table
 
 
 def run(config: ConfigDict, terminal: Terminal) -> None:
     dataset = preparation.prepare(config, terminal.progress)
-    given = probes.read(config, dataset, terminal.progress)
+    settings = flatten(config)
+    # The evaluators take seconds to import, and have nothing to check in a table for which nothing is asked of them.
+    is_plain = config.data.name == "table" and all(settings[key] == value for key, value in ANALYSIS_OPTIONS.items())
+    lines = [] if is_plain and not config.train.swap else _probes(config, dataset, terminal.progress)
     terminal.show(group_table(dataset.source))
     terminal.say()
-    if given.pairs:
-        terminal.say(f"Pairs: {len(given.pairs.labels):,}")
-    if given.ood:
-        terminal.say(f"OOD images: {len(given.ood.images.records):,}")
-    if given.masks:
-        terminal.say(f"Test images with a mask: {len(given.masks.by_id):,}")
-    terminal.say(f"Data: {dataset.source.description}.")
-    terminal.say(f"TFDS dataset: {dataset.folder}")
+    lines += [f"Read as: {dataset.source.reading or f'the layout of {config.data.name}'}."]
+    for line in (*lines, f"Data: {dataset.source.description}.", f"TFDS dataset: {dataset.folder}"):
+        terminal.say(line)
+
+
+def _probes(config: ConfigDict, dataset: Dataset, progress: Progress) -> list[str]:
+    from vitspur import probes
+
+    given = probes.read(config, dataset, progress)
+    counts = {
+        "Pairs": given.pairs and len(given.pairs.labels),
+        "OOD images": given.ood and len(given.ood.images.records),
+        "Test images with a mask": given.masks and len(given.masks.by_id),
+    }
+    return [f"{name}: {count:,}" for name, count in counts.items() if count]

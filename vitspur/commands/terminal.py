@@ -2,12 +2,16 @@
 
 import contextlib
 import datetime
+import functools
 import io
 import logging
 import os
+import re
 import sys
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import rich.box
 import rich.console
@@ -15,6 +19,7 @@ import rich.progress
 import rich.table
 from rich.text import Text
 
+from vitspur import cache
 from vitspur.progress import Advance
 from vitspur.report.tables import Table
 
@@ -59,9 +64,11 @@ class Terminal(logging.Handler):
         logger = logging.getLogger("vitspur")
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [self], False
+        show_warning, warnings.showwarning = warnings.showwarning, functools.partial(_mending, warnings.showwarning)
         try:
             yield
         finally:
+            warnings.showwarning = show_warning
             logger.handlers, logger.propagate = [], True
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -120,6 +127,19 @@ class Terminal(logging.Handler):
             bars.remove_task(identity)
             if not bars.tasks:
                 bars.stop()
+
+
+def _mending(show: Callable[..., None], message: Warning | str, *where: Any, **more: Any) -> None:
+    """Drops the compiled programs that JAX warns of. It would never replace them, and so warn on every start."""
+    if not (damaged := re.match("Error reading persistent compilation cache entry for '(.*?)'", str(message))):
+        show(message, *where, **more)
+        return
+    logging.getLogger(__name__).warning(
+        "The program %s in the cache is damaged, so it is being made again.", damaged[1]
+    )
+    for entry in cache.entries("compiled"):
+        if entry.name.startswith(f"{damaged[1]}-"):
+            cache.remove(entry)
 
 
 def _unless_a_dropped_write(unraisable: "sys.UnraisableHookArgs") -> None:

@@ -1,41 +1,87 @@
 """Every image is read before training, so that a bad one does not stop a run hours in."""
 
 import collections
-import contextlib
 import dataclasses
 import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from vitspur import files, threads
-from vitspur.data.formats import images
+from vitspur.data import scanning
+from vitspur.data.formats import images, metadata
+from vitspur.data.formats.other_images import MissingExtraError
 from vitspur.data.records import Record
 from vitspur.errors import InputError
 from vitspur.progress import Advance, Progress
 
-MAX_IMAGE_BYTES = 1 << 30
+MAX_IMAGE_BYTES = metadata.MAX_BYTES
 # A source that is refused anyway has its damaged images listed too, unless finding them would take minutes.
 DECODED_BEFORE_REFUSING = 20_000
+# An image that leaves so many of its depth's bits unused has at most a quarter of the contrast.
+DARK_BITS = 2
+
+
+class Scanned(NamedTuple):
+    records: Sequence[Record]  # each with its depth
+    digests: list[str]
+    bit_depth: int  # 0 if none was given and no file has 16 bits
+    notes: list[str]
 
 
 def digests(records: Sequence[Record], key: str, progress: Progress) -> list[str]:
-    """Returns each image's digest. Errors name `key`, the setting that the images came from."""
-    found, problems, opened = [], [], []
-    with progress("Reading", "images", 0, len(records)) as advance:
-        for record in records:
-            try:
-                found.append(hashlib.sha256(_content(record.image)).hexdigest())
-                opened.append(record)
-            except (OSError, ValueError) as error:
-                problems.append(problem(record, error))
-            advance(1)
+    return scanned(records, key, progress, images.FULL_DEPTH).digests
+
+
+def scanned(records: Sequence[Record], key: str, progress: Progress, bit_depth: int = 0) -> Scanned:
+    """Reads every image. Errors name `key`, the setting that they came from.
+
+    Without a `bit_depth`, that of all 16-bit files is the least that holds the brightest pixel of any.
+    """
+    rows = [row for row, record in enumerate(records) if isinstance(record.image, Path)]
+    with progress("Reading", "images", 0, len(rows)) as advance:
+        scans, errors = scanning.scan([cast(Path, records[row].image) for row in rows], advance)
+    problems = [problem(records[rows[place]], error) for place, error in sorted(errors.items())]
     if problems and len(records) <= DECODED_BEFORE_REFUSING:
-        problems += undecodable(opened, lambda amount, note="": None)
+        problems += undecodable([records[row] for place, row in enumerate(rows) if place not in errors], _unseen)
     refuse(problems, len(records), key)
-    return found
+
+    found = [
+        hashlib.sha256(one.image.tobytes()).hexdigest() if isinstance(one.image, np.ndarray) else "" for one in records
+    ]
+    for row, digest in zip(rows, scans["sha256"].tolist(), strict=True):
+        found[row] = digest.decode()
+    if not (deep := scans["brightest"] >= 0).any():
+        return Scanned(records, found, bit_depth, [])
+    levels, records = scans["brightest"][deep], list(records)
+    depth = bit_depth or images.bits_for(int(levels.max()))
+    for row in np.array(rows)[deep].tolist() if depth < images.FULL_DEPTH else ():
+        records[row], found[row] = dataclasses.replace(records[row], bit_depth=depth), files.digest([found[row], depth])
+    return Scanned(records, found, depth, _on_depth(levels, depth, bool(bit_depth), key))
+
+
+def _on_depth(levels: np.ndarray, depth: int, given: bool, key: str) -> list[str]:
+    notes, usual = [], images.bits_for(int(np.quantile(levels, 0.5, method="higher")))
+    if not given and depth < images.FULL_DEPTH:
+        notes.append(
+            f"{key}: the 16-bit images use only their low {depth} bits (the brightest pixel is {levels.max():,}), so "
+            f"all {len(levels):,} are read with {2**depth - 1:,} as white. data.bit_depth sets another depth."
+        )
+    if usual <= depth - DARK_BITS:
+        notes.append(
+            f"{key}: most 16-bit images use only their low {usual} bits, so at a depth of {depth} they are nearly "
+            f"black. A new run or audit with data.bit_depth={usual} keeps their contrast."
+        )
+    if clipped := int((levels >> depth > 0).sum()):
+        notes.append(f"{key}: {clipped:,} images have pixels above the depth of {depth} bits, which become white.")
+    return notes
+
+
+def _unseen(amount: int, note: str = "") -> None:
+    pass
 
 
 def undecodable(records: Sequence[Record], advance: Advance) -> list[str]:
@@ -48,25 +94,30 @@ def undecodable(records: Sequence[Record], advance: Advance) -> list[str]:
 
 
 def with_copies_marked(records: Sequence[Record]) -> list[Record]:
-    """Sets `same_as` for files that are equal byte for byte. Only those of equal size are read."""
-    by_size, copies = collections.defaultdict(list), collections.defaultdict(list)
-    for row, record in enumerate(records):
-        with contextlib.suppress(OSError, ValueError):  # It is refused later, with the cause.
-            if isinstance(record.image, Path) and (size := record.image.stat().st_size) <= MAX_IMAGE_BYTES:
-                by_size[size].append((row, record.image))
-    for row, path in (member for members in by_size.values() if members[1:] for member in members):
-        with contextlib.suppress(OSError):
-            copies[files.sha256(path)].append(row)
-    marks = {row: digest for digest, rows in copies.items() if rows[1:] for row in rows}
-    return [dataclasses.replace(one, same_as=marks[row]) if row in marks else one for row, one in enumerate(records)]
+    """Sets `same_as` for files that are equal byte for byte. One that cannot be read is refused later."""
+    rows = [row for row, record in enumerate(records) if isinstance(record.image, Path)]
+    scans, errors = scanning.scan([cast(Path, records[row].image) for row in rows], _unseen)
+    found = {
+        row: digest
+        for place, (row, digest) in enumerate(zip(rows, scans["sha256"].tolist(), strict=True))
+        if place not in errors
+    }
+    counts, marked = collections.Counter(found.values()), list(records)
+    for row, digest in found.items():
+        if counts[digest] > 1:
+            marked[row] = dataclasses.replace(records[row], same_as=digest.decode())
+    return marked
 
 
 def checked_file(record: Record) -> bytes | Exception:
+    """Returns the file to store, which has the record's depth applied."""
     if isinstance(record.image, np.ndarray):
         return images.encode_png(record.image)
     try:
-        images.decode(record.image)
-        return record.image.read_bytes()
+        image = images.decode(record.file)
+        return record.image.read_bytes() if record.file is record.image else images.encode_png(np.asarray(image))
+    except MissingExtraError as error:
+        raise InputError(f"Cannot read {record.image}: {error}") from None
     except images.UNREADABLE as error:
         return error
 
@@ -86,11 +137,3 @@ def refuse(problems: list[str], total: int, key: str) -> None:
             f"Restore them, or remove their rows{' or set data.skip=unreadable' * (key == 'data.source')}. "
             f"The first:{''.join(shown)}"
         )
-
-
-def _content(image: Path | np.ndarray) -> bytes:
-    if isinstance(image, np.ndarray):
-        return image.tobytes()
-    if image.stat().st_size > MAX_IMAGE_BYTES:
-        raise ValueError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GiB for an image")
-    return image.read_bytes()

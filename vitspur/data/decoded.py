@@ -2,14 +2,12 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vitspur import files
+from vitspur import cache, files
 from vitspur.data import crops
 from vitspur.data.formats import images
 
@@ -51,17 +49,11 @@ class Decoded(Sequence[dict[str, Any]]):
 
     def _copy(self, row: int, file: Any) -> np.ndarray:
         path = self._folder and self._folder / files.digest([FORMAT_VERSION, self._digests[row], repr(self.crop)])[:32]
-        if path and (stored := files.cached_array(path)) is not None:
+        if path and (stored := cache.read_array(path)) is not None:
             return stored
         image = images.decode(file)
         copy = self.crop.working_copy(image)
         if path and crops.is_large(image) and copy.size < 3 * image.width * image.height:
-            _save(path, copy)
+            with contextlib.suppress(OSError):  # A full disk only costs time.
+                cache.write_array(path, copy)
         return copy
-
-
-def _save(path: Path, copy: np.ndarray) -> None:
-    """Writes under a name of its own first, as several workers may have the same image. A full disk only costs time."""
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        np.save(draft := Path(folder, "draft.npy"), copy)
-        draft.replace(path)

@@ -5,14 +5,13 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-import grain
 import numpy as np
 
 from vitspur import files
-from vitspur.data import checking, decoded, pipeline
+from vitspur.data import checking, decoded, views
 from vitspur.data.crops import Crop
-from vitspur.data.pipeline import Example
 from vitspur.data.records import Record
+from vitspur.data.views import Example
 from vitspur.progress import Progress
 
 
@@ -25,6 +24,8 @@ class ImageSet:
     # A subset knows its origin, so that one pass over the whole can serve it too.
     whole: "ImageSet | None" = None
     rows: Sequence[int] = ()
+    notes: Sequence[str] = ()  # on how the images were read
+    bit_depth: int = 0  # of its 16-bit files, if it was given or found
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -36,10 +37,10 @@ class ImageSet:
 
     def examples(self) -> Sequence[Example]:
         if self.whole:
-            return pipeline.rows_of(self.whole.examples(), self.rows)
+            return views.rows_of(self.whole.examples(), self.rows)
         if self.stored is not None:
             return self.stored
-        return [{"image": record.image, "label": 0, "attribute": 0} for record in self.records]
+        return [{"image": record.file, "label": 0, "attribute": 0} for record in self.records]
 
     def squashed(self, size: int) -> "ImageSet":
         """Returns the same images, of which as many as there is room for stay in memory as evaluation sees them."""
@@ -53,13 +54,16 @@ class ImageSet:
 
 
 def joined(first: ImageSet, second: ImageSet, name: str) -> ImageSet:
-    stored = grain.MapDataset.concatenate([grain.MapDataset.source(one.examples()) for one in (first, second)])
+    stored = views.joined(first.examples(), second.examples())
     return ImageSet([*first.records, *second.records], [*first.digests, *second.digests], name, stored)
 
 
-def checked(records: Sequence[Record], key: str, progress: Progress, name: str = "images") -> ImageSet:
+def checked(
+    records: Sequence[Record], key: str, progress: Progress, name: str = "images", bit_depth: int = 0
+) -> ImageSet:
     """Refuses an image that does not decode. The cache remembers the sets that passed."""
-    images = ImageSet(records, checking.digests(records, key, progress), name)
+    records, digests, bit_depth, notes = checking.scanned(records, key, progress, bit_depth)
+    images = ImageSet(records, digests, name, notes=notes, bit_depth=bit_depth)
     passed = files.cache_folder("checked") / images.fingerprint[:32]
     if not passed.exists():
         on_disk = [record for record in records if isinstance(record.image, Path)]

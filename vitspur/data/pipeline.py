@@ -18,8 +18,8 @@ from vitspur.data.crops import Crop
 from vitspur.data.decoded import Decoded
 from vitspur.data.formats import images
 from vitspur.data.sampling import Sampling
+from vitspur.data.views import Example
 
-Example = dict[str, Any]
 Batch = dict[str, np.ndarray]
 Swap = Callable[[int, np.random.Generator], Image.Image | None]
 
@@ -177,8 +177,3 @@ def eval_batches(
             yield {"image": np.zeros((0, size, size, 3), np.uint8), **_columns([])}
 
     return contextlib.closing(batches())
-
-
-def rows_of(examples: Sequence[Example], rows: Sequence[int]) -> Sequence[Example]:
-    """Returns a view of some rows, which reads nothing until asked."""
-    return grain.MapDataset.source(rows).map(lambda row: examples[row])

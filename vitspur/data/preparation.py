@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from vitspur.config import BEFORE_THE_KEY, READER_OPTIONS, fill_in
+from vitspur.config import BEFORE_THE_KEY, PIXELS_BEFORE_THE_KEY, READER_OPTIONS, fill_in
 from vitspur.data import readers, splitting, store
 from vitspur.data.records import SPLITS, Source
 from vitspur.errors import InputError, first_few, without_folders
@@ -21,18 +21,32 @@ log = logging.getLogger(__name__)
 TINY = {"train": 10, "val": 20, "test": 20}
 
 
-def prepare(config: ConfigDict, progress: Progress, stored: Mapping[str, Any] | None = None) -> store.Dataset:
-    """Returns the dataset. With the config that a run `stored`, it has the groups and splits that the run had."""
+def read(config: ConfigDict, stored: Mapping[str, Any] | None = None) -> Source:
+    """Returns the source. With the config that a run `stored`, it has the groups and splits that the run had."""
     fill_in(config)
     options = {key: config.data[key] for key in READER_OPTIONS}
     if stored and config.data.name == "table":
         options |= {key: value for key, value in BEFORE_THE_KEY.items() if key not in stored["data"]}
     source = readers.read(config.data.name, config.data.source, **options)
-    trained_with = {record.id: record for record in source.in_split("train")}
-    if config.eval.attributes or config.eval.unit_column or options["bins"] != config.data.bins:
-        source = _with_other_columns(source, config)
+    if options["infer_layout"] != config.data.infer_layout:
+        source = dataclasses.replace(
+            source, warnings=[*source.warnings, *_read_otherwise_today(source, config, options)]
+        )
     _check_splits(config, source)
-    dataset = store.store(config.data.name, source, progress)
+    return source
+
+
+def prepare(
+    config: ConfigDict, progress: Progress, stored: Mapping[str, Any] | None = None, source: Source | None = None
+) -> store.Dataset:
+    """Returns the dataset, from the `source` that `read` gave if there is one."""
+    source, before = source or read(config, stored), stored["data"] if stored else config.data
+    trained_with = {record.id: record for record in source.in_split("train")}
+    unbinned = config.data.name == "table" and "bins" not in before and config.data.bins
+    if config.eval.attributes or config.eval.unit_column or unbinned:
+        source = _with_other_columns(source, config, config.data.infer_layout and "infer_layout" in before)
+    depth, reduces = (config.data[key] if key in before else old for key, old in PIXELS_BEFORE_THE_KEY.items())
+    dataset = dataclasses.replace(store.store(config.data.name, source, progress, depth), reduces_photographs=reduces)
     if config.data.drop_minority:
         dataset = _drop_minority(dataset, config.data.drop_minority, config.seed)
         _check_splits(config, dataset.source)
@@ -64,14 +78,30 @@ def shared_units(source: Source) -> list[str]:
     ] * bool(shared)
 
 
-def _with_other_columns(source: Source, config: ConfigDict) -> Source:
+def _read_otherwise_today(source: Source, config: ConfigDict, options: Mapping[str, Any]) -> list[str]:
+    """Returns a warning if an older run's reading of its source is not what a new run's would be."""
+    logging.disable(logging.WARNING)  # The notes of the other reading are not this run's.
+    try:
+        today = readers.read("table", config.data.source, **{**options, "infer_layout": True})
+        same = [(r.image, r.label, r.attribute, r.split) for r in today.records] == [
+            (r.image, r.label, r.attribute, r.split) for r in source.records
+        ]
+        other = "" if same and today.group_names == source.group_names else f"read it as {today.reading}."
+    except InputError as error:
+        other = f"refuse it: {error}"
+    finally:
+        logging.disable(logging.NOTSET)
+    return [f"This run keeps its reading of data.source, which may be wrong. A new run would {other}"] * bool(other)
+
+
+def _with_other_columns(source: Source, config: ConfigDict, infer_layout: bool) -> Source:
     """Returns the source with the attributes and units that the verdict is to go by. Groups and splits stay."""
     if config.data.name != "table":
         raise InputError(f"Only a table's attributes and units can be changed, and data.name is {config.data.name}.")
     options = {key: config.data[key] for key in READER_OPTIONS} | {"val_share": 0, "test_share": 0}
     options["attribute_column"] = config.eval.attributes or config.data.attribute_column
     options["unit_column"] = config.eval.unit_column or config.data.unit_column
-    other = readers.read("table", config.data.source, **options | {"join_copies": False})
+    other = readers.read("table", config.data.source, **options | {"join_copies": False, "infer_layout": infer_layout})
     records = [
         dataclasses.replace(record, values=new.values, unit=new.unit)
         for record, new in zip(source.records, other.records, strict=True)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vitspur.data.formats.images import FULL_DEPTH, Shallow
+
 SPLITS = ("train", "val", "test")
 # What tables and folders call them.
 SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing"))
@@ -31,6 +33,16 @@ class Record:
     values: tuple[int, ...] = ()  # one for each of its source's `suspects`
     unit: str = ""  # the same for images that belong together, such as one patient's
     same_as: str = ""  # the same for files that are equal byte for byte
+    bit_depth: int = FULL_DEPTH  # if less, it is a 16-bit file of which only so many bits are used
+
+    @property
+    def file(self) -> Path | np.ndarray | Shallow:
+        """Returns what to decode."""
+        return (
+            Shallow(self.image, self.bit_depth)
+            if self.bit_depth < FULL_DEPTH and isinstance(self.image, Path)
+            else self.image
+        )
 
 
 class Attribute(NamedTuple):
@@ -102,6 +114,8 @@ class Source:
     unit_name: str = ""
     warnings: Sequence[str] = ()
     skipped: Sequence[SkippedRow] = ()
+    reading: str = ""  # how the source was read, in a line
+    bit_depth: int = 0  # of its 16-bit files, once they have been scanned and if it has any
 
     @property
     def has_attribute(self) -> bool:

@@ -1,33 +1,21 @@
-"""Any source is stored as a TFDS dataset of ArrayRecord files, cached by its content.
-
-TFDS's builder classes need TensorFlow once a split passes 1000 MiB. Its sequential
-writer does not, holds one image at a time, and keeps the order of the records.
-"""
+"""Any source is stored as a TFDS dataset, cached by its content. TFDS is imported only to write or read one."""
 
 import dataclasses
-import functools
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
+from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
 from typing import Any, Self
 
-import tensorflow_datasets as tfds
-from tensorflow_datasets.core.utils import gcs_utils
-
-from vitspur import files, threads
-from vitspur.data import checking, pipeline
+from vitspur import cache, files
+from vitspur.data import checking, views
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import SPLITS, Record, Source
 from vitspur.errors import VitspurError, first_line
-from vitspur.progress import Advance, Progress
-
-gcs_utils._is_gcs_disabled = True  # Else TFDS may look for a dataset of the same name in Google's bucket.
+from vitspur.progress import Progress
 
 FORMAT_VERSION = "1.0.0"
-EXAMPLES_PER_SHARD = 10_000
-# Every validation asks again, and a folder's name is the digest of its content.
-_builder = functools.lru_cache(maxsize=8)(tfds.builder_from_directory)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +30,7 @@ class Dataset:
     train_rows: Sequence[int] | None = None  # if not all the stored ones
     digests: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # of each stored split's images
     holdout: Mapping[int, Record] = dataclasses.field(default_factory=dict)  # by row of the stored training split
+    reduces_photographs: bool = True  # `data.reduce_photographs`, as the run began
 
     def records(self, split: str) -> list[Record]:
         """Returns a split's records, in the order of `examples`."""
@@ -49,13 +38,13 @@ class Dataset:
 
     def examples(self, split: str) -> Sequence[dict[str, Any]]:
         stored = self.stored(split)
-        return stored if split != "train" or self.train_rows is None else pipeline.rows_of(stored, self.train_rows)
+        return stored if split != "train" or self.train_rows is None else views.rows_of(stored, self.train_rows)
 
     def stored(self, split: str) -> Sequence[dict[str, Any]]:
         """Returns a split's stored examples, including the training images that the run goes without."""
-        # TFDS's own decoder misreads palette and CMYK images.
-        decoders = {"image": tfds.decode.SkipDecoding()}
-        return _builder(self.folder).as_data_source(split, decoders=decoders)
+        from vitspur.data import tfds_files
+
+        return tfds_files.read(self.folder, split)
 
     def images(self, split: str) -> ImageSet:
         """Returns the images of a split or of the holdout, for a predictor."""
@@ -88,18 +77,23 @@ class Dataset:
         return dict(zip(self.train_rows or range(len(records)), records, strict=True))
 
 
-def store(name: str, source: Source, progress: Progress) -> Dataset:
-    contents = checking.digests(source.records, "data.source", progress)
+def store(name: str, source: Source, progress: Progress, bit_depth: int = 0) -> Dataset:
+    records, contents, bit_depth, notes = checking.scanned(source.records, "data.source", progress, bit_depth)
+    source = dataclasses.replace(
+        source, records=list(records), bit_depth=bit_depth, warnings=[*source.warnings, *notes]
+    )
     # Covers every label, split and image, and not where the files lie.
     digest = hashlib.sha256(json.dumps([source.classes, source.attributes]).encode())
-    for record, content in zip(source.records, contents, strict=True):
-        digest.update(json.dumps([record.id, record.label, record.attribute, record.split, content]).encode())
+    for one, content in zip(source.records, contents, strict=True):  # As `json.dumps` writes a list, but faster.
+        digest.update(f'[{quoted(one.id)}, {one.label}, {one.attribute}, "{one.split}", "{content}"]'.encode())
 
     folder = files.cache_folder(f"datasets/{name}") / f"{FORMAT_VERSION}-{digest.hexdigest()[:32]}"
-    with files.building(folder) as draft:
+    with cache.building(folder) as draft:
         if draft:
+            from vitspur.data import tfds_files
+
             try:
-                _write(name, source, draft, progress)
+                tfds_files.write(name, source, draft, FORMAT_VERSION, progress)
             except RuntimeError as error:  # ArrayRecord's word for a full disk.
                 raise VitspurError(
                     f"Cannot write {folder} ({first_line(error)}). Make room there, or set VITSPUR_CACHE."
@@ -127,36 +121,3 @@ def _indexed(
     leaks = [(original, copy) for original, copy in pairs if original.split != copy.split]
     by_split = {split: [content for record, content in in_split_order if record.split == split] for split in SPLITS}
     return kind(source, fingerprint, folder, leaks, first, digests=by_split)
-
-
-def _write(name: str, source: Source, folder: Path, progress: Progress) -> None:
-    features = tfds.features.FeaturesDict(
-        {
-            "id": tfds.features.Text(),
-            "image": tfds.features.Image(),
-            "label": tfds.features.ClassLabel(names=source.classes),
-            "attribute": tfds.features.ClassLabel(names=source.attributes if source.has_attribute else ["none"]),
-        }
-    )
-    identity = tfds.core.DatasetIdentity(name, tfds.core.Version(FORMAT_VERSION), str(folder), module_name=__name__)
-    info = tfds.core.DatasetInfo(builder=identity, features=features, description=source.description)
-    writer = tfds.core.SequentialWriter(info, EXAMPLES_PER_SHARD, file_format="array_record")
-    splits = {split: records for split in SPLITS if (records := source.in_split(split))}
-    writer.initialize_splits(list(splits))
-
-    problems: list[str] = []
-    total = sum(map(len, splits.values()))
-    with progress("Preparing", "images", 0, total) as advance:
-        # In one call, since each call rewrites the dataset's metadata.
-        writer.add_examples({split: _examples(records, problems, advance) for split, records in splits.items()})
-    writer.close_all()
-    checking.refuse(problems, total, "data.source")
-
-
-def _examples(records: Sequence[Record], problems: list[str], advance: Advance) -> Iterator[dict[str, Any]]:
-    for record, file in zip(records, threads.in_order(checking.checked_file, records), strict=True):
-        if isinstance(file, Exception):
-            problems.append(checking.problem(record, file))
-        else:
-            yield {"id": record.id, "image": file, "label": record.label, "attribute": record.attribute}
-        advance(1)

@@ -120,7 +120,7 @@ def _attention(dataset: Dataset, arrays: Arrays, predictor: Predictor) -> Galler
     source, records, tiles = dataset.source, dataset.records("test"), []
     names = np.reshape(source.group_names, (len(source.classes), -1))
     for row, flow in zip(arrays["rows"], arrays["rollout"], strict=True):
-        record, picture = records[row], thumbnail(records[row].image, predictor.view)
+        record, picture = records[row], thumbnail(records[row].file, predictor.view)
         views = [picture, heat_map(picture, np.asarray(rollout.class_token_map(flow)))]
         views += [spotlight(picture, rollout.top_patches(flow, count)) for count in TOP_PATCHES]
         labels = [answer(logits[row], source.classes), "class token", *(f"top {count}" for count in TOP_PATCHES)]

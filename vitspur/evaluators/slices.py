@@ -198,5 +198,5 @@ def _gallery(number: int, one: slices.Slice, val: Sequence[Record], class_name: 
         for caption, side in (("in the slice", inside), ("the rest of the class", rest)):
             row = side[start : start + views]
             names = ", ".join(without_folders(record.id) for record in row)
-            tiles.append(Tile([thumbnail(r.image) for r in row], [""] * views, names, caption))
+            tiles.append(Tile([thumbnail(r.file) for r in row], [""] * views, names, caption))
     return Gallery(f"Slice {number}, of class {class_name}: validation images drawn at random", tiles)

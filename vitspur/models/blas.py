@@ -60,7 +60,7 @@ def _product(left: jax.Array, right: jax.Array, transposed: tuple[bool, bool] = 
     return jax.numpy.asarray(call(left, right))
 
 
-def _multiply(transposed: tuple[bool, bool], _: Any, *buffers: Any) -> None:
+def _multiply(transposed: tuple[bool, ...], _: Any, *buffers: Any) -> None:
     out, *factors = map(np.asarray, buffers)
     left, right = (one.swapaxes(-1, -2) if flag else one for one, flag in zip(factors, transposed, strict=True))
     if out.ndim == 2 and out.shape[1] > out.shape[0]:  # Every thread packs the factor that is not divided.

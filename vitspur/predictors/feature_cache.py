@@ -1,15 +1,13 @@
 """The cache keeps what a backbone makes of images, under the content of both. Labels and the head have no say."""
 
-import contextlib
 import functools
 from collections.abc import Sequence, Set
 from pathlib import Path
 
-import filelock
 import jax
 import numpy as np
 
-from vitspur import files
+from vitspur import cache, files
 from vitspur.predictors.base import Outputs
 from vitspur.training import hosts
 from vitspur.weights.pretrained import Pretrained, digest_of_weights
@@ -26,16 +24,13 @@ class FeatureCache:
 
     def read(self, kinds: Set[str], digests: Sequence[str]) -> Outputs | None:
         """Returns None unless every host has all of `kinds`, since the hosts compute together."""
-        found = None
-        with contextlib.suppress(OSError, ValueError, EOFError):
-            found = {kind: np.load(self._path(kind, digests)) for kind in kinds}
-        return None if hosts.largest(found is None) else found
+        read = {kind: cache.read_array(self._path(kind, digests)) for kind in kinds}
+        found = {kind: rows for kind, rows in read.items() if rows is not None}
+        return None if hosts.largest(len(found) < len(kinds)) else found
 
     def write(self, outputs: Outputs, digests: Sequence[str]) -> None:
         for kind, rows in outputs.items():
-            path = self._path(kind, digests)
-            with filelock.FileLock(path.with_name(".lock")), files.replacing(path) as file:
-                np.save(file, rows)
+            cache.write_array(self._path(kind, digests), rows)
 
     def _path(self, kind: str, digests: Sequence[str]) -> Path:
         return files.cache_folder("features") / f"{files.digest([self._backbone, kind, digests])[:32]}.npy"

@@ -12,7 +12,7 @@ import numpy as np
 
 from vitspur.analysis.heads import Head
 from vitspur.analysis.rollout import class_token_map, rollout
-from vitspur.data import pipeline
+from vitspur.data import pipeline, views
 from vitspur.data.image_sets import ImageSet
 from vitspur.errors import DivergedError
 from vitspur.models.layers import Kernels, Params
@@ -148,7 +148,7 @@ class FlaxPredictor(Predictor):
             digests = images.digests[rows.start : rows.stop]
             if not (part := self._cache.read(from_backbone, digests) if cached else None):
                 title = name if len(starts) == 1 else f"{name}, part {number} of {len(starts)}"
-                part = _joined(list(self.batches(pipeline.rows_of(examples, rows), from_backbone, mask, title)))
+                part = _joined(list(self.batches(views.rows_of(examples, rows), from_backbone, mask, title)))
                 if cached:
                     self._cache.write(part, digests)
             with np.errstate(all="ignore"):

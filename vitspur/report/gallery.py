@@ -65,7 +65,9 @@ class Gallery:
         return figure
 
 
-def thumbnail(image: Path | np.ndarray, view: Callable[[Image.Image], Image.Image] = lambda whole: whole) -> np.ndarray:
+def thumbnail(
+    image: Path | np.ndarray | images.Shallow, view: Callable[[Image.Image], Image.Image] = lambda whole: whole
+) -> np.ndarray:
     """Returns the image squashed, as the model sees it."""
     return images.squash(view(images.decode(image)), SIDE)
 

@@ -56,7 +56,7 @@ def _remembered_lead() -> float:
     if not (folder := jax.config.values["jax_compilation_cache_dir"]):
         return lead_of_blas()
     machine = f"{processor()} {threads.CORES} {jax.__version__} {np.__version__}"
-    path = Path(folder, f"blas-lead-{hashlib.sha256(machine.encode()).hexdigest()[:16]}")
+    path = Path(folder, f"blas-lead-{hashlib.sha256(machine.encode()).hexdigest()[:32]}")
     with contextlib.suppress(OSError, ValueError):
         return float(path.read_text())
     lead = lead_of_blas()

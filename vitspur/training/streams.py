@@ -19,7 +19,7 @@ PIXELS_AT_A_TIME = 2 * 224**2
 
 
 def in_streams(step: Callable[..., Any], kernels: Kernels) -> Callable[..., Any]:
-    """Returns a jitted function of weights and images that divides its batch, if there is one device and it is a CPU."""
+    """Returns a jitted function of weights and images that divides its batch, if the only device is a CPU."""
     if kernels not in ON_CPU or jax.device_count() > 1:
         return step
 

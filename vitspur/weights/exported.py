@@ -9,6 +9,7 @@ import safetensors.numpy
 from flax import traverse_util
 
 from vitspur import files
+from vitspur.config import check_bit_depth
 from vitspur.errors import InputError
 from vitspur.models.zoo import ModelSpec
 from vitspur.weights import description, pretrained
@@ -28,10 +29,13 @@ def stored_description(folder: Path) -> dict[str, Any] | None:
 
 
 def describe(model: Pretrained, name: str, run: dict[str, Any]) -> dict[str, Any]:
+    shallow = 0 < model.bit_depth < 16
     return description.describe(model) | {
         "model": name,
         "class_names": list(model.class_names),
-        "preprocessing": "Squash RGB to image_size with Pillow's bilinear filter, divide by 255, then normalise.",
+        **({"bit_depth": model.bit_depth} if shallow else {}),
+        "preprocessing": f"Shift 16-bit levels right by {model.bit_depth - 8}, and clip them to 255. " * shallow
+        + "Squash RGB to image_size with Pillow's bilinear filter, divide by 255, then normalise.",
         "run": run,
     }
 
@@ -56,7 +60,9 @@ def read(path: Path, described: dict[str, Any], spec: ModelSpec) -> Pretrained:
     if not isinstance(names, list) or len(names) != network.num_classes:
         raise InputError(f"{config} must list {network.num_classes} class_names, one for each of the head's outputs.")
     params = traverse_util.unflatten_dict(tensors, sep="/")
-    return Pretrained(network, params, spec.image_size, spec.normalisation, tuple(map(str, names)), from_a_run=True)
+    check_bit_depth(depth := described.get("bit_depth", 16), f"{config}: bit_depth")
+    classes = tuple(map(str, names))
+    return Pretrained(network, params, spec.image_size, spec.normalisation, classes, from_a_run=True, bit_depth=depth)
 
 
 def _serialise(model: Pretrained) -> bytes:

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import jax
 
-from vitspur import files
 from vitspur.download import file_name, is_web_page
 from vitspur.errors import InputError
 from vitspur.models import zoo
-from vitspur.weights import exported, google, pytorch, siglip
+from vitspur.weights import exported, google, pytorch, siglip, tensor_files
 from vitspur.weights.locate import locate, published
 from vitspur.weights.pretrained import Pretrained
 
@@ -24,8 +23,13 @@ class Origin:
     stands_in_for: str = ""  # the address of Google's file, if this is the hub's copy of it
 
 
-def load(name: str, weights: str, seed: int = 0, recorded: Origin | None = None) -> tuple[Pretrained, Origin]:
-    """Reads `weights`, given as `model.weights`. If it is empty, a stored run keeps the source that it `recorded`."""
+def load(
+    name: str, weights: str, seed: int = 0, recorded: Origin | None = None, as_before: bool = False
+) -> tuple[Pretrained, Origin]:
+    """Reads `weights`, given as `model.weights`. If it is empty, a stored run keeps the source that it `recorded`.
+
+    A run that began before all settings were read goes on `as_before`.
+    """
     spec = zoo.lookup(name)
     if weights == RANDOM or not (weights or spec.published):
         params = jax.jit(zoo.random_params, static_argnums=(0, 1))(spec.network, spec.image_size, jax.random.key(seed))
@@ -39,17 +43,17 @@ def load(name: str, weights: str, seed: int = 0, recorded: Origin | None = None)
     else:
         source, path = published(spec)
         stands_in_for = spec.url if source != spec.url else ""
-    stored = _read(path, spec)
+    stored = _read(path, spec, as_before)
     if stands_in_for:
         network = stored.network.clone(**stored.network.family.arithmetic["google"])
         stored = dataclasses.replace(stored, network=network, normalisation=spec.normalisation)
     # Google publishes no checksums, so the paper's weights are known by their name and their head.
     published_name = source == spec.hub_name or (spec.url != "" and file_name(source) == file_name(spec.url))
     paper = spec.in_paper and published_name and stored.network.num_classes == spec.network.num_classes
-    return stored, Origin(source, files.sha256(path), paper, stands_in_for)
+    return stored, Origin(source, tensor_files.sha256(path), paper, stands_in_for)
 
 
-def _read(path: Path, spec: zoo.ModelSpec) -> Pretrained:
+def _read(path: Path, spec: zoo.ModelSpec, as_before: bool) -> Pretrained:
     with path.open("rb") as file:
         start = file.read(32)
     if start.startswith(b"version https://git-lfs"):
@@ -60,4 +64,6 @@ def _read(path: Path, spec: zoo.ModelSpec) -> Pretrained:
         return google.read(path, spec)
     if described := exported.stored_description(path.parent):
         return exported.read(path, described, spec)
-    return (siglip if spec.network.family.name == "siglip" else pytorch).read(path, spec)
+    if spec.network.family.name == "siglip":
+        return siglip.read(path, spec)
+    return pytorch.read(path, spec, as_before=as_before)

@@ -1,22 +1,20 @@
 """A path, URL or hub name becomes a file on this machine."""
 
-import contextlib
-import functools
 import logging
 import re
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import RemoteEntryNotFoundError
 
-from vitspur import download, files
+from vitspur import cache, download
 from vitspur.errors import InputError, first_line
 from vitspur.models.zoo import ModelSpec
+from vitspur.weights import hub, tensor_files
+from vitspur.weights.tensor_files import SAFETENSORS
 
 log = logging.getLogger(__name__)
 
 BY_HAND = Path("checkpoints")
-SAFETENSORS = "model.safetensors"
 PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 
 
@@ -24,21 +22,26 @@ def locate(weights: str, spec: ModelSpec) -> Path:
     """Returns the file for `model.weights`. Empty means the model's published weights."""
     if not weights and spec.published:
         return published(spec)[1]
+    if path := on_this_machine(weights):
+        return path
+    return _from_url(weights) if download.is_url(weights) else _from_hub(weights)
+
+
+def on_this_machine(weights: str) -> Path | None:
+    """Returns the file, or None for a URL or a hub name. It refuses whatever is none of these."""
     if Path(weights).suffix.lower() in PICKLES:
         raise InputError(f"{weights} is a pickle, which could run code when opened. Give a .npz or .safetensors file.")
     if download.is_url(weights):
-        return _from_url(weights)
+        return None
     for path in (Path(weights).expanduser(), BY_HAND / weights):
-        if path.is_file():
-            return path
-        if (path / SAFETENSORS).is_file():
-            return path / SAFETENSORS
+        if found := tensor_files.whole(path) if path.is_file() else tensor_files.in_folder(path):
+            return found
     if (Path(weights) / "results.json").is_file():
         raise InputError(f"model.weights: {weights} is a run's folder. Make a model of it with `vitspur export`.")
     if Path(weights).is_dir():
         raise InputError(f"model.weights: the folder {weights} has no {SAFETENSORS}. Name the weights file itself.")
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", weights) and not weights.lower().endswith((".npz", ".safetensors")):
-        return _from_hub(weights)
+        return None
     raise InputError(
         f"model.weights: there is no file {weights}, here or in {BY_HAND}/. "
         "Give a path, a URL, a hub name such as google/vit-base-patch16-224, or `random`."
@@ -69,6 +72,8 @@ def at_hand(spec: ModelSpec) -> Path | None:
 
 
 def _file_at_hand(url: str) -> Path | None:
+    if url:
+        cache.check(download.cached(url))
     return next(filter(Path.is_file, [BY_HAND / download.file_name(url), download.cached(url)] if url else []), None)
 
 
@@ -92,13 +97,9 @@ def _from_url(url: str) -> Path:
 
 def _from_hub(name: str) -> Path:
     try:
-        config = Path(huggingface_hub.hf_hub_download(name, "config.json"))
-        # The same commit, which names the config's folder, so that the files lie side by side.
-        fetch = functools.partial(huggingface_hub.hf_hub_download, name, revision=config.parent.name)
-        if "model_type" in files.read_json(config):  # transformers keeps the normalisation in a file of its own
-            with contextlib.suppress(RemoteEntryNotFoundError):
-                fetch("preprocessor_config.json")
-        return Path(fetch(SAFETENSORS))
+        if not (path := tensor_files.in_folder(hub.fetch(name))):
+            raise FileNotFoundError(f"it has no {SAFETENSORS}")
+        return path
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         raise InputError(
             f"model.weights: {name} is not a local path, and the Hugging Face hub did not deliver it.\n"

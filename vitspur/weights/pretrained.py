@@ -1,5 +1,6 @@
 """Every reader of a weights file returns a `Pretrained`, and makes the same checks."""
 
+import contextlib
 import dataclasses
 import hashlib
 import math
@@ -16,11 +17,13 @@ from flax import traverse_util
 from vitspur.errors import InputError, first_few
 from vitspur.models import zoo
 from vitspur.models.layers import Params
+from vitspur.weights import tensor_files
 
 Tensors = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 
 MAX_BYTES = 16 << 30
+SQUASHED = "The weights' config asks for {}, but images are squashed with a bilinear filter, as in the paper."
 POSITIONS = "Transformer/posembed_input/pos_embedding"
 
 
@@ -33,6 +36,9 @@ class Pretrained:
     class_names: tuple[str, ...] = ()
     usual_size: int = 0  # at which the weights' own config runs them, if it says
     from_a_run: bool = False  # Its head is then what the run scored, even if it is all zeros.
+    bit_depth: int = 0  # at which its run read 16-bit files; 0 if it comes from no run
+    folder: Path | None = None  # of timm's or transformers' config files
+    unfollowed: str = ""  # the settings there that ask for a crop or another filter, where vitspur squashes
 
 
 def flat_params(model: Pretrained) -> Tensors:
@@ -97,11 +103,18 @@ def normalisation(path: Path, mean: Any, std: Any) -> zoo.Normalisation:
 
 
 def read_safetensors(path: Path, skip: re.Pattern[str] | None = None) -> Tensors:
-    check_size(path, path.stat().st_size)
+    """Reads one file, or all the shards of an index."""
+    parts = tensor_files.parts(path)
+    check_size(path, sum(part.stat().st_size for part in parts))
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            keys = file.keys()
-            return {key: as_float32(key, file.get_tensor(key)) for key in keys if not (skip and skip.fullmatch(key))}
+        with contextlib.ExitStack() as stack:
+            opened = [stack.enter_context(safetensors.safe_open(part, "numpy")) for part in parts]
+            listed = [(key, file) for file in opened for key in file.keys()]  # noqa: SIM118
+            names = tensor_files.plain_names([key for key, _ in listed], path)
+            wanted = ((key, file) for key, file in listed if not (skip and skip.fullmatch(names[key])))
+            return {names[key]: as_float32(key, file.get_tensor(key)) for key, file in wanted}
+    except InputError:
+        raise
     except (safetensors.SafetensorError, ValueError, TypeError) as error:
         raise InputError(
             f"Cannot read {path} as .npz or safetensors weights ({error}). If it was cut short, fetch it again."

@@ -9,10 +9,9 @@ from typing import Any
 
 from flax import traverse_util
 
-from vitspur import files
 from vitspur.errors import InputError
 from vitspur.models.zoo import ModelSpec, Network
-from vitspur.weights import adapt, pretrained, torch_layout
+from vitspur.weights import adapt, pretrained, stated, torch_layout
 from vitspur.weights.pretrained import Pretrained, Tensors
 
 log = logging.getLogger(__name__)
@@ -24,18 +23,28 @@ ORIGINAL_EPSILON = "vitspur_weight_epsilon"
 UNUSED = re.compile(r"(vit\.)?pooler\..*|(.*\.)?(mask_token|num_batches_tracked)")
 
 
-def read(path: Path, spec: ModelSpec, as_stated: bool = True) -> Pretrained:
+def read(path: Path, spec: ModelSpec, as_stated: bool = True, as_before: bool = False) -> Pretrained:
     """Returns the model. Without `as_stated`, its class names and its preprocessing are left to the caller."""
     tensors = pretrained.read_safetensors(path, skip=UNUSED)
-    config_path = path.with_name("config.json")
-    config = _optional_json(config_path)
+    config_path = path.with_name(stated.CONFIG)
+    config = stated.optional_json(config_path) if as_before else stated.config(path.parent)
     _check_settings(spec.network, config, config_path)
     from_transformers = any(re.search(r"embeddings\.|embedder\.", key) for key in tensors)
+    if not (from_transformers or as_before):
+        stated.check_timm(spec.network, config, config_path)
+    if config.get("auto_map") and not as_before:
+        raise InputError(f"{config_path} sets auto_map: the model has code of its own, which is never run.")
     model = (_from_transformers if from_transformers else _from_timm)(path, tensors, config, spec)
     if not as_stated:
         return model
 
-    model = (as_transformers_states if from_transformers else _as_timm_states)(model, path, config)
+    if (problem := config.get("problem_type")) not in (None, "single_label_classification"):
+        log.warning(f"{config_path} sets problem_type to {problem!r}. Its logits stand, but `predict` takes one class.")
+    model = (
+        as_transformers_states(model, path, config, as_before)
+        if from_transformers
+        else _as_timm_states(model, path, config)
+    )
     if model.normalisation != spec.normalisation:
         mean, std = dataclasses.astuple(model.normalisation)
         log.info("Normalising with mean %s and deviation %s, as these weights' own config says.", mean, std)
@@ -62,10 +71,13 @@ def _from_timm(path: Path, tensors: Tensors, config: dict[str, Any], spec: Model
 
 
 def _as_timm_states(model: Pretrained, path: Path, config: dict[str, Any]) -> Pretrained:
-    stated = config.get("pretrained_cfg", {})
-    labels = {str(index): name for index, name in enumerate(config.get("label_names") or ())}
-    size = stated.get("input_size", [0])[-1]
-    return _as_stated(model, path, labels, stated.get("mean"), stated.get("std"), size)
+    settings = config.get("pretrained_cfg") or {}
+    model = _as_stated(
+        model, path, config, settings.get("mean"), settings.get("std"), settings.get("input_size", [0])[-1]
+    )
+    return dataclasses.replace(
+        model, unfollowed=stated.unfollowed_framing(settings, "", model.usual_size or model.image_size)
+    )
 
 
 def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spec: ModelSpec) -> Pretrained:
@@ -84,12 +96,26 @@ def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spe
     return model
 
 
-def as_transformers_states(model: Pretrained, path: Path, config: dict[str, Any]) -> Pretrained:
-    stated = _preprocessing(path.with_name("preprocessor_config.json"))
-    size = stated.get("crop_size") or stated.get("size") or 0
-    size = size if isinstance(size, int) else size.get("height") or size.get("shortest_edge", 0)
-    return _as_stated(
-        model, path, config.get("id2label") or {}, stated.get("image_mean"), stated.get("image_std"), size
+def as_transformers_states(
+    model: Pretrained, path: Path, config: dict[str, Any], as_before: bool = False
+) -> Pretrained:
+    file, written = stated.processor(path.parent)
+    kind = stated.processor_kind(written, model.network.family.name)
+    if as_before:
+        written = stated.optional_json(file.with_name(stated.PREPROCESSOR))
+    usual = stated.PROCESSORS.get(kind, {}) if written and not as_before else {}
+    settings = _checked_scale(file, {key: usual.get(key) for key in ("image_mean", "image_std")} | written)
+    size = settings.get("crop_size") or settings.get("size") or 0
+    size = (
+        size
+        if isinstance(size, int)
+        else size[0]
+        if isinstance(size, list)
+        else size.get("height") or size.get("shortest_edge", 0)
+    )
+    model = _as_stated(model, path, config, settings["image_mean"], settings["image_std"], size)
+    return dataclasses.replace(
+        model, unfollowed=stated.unfollowed_framing(written, kind, model.usual_size or model.image_size)
     )
 
 
@@ -101,11 +127,17 @@ def _assemble(path: Path, tensors: Tensors, names: dict[str, str], spec: ModelSp
     return Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, spec.normalisation)
 
 
-def _as_stated(model: Pretrained, path: Path, labels: dict[str, str], mean: Any, std: Any, size: int) -> Pretrained:
+def _as_stated(model: Pretrained, path: Path, config: dict[str, Any], mean: Any, std: Any, size: int) -> Pretrained:
+    labels, usual = stated.class_names(config), model.normalisation
+    if not isinstance(labels, dict):
+        raise InputError(f"{path.with_name(stated.CONFIG)} must name its classes in a list, or by their numbers.")
     return dataclasses.replace(
         model,
+        folder=path.parent,
         class_names=tuple(str(labels.get(str(index), index)) for index in range(model.network.num_classes)),
-        normalisation=pretrained.normalisation(path.parent, mean, std) if mean and std else model.normalisation,
+        normalisation=pretrained.normalisation(
+            path.parent, usual.mean if mean is None else mean, usual.std if std is None else std
+        ),
         # A ViT runs at the size of its position grid. DINOv2's is far larger than the size that it is used at.
         usual_size=0 if model.network.family.name == "vit" else size,
     )
@@ -123,17 +155,12 @@ def _keep_the_class_tokens_head(tensors: Tensors, path: Path) -> None:
         tensors.pop("classifier.bias", None)
 
 
-def _preprocessing(path: Path) -> dict[str, Any]:
-    stated = _optional_json(path)
-    factor = stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1
+def _checked_scale(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
     if not math.isclose(factor, 1 / 255, rel_tol=1e-4):
         raise InputError(f"{path} scales pixels by {factor}, and vitspur by 1/255 only. Check model.weights.")
     # The file lists a mean and a deviation even if they are not used.
-    return stated if stated.get("do_normalize", True) else stated | {"image_mean": [0], "image_std": [1]}
-
-
-def _optional_json(path: Path) -> dict[str, Any]:
-    return files.read_json(path) if path.exists() else {}
+    return settings if settings.get("do_normalize", True) else settings | {"image_mean": [0], "image_std": [1]}
 
 
 def _as_transformers_computes(network: Any, config: dict[str, Any], path: Path) -> Network:

@@ -28,7 +28,6 @@ from vitspur.weights.description import ARITHMETIC
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-AUDIT_FORMAT = "vitspur audit"
 
 
 class RunFolder:
@@ -194,7 +193,7 @@ def read_versioned(path: Location, telltale: str) -> dict[str, Any]:
     """Reads one of a run's JSON files, which is known by the key `telltale`."""
     content = files.read_json(path)
     files.check_version(path, content, FORMAT_VERSION)
-    if content.get("format") == AUDIT_FORMAT:
+    if content.get("format") == files.AUDIT_FORMAT:
         raise InputError(f"{path.parent} holds an audit, not a run. Use another --workdir, or `vitspur audit` again.")
     if content.get("format_version") is None or telltale not in content:
         raise InputError(f"{path} was not written by vitspur. Use another --workdir.")

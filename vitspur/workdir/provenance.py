@@ -49,6 +49,7 @@ def describe(config: ConfigDict, dataset: Dataset, model: Pretrained, origin: Or
             "official": source.official,
             "classes": source.classes,
             "attributes": source.attributes,
+            **({"bit_depth": source.bit_depth} if source.bit_depth else {}),
         },
         "weights": dataclasses.asdict(origin),
         "network": {name: getattr(model.network, name) for name in fields},

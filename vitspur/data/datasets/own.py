@@ -1,20 +1,16 @@
-"""The user's own images come from a CSV or from a folder for each class."""
+"""The user's own images come from tables or from a folder for each class."""
 
 import collections
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
-from unicodedata import normalize
 
 from vitspur.config import READER_OPTIONS
 from vitspur.data import checking, splitting
-from vitspur.data.formats import attributes, class_folders, names, path_table
+from vitspur.data.formats import attributes, names, sources
+from vitspur.data.formats.columns import NO_COLUMN
 from vitspur.data.formats.listing import Listing
 from vitspur.data.records import Attribute, Record, SkippedRow, Source
 from vitspur.errors import InputError
-
-# As `data.attribute_column`, for folders: the level below the classes.
-SUBFOLDER = "subfolder"
 
 
 def read(
@@ -36,20 +32,14 @@ def read(
     join_copies: bool = True,
     needs_training: bool = True,
     needs_images: bool = True,
+    infer_layout: bool = True,
 ) -> Source:
     if not source:
         raise InputError("Give your images as --config.data.source=PATH: a CSV, or a folder with one for each class.")
     named = {"path": path_column, "label": label_column, "attribute": attribute_column, "split": split_column}
     listing = Listing(skip)
-    always = path_table.required_columns(named | {"attribute": attribute_column * attribute_column.isidentifier()})
-    folder, table = path_table.locate(source, "data.source", always)
-    if table:
-        images = Path(image_folder).expanduser() if image_folder else table.parent
-        path_table.fill(listing, table, named, images, unit_column, keep)
-    else:
-        settings = {f"{role}_column": name for role, name in named.items()} | {"unit_column": unit_column}
-        _refuse_table_settings(source, settings | {"image_folder": image_folder, "keep": keep})
-        _fill_from_folders(listing, folder, attribute_column == SUBFOLDER, needs_training)
+    request = sources.Request(named, image_folder, unit_column, keep, infer_layout, needs_training, needs_images)
+    sources.fill(listing, source, request)
     if label_map:
         listing.map_labels(label_map)
     found = _checked(listing, source, bins, needs_images)
@@ -59,28 +49,13 @@ def read(
     shares = {
         split: share for split, share in (("test", test_share), ("val", val_share)) if split not in given and share
     }
-    description, unit_name = found.description, "" if unit_column == path_table.NO_COLUMN else unit_column
+    description, unit_name = found.description, "" if unit_column == NO_COLUMN else unit_column
     if shares:
         records = splitting.draw_from_train(records, shares, split_seed)
         drawn = " and ".join(f"{split} ({share:.0%})" for split, share in shares.items())
         description += f", with {drawn} drawn from each training group (data.split_seed={split_seed})"
         description += f", each {unit_name} in one split" * bool(unit_name)
     return dataclasses.replace(found, records=records, description=description, unit_name=unit_name)
-
-
-def _refuse_table_settings(source: str, settings: dict[str, str]) -> None:
-    for key, value in settings.items():
-        if value and not (key == "attribute_column" and value in (SUBFOLDER, path_table.NO_COLUMN)):
-            raise InputError(f"data.{key} is set, but {source} holds no table with such columns. Name the CSV itself.")
-
-
-def _fill_from_folders(listing: Listing, folder: Path, by_subfolder: bool, needs_training: bool) -> None:
-    listing.attributes = {SUBFOLDER: [attributes.Part(SUBFOLDER, bins=0)]} if by_subfolder else {}
-    # macOS stores é as e and an accent.
-    listing.entries = [
-        entry._replace(label=normalize("NFC", entry.label), cells={SUBFOLDER: normalize("NFC", entry.attribute)})
-        for entry in class_folders.read(folder, by_subfolder, needs_training)
-    ]
 
 
 def _checked(listing: Listing, source: str, bins: int, needs_images: bool) -> Source:
@@ -123,6 +98,7 @@ def _checked(listing: Listing, source: str, bins: int, needs_images: bool) -> So
         suspects=tuple(Attribute(column.name, column.values, guessed) for column in columns),
         warnings=[*[_summary(listing.skipped)] * bool(listing.skipped), *listing.warnings, *warnings],
         skipped=sorted(listing.skipped),
+        reading=listing.reading,
     )
 
 

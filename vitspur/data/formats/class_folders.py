@@ -2,34 +2,141 @@
 
 import collections
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vitspur.data.formats import folders
-from vitspur.data.records import SPLIT_NAMES, SPLITS, Entry
+from vitspur.data.formats import folders, split_names
+from vitspur.data.formats.listing import Listing
+from vitspur.data.records import Entry, SkippedRow
 from vitspur.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
 
-SPLIT_FOLDERS = {name: split for split, names in zip(SPLITS, SPLIT_NAMES, strict=True) for name in names}
+SPLIT_FOLDERS = split_names.PLAIN
+UNLABELLED = re.compile(r"(?:.*[ _-])?(?:pred|predict|predictions?|unlabell?ed|unknown|inference)(?:[ _-].*)?")
+NO_CLASS = re.compile(r"(?:.*[ _-])?(?:images?|imgs?|part|batch|fold)[ _-]?\d+")
+WRAPPERS = ("images", "imgs", "jpegimages")
+# MetaShift's folders
+IN_CONTEXT = re.compile(r"(.+?) ?\((.+)\)")
+
+Parts = tuple[str, ...]
 
 
 def read(folder: Path, subfolder_is_attribute: bool, needs_training: bool = True) -> list[Entry]:
-    paths = list(folders.images_below(folder))
-    if not paths:
-        raise InputError(f"data.source: there are no images in {folder}. Give a CSV, or a folder for each class.")
+    """Takes the folders' names literally."""
+    paths = list(folders.images_below(folder, folders.PILLOW_SUFFIXES))
     root = _root(folder, paths)
     parts = [path.relative_to(root).parts for path in paths]
+    return list(_entries(root, paths, parts, _levels(folder, root, parts, subfolder_is_attribute, needs_training)))
+
+
+def fill(listing: Listing, folder: Path, paths: list[Path], by_subfolder: bool | None, needs_training: bool) -> None:
+    """Knows other spellings of the splits too. Unless `by_subfolder` is False, cat(indoor) gives an attribute."""
+    root = _root(folder, paths)
+    plain = _with_plain_splits(listing, root, paths)
+    paths, parts = list(plain), list(plain.values())
+    levels = _levels(folder, root, parts, bool(by_subfolder), needs_training)
+    entries = list(_entries(root, paths, parts, levels))
+    listing.reading = f"folders, as {'/'.join(f'<{level}>' for level in levels)}/image"
+    if by_subfolder is not False and (with_context := _in_context(entries, [one[len(levels) : -1] for one in parts])):
+        entries = with_context
+        listing.reading += ", with the attribute from names such as cat(indoor)"
+    classes = sorted({entry.label for entry in entries})
+    if all(NO_CLASS.fullmatch(name.lower()) for name in classes):
+        raise InputError(
+            f"data.source: {first_few(classes)} in {root} look like parts of a download, not classes. Name the table "
+            "of labels, or set data.infer_layout=False."
+        )
+    listing.entries = entries
+
+
+def _levels(folder: Path, root: Path, parts: list[Parts], by_subfolder: bool, needs_training: bool) -> list[str]:
     levels = ["split", "class"] if _is_by_split(root, parts, needs_training) else ["class"]
-    if levels == ["class"] and _has_splits_within_classes(root, parts, 3 + subfolder_is_attribute):
+    if levels == ["class"] and _has_splits_within_classes(root, parts, 3 + by_subfolder):
         levels.append("split")
-    if SPLIT_FOLDERS.get(folder.absolute().name.lower()) == "train" and (beside := _other_splits(folder.absolute())):
+    if split_names.of(folder.absolute().name) == "train" and (beside := _other_splits(folder.absolute())):
         log.warning(f"{first_few(beside)} beside {folder} will not be read. To use it, name the folder above.")
-    return list(_entries(root, paths, levels + ["attribute"] * subfolder_is_attribute))
+    return levels + ["attribute"] * by_subfolder
 
 
 def _other_splits(training: Path) -> list[str]:
-    return [name for name, split in SPLIT_FOLDERS.items() if split != "train" and training.with_name(name).is_dir()]
+    beside = split_names.among({path.name for path in folders.children(training.parent) if path.is_dir()})
+    return sorted(name for name, split in beside.items() if split != "train" and training.name in beside)
+
+
+def _with_plain_splits(listing: Listing, root: Path, paths: list[Path]) -> dict[Path, Parts]:
+    """Returns each image's folders with the splits under their plain names, less wrappers and unlabelled images."""
+    found = {path: path.parts[len(root.parts) :] for path in paths}
+    for depth in range(max(map(len, found.values())) - 1):
+        names = {parts[depth] for parts in found.values() if parts[depth + 1 :]}
+        if splits := split_names.among(names):
+            break
+    else:  # An audit may be given held-out splits alone.
+        depth, names = 0, {parts[0] for parts in found.values()}
+        splits = (
+            {name: split_names.of(name) for name in names}
+            if all(map(split_names.of, names)) and len(set(map(split_names.of, names))) > 1
+            else {}
+        )
+
+    inside = collections.defaultdict(set)
+    for parts in (parts for parts in found.values() if parts[depth + 1 :]):
+        inside[parts[depth]].add(parts[depth + 1])
+    wraps = {name: len(children) == 1 for name, children in inside.items()}
+    for path, parts in found.items():
+        above, below = parts[:depth], parts[depth + 1 :]
+        if below and parts[depth] in splits:
+            # As in seg_train/seg_train/forest. In train/train/1.jpg beside train/bus, the second is a class.
+            if below[1:] and wraps[parts[depth]] and split_names.of(below[0]) == splits[parts[depth]]:
+                below = below[1:]
+            parts = (*above, splits[parts[depth]], *below)
+        found[path] = (
+            (parts[0], *(name for name in parts[1:-1] if name.lower() not in WRAPPERS), parts[-1])
+            if parts[1:]
+            else parts
+        )
+    if depth or not splits:
+        return found
+    if others := sorted(name for name in names - splits.keys() if not UNLABELLED.fullmatch(name.lower())):
+        raise InputError(
+            f"data.source: beside its training folder, {root} has {first_few(others)}. Its folders must be all splits "
+            "(train, val, test), or all classes. If they are classes, set data.infer_layout=False."
+        )
+    labelled = {
+        parts[0]
+        for parts in found.values()
+        if parts[2:] and parts[0] in SPLIT_FOLDERS and not UNLABELLED.fullmatch(parts[1].lower())
+    }
+    if "train" in labelled:  # A competition's test images have no classes.
+        for path in [path for path, parts in found.items() if parts[1:] and parts[0] not in labelled]:
+            listing.skipped.append(
+                SkippedRow(0, path.relative_to(root).as_posix(), "in no class folder: it has no label")
+            )
+            del found[path]
+    return found
+
+
+def _in_context(entries: list[Entry], below: Sequence[Parts]) -> list[Entry] | None:
+    """Returns the entries with cat(indoor) read as a class and an attribute, if all their folders are named so."""
+    found = []
+    for entry, deeper in zip(entries, below, strict=True):
+        own, inner = IN_CONTEXT.fullmatch(entry.label), IN_CONTEXT.fullmatch(entry.attribute or "".join(deeper[:1]))
+        prefixed = re.fullmatch(rf"{re.escape(entry.label)}[ _-]+(.+)", entry.attribute)
+        if inner and inner[1] == entry.label:
+            found.append(entry._replace(attribute=inner[2]))
+        elif prefixed:
+            found.append(entry._replace(attribute=prefixed[1]))
+        elif own and not entry.attribute:
+            found.append(entry._replace(label=own[1], attribute=own[2]))
+        else:
+            return None
+    # tiger (Panthera tigris) is one class.
+    groups = {(entry.label, entry.attribute) for entry in found}
+    classes, values = ({group[side] for group in groups} for side in (0, 1))
+    return (
+        found if 1 < len(classes) < len(groups) and (len(values) < len(groups) or entries[0].label in classes) else None
+    )
 
 
 def _has_splits_within_classes(root: Path, paths: list[tuple[str, ...]], depth: int) -> bool:
@@ -50,7 +157,9 @@ def _has_splits_within_classes(root: Path, paths: list[tuple[str, ...]], depth: 
 
 def _root(folder: Path, paths: list[Path]) -> Path:
     """Returns the folder below the single folders in which archives wrap their content."""
-    while len(tops := {path.relative_to(folder).parts[0] for path in paths}) == 1 and folder != paths[0].parent:
+    if not paths:
+        raise InputError(f"data.source: there are no images in {folder}. Give a CSV, or a folder for each class.")
+    while len(tops := {path.parts[len(folder.parts)] for path in paths}) == 1 and folder != paths[0].parent:
         folder /= tops.pop()
     return folder
 
@@ -70,10 +179,9 @@ def _is_by_split(root: Path, paths: list[tuple[str, ...]], needs_training: bool)
     return not others
 
 
-def _entries(root: Path, paths: list[Path], levels: list[str]) -> Iterator[Entry]:
-    for path in paths:
-        relative = path.relative_to(root)
-        names = dict(zip(levels, relative.parts[:-1], strict=False))
+def _entries(root: Path, paths: list[Path], parts: list[Parts], levels: list[str]) -> Iterator[Entry]:
+    for path, own in zip(paths, parts, strict=True):
+        relative, names = "/".join(path.parts[len(root.parts) :]), dict(zip(levels, own[:-1], strict=False))
         if len(names) < len(levels):
             layout = "/".join(f"<{level}>" for level in levels)
             raise InputError(
@@ -81,10 +189,10 @@ def _entries(root: Path, paths: list[Path], levels: list[str]) -> Iterator[Entry
                 "with two classes or more. Move the image, or name the folder above the classes, or a CSV."
             )
         if not _is_utf8(relative):
-            raise InputError(f"data.source: the name {relative.as_posix()!r} is not UTF-8. Rename it.")
+            raise InputError(f"data.source: the name {relative!r} is not UTF-8. Rename it.")
         split = SPLIT_FOLDERS[names["split"].lower()] if "split" in names else "train"
-        yield Entry(relative.as_posix(), path, names["class"], names.get("attribute", ""), split)
+        yield Entry(relative, path, names["class"], names.get("attribute", ""), split)
 
 
-def _is_utf8(path: Path) -> bool:
-    return str(path).encode(errors="replace").decode() == str(path)
+def _is_utf8(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name

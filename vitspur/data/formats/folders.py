@@ -13,7 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from vitspur import download, files
+from vitspur import cache, download, files
+from vitspur.data.formats import other_images
 from vitspur.errors import InputError, first_few, first_line
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,8 @@ MAX_RATIO, RATIO_BEYOND_BYTES = 200, 256 << 20
 ZIP_FROM_UNIX, ZIP_NAME_IS_UTF8 = 3, 0x800  # a member's `create_system`, and one of its `flag_bits`
 SEARCH_DEPTH = 3
 LITTER = ("__macosx", "lost+found", "thumbs.db", "desktop.ini")
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
+PILLOW_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (*PILLOW_SUFFIXES, *other_images.SUFFIXES)
 # RuntimeError is zipfile's word for an encrypted member, KeyError tarfile's for a broken link.
 DAMAGED = (
     tarfile.TarError,
@@ -84,34 +86,41 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def images_below(folder: Path) -> Iterator[Path]:
+def images_below(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> Iterator[Path]:
     """Yields the images by name, a folder at a time, through links. It then warns of the files left out."""
-    count, first = 0, list[str]()
-    for path in _files_below(folder, ()):
-        if is_image(path):
+    others = []
+    for path in files_below(folder):
+        if path.suffix.lower() in suffixes:
             yield path
         else:
-            count, first = count + 1, [*first, str(path)][:3]
-    if count:
-        log.warning("Leaving out what is not named as an image, %s in all: %s", f"{count:,}", ", ".join(first))
+            others.append(path)
+    warn_of_others(others)
 
 
-def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+def warn_of_others(paths: Sequence[Path]) -> None:
+    if paths:
+        first = ", ".join(map(str, paths[:3]))
+        log.warning("Leaving out what is not named as an image, %s in all: %s", f"{len(paths):,}", first)
+
+
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if folder.resolve() in above:
         raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
     for entry in _entries(folder):
-        yield from _files_below(Path(entry), (*above, folder.resolve())) if entry.is_dir() else [Path(entry)]
+        yield from files_below(Path(entry), (*above, folder.resolve())) if entry.is_dir() else [folder / entry.name]
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in LITTER]
+        kept = [
+            entry for entry in entries if not entry.name.startswith((".", "~$")) and entry.name.lower() not in LITTER
+        ]
     return sorted(kept, key=lambda entry: entry.name)
 
 
 def _unpacked(archive: Path, key: str) -> Path:
     folder = files.cache_folder("unpacked") / files.sha256(archive)[:32]
-    with files.building(folder) as draft:
+    with cache.building(folder) as draft:
         if draft:
             if download.is_web_page(archive):
                 raise InputError(f"{key}: {archive} is a web page, not a whole tar or zip archive. Fetch it again.")

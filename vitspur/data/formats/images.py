@@ -3,46 +3,141 @@
 import contextlib
 import io
 import math
+import re
+import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, UnidentifiedImageError
 
-MAX_PIXELS = 80_000_000
+from vitspur.data.formats import metadata, other_images
+
+MAX_PIXELS = other_images.MAX_PIXELS
 # What Pillow raises for a file that is missing, cut short, damaged or too large.
-UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+UNREADABLE = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
+FULL_DEPTH = 16
 
 CROP_AREA = (0.05, 1.0)
 CROP_RATIO = (3 / 4, 4 / 3)
 
 
-def decode(file: bytes | Path | np.ndarray) -> Image.Image:
+class Shallow(NamedTuple):
+    """Holds a 16-bit file whose data takes only the lowest `bits`."""
+
+    file: bytes | Path
+    bits: int
+
+
+def decode(file: bytes | Path | np.ndarray | Shallow) -> Image.Image:
     if isinstance(file, np.ndarray):
         return Image.fromarray(file)
+    file, bits = file if isinstance(file, Shallow) else (file, FULL_DEPTH)
+    if bits != FULL_DEPTH and (colours := _sixteen_bit_colours(file)) is not None:
+        return to_rgb(Image.fromarray(_eight_bits(colours, bits)))
     with open_within_limit(file) as image:
-        return to_rgb(image)
+        return to_rgb(image, bits)
 
 
 @contextlib.contextmanager
 def open_within_limit(file: bytes | Path) -> Iterator[Image.Image]:
-    with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
-        yield image
+    """Yields the image with its pixels read. Metadata that stands in their way is left out."""
+    try:
+        image = _loaded(file)
+    except UNREADABLE as error:
+        if isinstance(file, Path) and (not file.is_file() or file.stat().st_size > metadata.MAX_BYTES):
+            raise
+        content = file if isinstance(file, bytes) else file.read_bytes()
+        other = other_images.read(content) if isinstance(error, UnidentifiedImageError) else None
+        if (found := other or next(_without_metadata(content), None)) is None:
+            raise
+        image = found
+    yield image
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
+def brightest(file: bytes | Path | Image.Image) -> int | None:
+    """Returns the highest level in a 16-bit image. It returns None for any other, and for one that is unreadable."""
+    if isinstance(file, Image.Image):
+        return int(np.asarray(file).max()) if _is_sixteen_bit(file) else None
+    with contextlib.suppress(*UNREADABLE):
+        with contextlib.suppress(*UNREADABLE), _opened(file) as image:
+            if (colours := _sixteen_bit_colours(file) if _colour_layout(image) else None) is not None:
+                return int(colours.max())
+            if not _is_sixteen_bit(image):
+                return None
+        with open_within_limit(file) as image:
+            return brightest(image)
+    return None
+
+
+def bits_for(level: int) -> int:
+    """Returns the depth of 16-bit images whose highest level this is."""
+    return max(8, level.bit_length())
+
+
+def to_rgb(image: Image.Image, bits: int = FULL_DEPTH) -> Image.Image:
     """Returns the picture as a viewer shows it: upright, 8 bits deep, on white where it is transparent."""
-    is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-    image = ImageOps.exif_transpose(image)
+    is_16_bit, inverted = _is_sixteen_bit(image), image.info.get(other_images.INVERTED)
+    image = metadata.upright(image)
     if is_16_bit:
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        levels = _eight_bits(np.asarray(image), bits)
+        image = Image.fromarray(255 - levels if inverted else levels)
     if image.mode in ("I", "F"):
         raise ValueError("its pixels are 32-bit numbers with no fixed range; save it with 8 or 16 bits")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _opened(file: bytes | Path) -> ImageFile.ImageFile:
+    image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
+    return image
+
+
+def _loaded(file: bytes | Path) -> Image.Image:
+    with _opened(file) as image:
+        image.load()
+        metadata.orientation(image)  # A TIFF's is read from the open file.
+    return image
+
+
+def _without_metadata(content: bytes) -> Iterator[Image.Image]:
+    for bare in metadata.stripped(content):
+        with contextlib.suppress(*UNREADABLE):
+            yield _loaded(bare)
+
+
+def _is_sixteen_bit(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+
+
+def _eight_bits(levels: np.ndarray, bits: int) -> np.ndarray:
+    return np.asarray((levels >> (bits - 8)).clip(max=255), np.uint8)
+
+
+def _colour_layout(image: ImageFile.ImageFile) -> str:
+    """Returns Pillow's name for the layout of 16-bit RGB, or nothing if the image is of another kind."""
+    arguments: Any = image.tile[0].args if image.tile else ""
+    layout = arguments[0] if arguments and isinstance(arguments, tuple) else arguments
+    return layout if isinstance(layout, str) and re.fullmatch("RGB;16[BLN]", layout) else ""
+
+
+def _sixteen_bit_colours(file: bytes | Path) -> np.ndarray | None:
+    """Pillow keeps only the high bytes of 16-bit colours. Told that their order is the other, it gives the low ones."""
+    with contextlib.suppress(*UNREADABLE), _opened(file) as image:
+        if layout := _colour_layout(image):
+            other = "RGB;16L" if layout.endswith("B") else "RGB;16B"
+            image.tile = [
+                tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+                for tile in image.tile
+            ]
+            high, low = (np.asarray(metadata.upright(one), np.uint16) for one in (_loaded(file), image))
+            return np.asarray(high << 8 | low)
+    return None
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

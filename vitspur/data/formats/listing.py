@@ -7,7 +7,9 @@ from vitspur import threads
 from vitspur.data.formats import images, rules
 from vitspur.data.formats.attributes import Wanted
 from vitspur.data.formats.faults import Faults
+from vitspur.data.formats.other_images import MissingExtraError
 from vitspur.data.records import Entry, SkippedRow, is_missing
+from vitspur.errors import InputError
 
 
 @dataclasses.dataclass
@@ -18,6 +20,7 @@ class Listing:
     faults: Faults = dataclasses.field(default_factory=Faults)
     skipped: list[SkippedRow] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    reading: str = ""  # how the source was read
 
     def fault(self, kind: str, row: SkippedRow, problem: object, advice: str) -> None:
         """Skips the row if `data.skip` has its kind of fault."""
@@ -45,6 +48,8 @@ class Listing:
         def cause(entry: Entry) -> str:
             try:
                 (images.decode(entry.image) if decode else entry.image.open("rb")).close()
+            except MissingExtraError as error:  # No fault of the file's, so it is never skipped.
+                raise InputError(f"Cannot read {entry.image}: {error}") from None
             except images.UNREADABLE as error:
                 return getattr(error, "strerror", None) or str(error).replace(str(entry.image), entry.id)
             return ""

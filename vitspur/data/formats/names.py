@@ -1,7 +1,8 @@
 """The user's names for classes and attribute values are tidied and numbered here."""
 
+import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from unicodedata import category, normalize
 
@@ -9,17 +10,30 @@ from vitspur.data.formats.faults import Faults
 from vitspur.data.records import MISSING, is_missing
 from vitspur.errors import InputError
 
+TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 MAX_GROUPS = 100_000
 # Evaluation counts images by class, attribute value and predicted class.
 MAX_CONFUSION_CELLS = 100_000_000
 
 
+@functools.lru_cache(maxsize=4096)  # A column repeats few names.
 def as_name(cell: str) -> str:
     """Strips from whole numbers the decimals or the exponent that pandas, NumPy and spreadsheets give them."""
     if re.fullmatch(r"-?\d+[.,]00?|-?\d([.,]\d+)?[eE]\+0\d", cell):
         number = Decimal(cell.replace(",", "."))
         return f"{number.to_integral():f}" if number == number.to_integral() else cell
     return normalize("NFC", cell)  # macOS stores é as e and an accent.
+
+
+def truths_like(answers: Sequence[str], classes: Collection[str]) -> Sequence[str]:
+    """Spells True and False as 1 and 0, or the reverse, if that is how the classes are spelt."""
+    spelt = {TRUTHS.get(name.lower()): name for name in classes}
+    if None in spelt or len(spelt) < len(classes):
+        return answers
+    if len(spelt) == 1:  # Only one of the two occurs.
+        ((truth, name),) = spelt.items()
+        spelt[not truth] = str(int(not truth)) if name.isdecimal() else str(not truth)
+    return [spelt.get(TRUTHS.get(answer.lower()), answer) for answer in answers]
 
 
 def look(name: str) -> str:

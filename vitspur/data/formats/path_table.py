@@ -1,10 +1,14 @@
-"""A path table is a CSV that lists images with their classes, and perhaps their attributes and splits."""
+"""A path table lists images with their classes, and perhaps their attributes and splits."""
 
 import functools
+import itertools
 import logging
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vitspur.data.formats import attributes, folders, rules, tables, units
+from vitspur.data.formats import attributes, columns, names, rules, tables, units
+from vitspur.data.formats.columns import NO_COLUMN
+from vitspur.data.formats.layouts import Layout
 from vitspur.data.formats.listing import Listing
 from vitspur.data.formats.names import as_name, as_unit
 from vitspur.data.records import SPLIT_NAMES, SPLITS, Entry, SkippedRow
@@ -13,8 +17,6 @@ from vitspur.errors import InputError, first_few
 log = logging.getLogger(__name__)
 
 REQUIRED = ("path", "label")
-# As a column's setting: do not read it, even if the table has it.
-NO_COLUMN = "none"
 
 
 def required_columns(named: dict[str, str]) -> list[str]:
@@ -22,70 +24,85 @@ def required_columns(named: dict[str, str]) -> list[str]:
     return [name or role for role, name in named.items() if (name and name != NO_COLUMN) or role in REQUIRED]
 
 
-def locate(source: str, key: str, columns: list[str]) -> tuple[Path, Path | None]:
-    """Returns the folder that `source` stands for, and its table: `source` itself, or the one at the folder's top."""
-    path = Path(source).expanduser()
-    tables.refuse_workbook(path, key)  # Else it would be unpacked, being a zip.
-    if tables.is_table(path):
-        return path.parent, path
-    folder = top = folders.as_folder(source, key)
-    while len(children := folders.children(top)) == 1 and children[0].is_dir() and not children[0].is_symlink():
-        top = children[0]
-    found = [child for child in children if tables.is_table(child) and tables.has_columns(child, columns)]
-    if len(found) > 1:
-        raise InputError(f"{key} holds several tables ({first_few([str(path) for path in found])}). Name one.")
-    if found:
-        log.info("Reading %s.", found[0])
-    return folder, found[0] if found else None
-
-
 def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
     listing = Listing()
-    fill(listing, path, named, image_folder)
+    fill(listing, Layout(path.parent, {path: ""}, named), image_folder)
     listing.faults.refuse(path)
     return listing.entries
 
 
-def fill(
-    listing: Listing, path: Path, named: dict[str, str], image_folder: Path, unit_column: str = "", keep: str = ""
-) -> None:
+def fill(listing: Listing, layout: Layout, image_folder: Path | None, unit_column: str = "", keep: str = "") -> None:
     """Lists the rows that `keep` lets through. A faulty row stops nothing yet."""
-    columns = {role: name or role for role, name in named.items() if name != NO_COLUMN or role in REQUIRED}
-    attribute, conditions = columns.pop("attribute", ""), rules.conditions(keep)
+    named, path = layout.named, next(iter(layout.tables))
+    roles = {role: name or role for role, name in named.items() if name != NO_COLUMN or role in REQUIRED}
+    attribute, conditions = roles.pop("attribute", ""), rules.conditions(keep)
     wanted = attributes.parse(attribute, lambda name: tables.has_columns(path, [name])) if attribute else {}
-    unit = "" if unit_column == NO_COLUMN else unit_column
-    used = [*columns.items(), *(("attribute", column) for column in attributes.columns_of(wanted))]
+    unit, labels = "" if unit_column == NO_COLUMN else unit_column, _label_columns(path, roles.pop("label"))
+    used = [
+        *roles.items(),
+        *(("label", one) for one in labels),
+        *(("attribute", one) for one in attributes.columns_of(wanted)),
+    ]
     if len({tables.heading(column) for _, column in used}) < len(used):
         listed = ", ".join(f"{role} from {column}" for role, column in used)
         raise InputError(f"One column cannot serve twice, but the config reads {listed}. Check data.*_column.")
     required = [column for role, column in used if named[role] or role in REQUIRED]
     required += [*filter(None, [unit]), *(condition.column for condition in conditions)]
     try:
-        header = tables.read_header(path, list(dict.fromkeys(required)))
+        header, *_ = (tables.read_header(table, list(dict.fromkeys(required))) for table in layout.tables)
     except tables.MissingColumnError as error:
         raise InputError(f"{error} Other names go in data.path_column, data.label_column and the like.") from None
 
     unused = [name for name in header if name and name not in map(tables.heading, [*dict(used).values(), *required])]
     likely_units = [] if unit_column else units.likely_columns(unused)
     optional = [*(column for _, column in used), *likely_units, tables.LABELLED_BY]
-    rows = list(tables.each_row(path, required, optional, listing.faults))
+    rows = [row for table in layout.tables for row in tables.each_row(table, required, optional, listing.faults)]
     if not (rows or listing.faults):
         raise InputError(f"{path} has a header but no rows.")
-    rows = _kept(listing, rows, conditions, columns["path"])
+    rows = _kept(listing, rows, conditions, roles["path"])
 
     for role in ("attribute", "split"):
         if named[role] == "" and not any(row.cells[role] for row in rows):
             wanted = {} if role == "attribute" else wanted
-            columns.pop(role, None)
-            if unused:
+            roles.pop(role, None)
+            if unused and not (role == "split" and len(layout.tables) > 1):
                 log.info(f"{path} gives no {role}. If it is one of {first_few(unused)}, set data.{role}_column.")
-    if "split" in columns:
-        check_split_column(rows, columns["split"])
+    if "split" in roles and not columns.FLAG.fullmatch(tables.heading(roles["split"])):
+        check_split_column(rows, roles["split"])
     listing.attributes = wanted
     listing.warnings += units.unread(rows, likely_units, "data.unit_column")
-    entries = (_entry(listing, row, columns, unit, image_folder) for row in rows)
-    listing.entries = _each_once(listing, [entry for entry in entries if entry], path)
+    files = list(_files(rows, roles["path"], layout, image_folder))
+    listing.entries = _each_once(listing, list(_entries(listing, rows, files, layout, roles, labels, unit)), path)
     listing.warnings += units.empty([entry.unit for entry in listing.entries], unit) if unit else []
+    listing.reading = _reading(layout, roles, labels)
+
+
+def _label_columns(path: Path, setting: str) -> list[str]:
+    """Returns the label's column, or one for each class, or none if it is the image's folder."""
+    if tables.has_columns(path, [setting]):
+        return [setting]
+    return [] if setting == columns.FOLDER else [name.strip() for name in setting.split(",")]
+
+
+def _reading(layout: Layout, roles: dict[str, str], labels: list[str]) -> str:
+    listed = [path.relative_to(layout.root).as_posix() for path in layout.tables]
+    label = f"the columns {first_few(labels)}" if labels[1:] else labels[0] if labels else "their folders"
+    splits = (
+        f", splits from {roles['split']}"
+        if "split" in roles
+        else ", a split for each table" * (len(set(layout.tables.values())) > 1)
+    )
+    which = f"the table{'s' * bool(listed[1:])} {first_few(listed)}"
+    return f"{which}, with images from {roles['path']}, classes from {label}{splits}"
+
+
+def _files(rows: list[tables.Row], column: str, layout: Layout, image_folder: Path | None) -> Iterator[Path]:
+    for table, own in itertools.groupby(rows, lambda row: row.path):
+        listed, base = [row.cells[column] for row in own], image_folder or table.parent
+        if layout.index:
+            yield from layout.index.resolve(listed, base, layout.tables[table])
+        else:
+            yield from (base / name.replace("\\", "/") for name in listed)
 
 
 def _kept(listing: Listing, rows: list[tables.Row], conditions: list[rules.Condition], path: str) -> list[tables.Row]:
@@ -103,28 +120,85 @@ def _kept(listing: Listing, rows: list[tables.Row], conditions: list[rules.Condi
     return kept
 
 
-def _entry(listing: Listing, row: tables.Row, columns: dict[str, str], unit: str, image_folder: Path) -> Entry | None:
-    name, label, split = row.cells[columns["path"]], as_name(row.cells[columns["label"]]), "train"
-    try:
-        split = SPLITS[row.code(columns["split"], SPLIT_NAMES)] if "split" in columns else split
-    except InputError as error:
-        listing.faults.add(error, "Correct the splits, or set data.split_column=none.")
-    for role, cell, kind in (("path", name, "unreadable"), ("label", label, "unlabelled")):
-        if not cell:
-            problem = f"{columns[role]} is empty"
+def _entries(
+    listing: Listing,
+    rows: list[tables.Row],
+    files: list[Path],
+    layout: Layout,
+    roles: dict[str, str],
+    labels: list[str],
+    unit: str,
+) -> Iterator[Entry]:
+    wanted, splits = attributes.columns_of(listing.attributes), dict[str, str]()
+    # A header is compared in lower case, and a class keeps its own.
+    spelt = tables.spellings(rows[0].path, labels) if rows and labels[1:] else []
+    for row, image in zip(rows, files, strict=True):
+        name, split = row.cells[roles["path"]], layout.tables[row.path] or "train"
+        if "split" in roles and split == "train":
+            cell = row.cells[roles["split"]]
+            split = splits[cell] = splits.get(cell) or _split(listing, row, roles["split"], bool(layout.index))
+        label = (
+            _ticked(listing, row, labels, spelt)
+            if spelt
+            else as_name(row.cells[labels[0]] if labels else image.parent.name)
+        )
+        if not (name and label):
+            problem = (
+                "no class is marked"
+                if name and spelt
+                else f"{labels[0] if name and labels else roles['path']} is empty"
+            )
+            kind = "unlabelled" if name else "unreadable"
             listing.fault(
                 kind, SkippedRow(row.line, name, problem), row.error(f"{problem}."), "Fill it in, remove the row"
             )
-            return None
-    cells = {column: as_name(row.cells[column]) for column in attributes.columns_of(listing.attributes)}
-    image, first = image_folder / name.replace("\\", "/"), next(iter(cells.values()), "")
-    belongs_to = as_unit(row.cells[unit]) if unit else ""
-    return Entry(name, image, label, first, split, tables.is_model_labelled([row]), cells, belongs_to, row.line)
+            continue
+        if len(layout.tables) > 1:  # Each table may have a 1.jpg.
+            name = (
+                image.relative_to(layout.root).as_posix()
+                if image.is_relative_to(layout.root)
+                else f"{row.path.stem}/{name}"
+            )
+        cells = {column: as_name(row.cells[column]) for column in wanted}
+        guessed, belongs_to = row.cells[tables.LABELLED_BY].lower() == "model", as_unit(row.cells[unit]) if unit else ""
+        yield Entry(
+            name,
+            image,
+            label,
+            cells[wanted[0]] if wanted else "",
+            split or "train",
+            guessed,
+            cells,
+            belongs_to,
+            row.line,
+        )
+
+
+def _split(listing: Listing, row: tables.Row, column: str, infers: bool) -> str:
+    if infers and (split := columns.split_in(column, row.cells[column])):
+        return split
+    try:
+        return SPLITS[row.code(column, SPLIT_NAMES)]
+    except InputError as error:
+        listing.faults.add(error, "Correct the splits, or set data.split_column=none.")
+        return ""
+
+
+def _ticked(listing: Listing, row: tables.Row, labels: Sequence[str], spelt: Sequence[str]) -> str:
+    """Returns the class whose column has a 1."""
+    ticks = [names.TRUTHS.get(as_name(row.cells[column]).lower() or "0") for column in labels]
+    ticked = [name for name, tick in zip(spelt, ticks, strict=True) if tick is not False]
+    if None in ticks or ticked[1:]:
+        problem = row.error(f"{first_few(ticked)}: one class must have a 1, and the others a 0.")
+        listing.faults.add(
+            problem, "An image has one class here. To ask about one column, name it as data.label_column."
+        )
+    return as_name(ticked[0]) if ticked else ""
 
 
 def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry]:
     """Keeps the first row of an image that one split lists again, or none if the rows disagree on its label."""
-    firsts, disputed, joined = dict[tuple[Path, str], Entry](), set(), dict[str, str]()
+    firsts, disputed, joined = dict[tuple[str, str], Entry](), set(), dict[str, str]()
 
     def root(unit: str) -> str:
         while unit in joined:
@@ -132,17 +206,20 @@ def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry
         return unit
 
     for entry in entries:
-        if (first := firsts.setdefault((entry.image, entry.split), entry)) is not entry:
+        if (first := firsts.setdefault((str(entry.image), entry.split), entry)) is not entry:
             problem = f"{entry.id} is on line {first.line} too"
             row = SkippedRow(entry.line, entry.id, problem)
             listing.fault("repeated", row, f"{path}, line {entry.line}: {problem}.", "List each image once")
-            disputed |= {first.line} if first.label != entry.label else set()
+            disputed |= {(first.id, first.line)} if first.label != entry.label else set()
             # One image under two patients' numbers makes them one patient.
             if entry.unit and first.unit and root(entry.unit) != root(first.unit):
                 joined[root(entry.unit)] = root(first.unit)
     reason = "repeated: another row gives it another label"
-    listing.skipped += [SkippedRow(one.line, one.id, reason) for one in firsts.values() if one.line in disputed]
-    return [entry._replace(unit=root(entry.unit)) for entry in firsts.values() if entry.line not in disputed]
+    listing.skipped += [
+        SkippedRow(one.line, one.id, reason) for one in firsts.values() if (one.id, one.line) in disputed
+    ]
+    kept = [entry for entry in firsts.values() if (entry.id, entry.line) not in disputed]
+    return [entry._replace(unit=root(entry.unit)) for entry in kept] if joined else kept
 
 
 def check_split_column(rows: list[tables.Row], column: str) -> None:

@@ -38,6 +38,8 @@ def read(path: Path, label: str, attribute: str, prediction: str, split: str | N
     if len({tables.heading(name) for name in used}) < len(used):
         raise InputError("One column cannot serve twice. Check --label-column and the like.")
     required, faults = [*(used if attribute else used[:2]), *filter(None, [unit])], Faults()
+    if by_scores := prediction == "prediction" and not tables.has_columns(path, [prediction]):
+        required.remove(prediction)
     try:
         header = tables.read_header(path, required)
     except tables.MissingColumnError as error:
@@ -45,12 +47,18 @@ def read(path: Path, label: str, attribute: str, prediction: str, split: str | N
     unused = [name for name in header if name not in map(tables.heading, [*used, unit, "split"])]
     likely_units = [] if unit else units.likely_columns(unused)
     rows = _in_split(list(tables.each_row(path, required, [*used, "split", *likely_units], faults)), split)
+    if by_scores and (known := sorted({names.as_name(row.cells[label]) for row in rows} - {""})):
+        for row, answer in zip(
+            rows, scores.highest(path, required, tuple(names.numbered("labels", known, str(path))), rows), strict=True
+        ):
+            row.cells[prediction] = answer
     for row, column in ((row, column) for row in rows for column in used[:2] if not row.cells[column]):
         faults.add(row.error(f"{column} is empty."), "Fill it in or remove the row.")
     if not (rows or faults):
         raise InputError(f"{path} has no rows{f' whose split is {split}' if split else ''}.")
 
     cells = {column: [names.as_name(row.cells[column]) for row in rows] for column in used}
+    cells[prediction] = list(names.truths_like(cells[prediction], set(cells[label])))
     if not any(any(cells[column]) for column in used[2:]):
         wanted = {}
         log.warning(

@@ -38,7 +38,7 @@ def conditions(text: str) -> list[Condition]:
 def renamings(text: str, key: str) -> list[tuple[str, str]]:
     """Parses `COVID*=covid;*=other`, or reads a CSV with the columns `from` and `to`."""
     path = Path(text).expanduser()
-    if text and "=" not in text and path.suffix.lower() in tables.SUFFIXES:
+    if text and "=" not in text and tables.kind(path) in tables.SUFFIXES:
         tables.check_file(path, key)
         return [(row.filled("from"), row.cells["to"]) for row in tables.read_rows(path, ["from", "to"])]
     return _pairs(text, key, "puppy=dog;kitten=cat")

@@ -63,6 +63,20 @@ def beside_predictions(
     return logits if agree else None
 
 
+def highest(path: Path, required: Sequence[str], classes: Sequence[str], rows: Sequence[tables.Row]) -> list[str]:
+    """Returns each row's class of the highest score, for a table that lacks the column of predictions."""
+    header = [name for name in tables.read_header(path, required) if name not in map(tables.heading, required)]
+    if not len(columns := _columns(header, classes)) == len(classes) > 1:
+        raise InputError(
+            f"{path} has no column prediction, nor one for each class, such as score_{classes[0]}. "
+            "For `score`, other names go in --prediction-column."
+        )
+    logits = _read(path, required, columns, [row.line for row in rows])
+    if len(tied := np.flatnonzero((logits == logits.max(axis=1, keepdims=True)).sum(axis=1) > 1)):
+        raise rows[tied[0]].error("two classes have the highest score. Add a column prediction.")
+    return [classes[place] for place in logits.argmax(axis=1)]
+
+
 def _columns(header: Sequence[str], classes: Sequence[str]) -> dict[int, str]:
     """Returns the score column of each class, or of one of two classes, or nothing.
 

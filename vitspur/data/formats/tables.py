@@ -1,39 +1,55 @@
-"""This module reads CSV files as spreadsheets save them, and lists separated by spaces."""
+"""This module reads tables as people save them: CSV, also compressed, the formats of `sheets`, and spaced lists."""
 
+import bz2
 import contextlib
 import csv
 import dataclasses
 import functools
+import gzip
 import io
 import itertools
+import lzma
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+from vitspur.data.formats import sheets
 from vitspur.data.formats.faults import Faults
-from vitspur.errors import InputError
+from vitspur.data.formats.sheets import HEADER_WITHIN, Header
+from vitspur.errors import InputError, first_few, first_line
 
 MAX_BYTES = 256 << 20
 MAX_LINES = 3_000_000
 MAX_LINE_LENGTH = 1 << 20
-SUFFIXES = (".csv", ".tsv", ".txt")
+CSV, JSON_LINES, PARQUET, WORKBOOK = (
+    (".csv", ".tsv", ".txt"),
+    (".jsonl", ".ndjson"),
+    (".parquet", ".pq"),
+    (".xlsx", ".xlsm"),
+)
+SUFFIXES = (*CSV, *JSON_LINES, *PARQUET, *WORKBOOK)
+OTHER_TABLES = (".xls", ".ods", ".numbers", ".json", ".feather", ".arrow", ".mat", ".zst")
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 SEPARATORS = ",;\t|"
-HEADER_WITHIN = 50  # lines
 # A column that says `model` where the attribute is a model's guess.
 LABELLED_BY = "labelled_by"
 # What a spreadsheet takes for the start of a formula, and the apostrophe itself, so that escaping can be undone.
 _NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Row:
     path: Path
     line: int
     cells: dict[str, str]
 
     def error(self, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line}: {problem}")
+        return InputError(
+            f"{self.path}, {'row' if kind(self.path) in PARQUET + WORKBOOK else 'line'} {self.line}: {problem}"
+        )
 
     def filled(self, column: str) -> str:
         if not self.cells[column]:
@@ -58,13 +74,24 @@ class MissingColumnError(InputError):
     pass
 
 
+def kind(path: Path) -> str:
+    """Returns the suffix that tells a table's format, below that of its compression."""
+    inner, outer = Path(path.stem).suffix.lower(), path.suffix.lower()
+    return inner if outer in (*COMPRESSIONS, ".zip") and inner in CSV + JSON_LINES else outer
+
+
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and path.is_file()
+    if kind(path) not in SUFFIXES or not path.is_file():
+        return False
+    return path.suffix.lower() != ".zip" or len(_zipped(path)) == 1  # With images in it too, it is an archive.
 
 
 def refuse_workbook(path: Path, key: str) -> None:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{key}: {path} is a workbook. Save its sheet as CSV UTF-8, and name that.")
+    """Refuses a table of a format that is not read."""
+    if path.suffix.lower() in OTHER_TABLES and path.is_file():
+        raise InputError(
+            f"{key}: {path} is in a format that is not read. Save it as CSV UTF-8, .xlsx, Parquet or JSON Lines."
+        )
 
 
 def check_file(path: Path, key: str) -> None:
@@ -99,12 +126,26 @@ def heading(cell: str) -> str:
 
 
 def has_columns(path: Path, columns: Sequence[str]) -> bool:
-    with path.open(encoding="utf-8-sig", errors="replace") as text:
-        try:
-            _find_header(path, text, columns)
-        except (MissingColumnError, csv.Error):
-            return False
-    return True
+    wanted = set(map(heading, columns))
+    with contextlib.suppress(csv.Error):
+        return any(wanted <= set(header.names) for header in headers(path))
+    return False
+
+
+def headers(path: Path) -> Iterator[Header]:
+    """Yields each line that may be the header, under each separator, with its names as `heading` has them."""
+    status = path.stat()
+    found = (
+        _csv_headers(path)
+        if kind(path) not in JSON_LINES + PARQUET + WORKBOOK
+        else _parsed(path, status.st_ino, status.st_ctime_ns, status.st_size)
+    )
+    for header in found:
+        yield header._replace(
+            spellings=header.names,
+            names=list(map(heading, header.names)),
+            nested=frozenset(map(heading, header.nested)),
+        )
 
 
 def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
@@ -121,32 +162,39 @@ def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ())
 
 
 def read_header(path: Path, columns: Sequence[str]) -> list[str]:
-    with _opened(path) as text:
-        return _find_header(path, text, columns)[2]
+    return list(_find_header(path, columns).names)
+
+
+def spellings(path: Path, columns: Sequence[str]) -> list[str]:
+    """Returns the columns' names as the header has them."""
+    header = _find_header(path, columns)
+    return [header.spellings[header.names.index(heading(column))].strip() for column in columns]
 
 
 def each_row(path: Path, columns: Sequence[str], optional: Sequence[str], faults: Faults) -> Iterator[Row]:
     """Yields the rows one at a time. One with too many cells goes to `faults` instead."""
-    wanted = {column: heading(column) for column in (*columns, *optional)}
-    with _opened(path) as text:
-        header_line, separator, header = _find_header(path, text, columns)
-        if doubled := [name for name in wanted.values() if header.count(name) > 1]:
-            raise InputError(f"{path}, line {header_line}: two columns are called {doubled[0]}. Remove one.")
-        places = {key: header.index(name) if name in header else len(header) for key, name in wanted.items()}
-        reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-        for cells in reader:
-            if not any(map(str.strip, cells)):
-                continue
-            padded = cells + [""] * (len(header) + 1 - len(cells))
-            named = dict(zip(places, map(str.strip, map(padded.__getitem__, places.values())), strict=True))
-            if "'" in "".join(named.values()):  # Few rows have one, and a table of scores has millions of cells.
-                named = {key: _unescaped(cell) for key, cell in named.items()}
-            row = Row(path, header_line + reader.line_num, named)
-            if any(map(str.strip, cells[len(header) :])):
-                problem = row.error(f"{len(cells)} cells under {len(header)} headings.")
-                faults.add(problem, f"Quote cells that hold {separator!r}.")
-            else:
-                yield row
+    wanted, header = {column: heading(column) for column in (*columns, *optional)}, _find_header(path, columns)
+    names = header.names
+    if doubled := [name for name in wanted.values() if names.count(name) > 1]:
+        raise InputError(f"{path}, line {header.line}: two columns are called {doubled[0]}. Remove one.")
+    if nested := [name for name in wanted.values() if name in header.nested]:
+        raise InputError(
+            f"{path}: the column {nested[0]} holds lists, records or bytes. It needs one name or number a row."
+        )
+    for number, cells, surplus in header.rows(
+        [names.index(name) if name in names else len(names) for name in wanted.values()]
+    ):
+        stripped: Iterable[str] = map(str.strip, cells)
+        if "'" in "".join(cells):  # Few rows have one, and a table of scores has millions of cells.
+            stripped = map(_unescaped, stripped)
+        row = Row(path, number, dict(zip(wanted, stripped, strict=True)))
+        if surplus:
+            problem = row.error(f"{surplus} cells under {len(names)} headings.")
+            faults.add(
+                problem, f"Quote cells that hold {header.separator!r}." if header.separator else "Give each a heading."
+            )
+        else:
+            yield row
 
 
 def spaced_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -180,14 +228,19 @@ def by_key(rows: Iterable[Row], column: str) -> dict[str, Row]:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[TextIO]:
+    """Yields the text, once it is known to be within the limits."""
+    too_large = InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a table.")
     if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a table.")
+        raise too_large
     try:
-        with path.open(encoding="utf-8-sig") as text:
+        with _text(path) as text:
+            total = 0
             for number, length in enumerate(map(len, _lines(text)), start=1):
                 if number > MAX_LINES or length > MAX_LINE_LENGTH:
                     limit = f"{MAX_LINES:,} lines, or of {MAX_LINE_LENGTH:,} characters in a line"
                     raise InputError(f"{path}, line {number:,}: over the limit of {limit}.")
+                if (total := total + length) > MAX_BYTES:
+                    raise too_large
             text.seek(0)
             yield text
     except UnicodeDecodeError:
@@ -196,21 +249,77 @@ def _opened(path: Path) -> Iterator[TextIO]:
         raise InputError(f"{path} is not valid CSV ({error}). Look for a stray quotation mark.") from None
 
 
+@contextlib.contextmanager
+def _text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
+    suffix = path.suffix.lower()
+    try:
+        with contextlib.ExitStack() as stack:
+            if suffix == ".zip" and len(members := _zipped(path)) == 1:
+                file = stack.enter_context(zipfile.ZipFile(path)).open(members[0])
+            else:
+                file = COMPRESSIONS.get(suffix, open)(path, "rb")
+            yield stack.enter_context(io.TextIOWrapper(file, encoding="utf-8-sig", errors=errors))
+    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise InputError(
+            f"Cannot decompress {path} ({first_line(error)}). It is cut short, or is no {suffix} file."
+        ) from None
+
+
+def _zipped(path: Path) -> list[str]:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return [name for name in archive.namelist() if not (name.endswith("/") or name.startswith("__MACOSX"))]
+    return []
+
+
 def _lines(text: TextIO) -> Iterator[str]:
     """Yields the file's lines. One that is too long comes in pieces."""
     return iter(functools.partial(text.readline, MAX_LINE_LENGTH + 1), "")
 
 
-def _find_header(path: Path, text: TextIO, columns: Sequence[str]) -> tuple[int, str, list[str]]:
-    """Finds the header, and leaves `text` just past it."""
-    fewest_missing = list(columns)
-    for number, row in enumerate(itertools.islice(_lines(text), HEADER_WITHIN), start=1):
-        for separator in SEPARATORS:
-            header = [heading(cell) for cell in next(csv.reader([row], delimiter=separator, skipinitialspace=True), [])]
-            missing = [column for column in columns if heading(column) not in header]
+def _csv_headers(path: Path) -> Iterator[Header]:
+    def rows(line: int, separator: str, width: int, places: Sequence[int]) -> Iterator[sheets.Cells]:
+        with _opened(path) as text:
+            reader = csv.reader(
+                itertools.islice(text, line, None), delimiter=separator, skipinitialspace=True, strict=True
+            )
+            yield from sheets.under_header(((line + reader.line_num, cells) for cells in reader), width, places)
+
+    with _text(path, errors="replace") as text:
+        for number, row in enumerate(itertools.islice(_lines(text), HEADER_WITHIN), start=1):
+            for separator in SEPARATORS:
+                names = next(csv.reader([row], delimiter=separator, skipinitialspace=True), [])
+                yield Header(number, names, functools.partial(rows, number, separator, len(names)), separator=separator)
+
+
+@functools.lru_cache(maxsize=3)  # A source may have a table for each split, and each is asked many questions.
+def _parsed(path: Path, *stamp: int) -> list[Header]:
+    limits = sheets.Limits(MAX_BYTES, MAX_LINES)
+    if kind(path) in JSON_LINES:
+        with _opened(path) as text:
+            return [sheets.of_json_lines(path, text)]
+    return sheets.of_workbook(path, limits) if kind(path) in WORKBOOK else [sheets.of_parquet(path, limits)]
+
+
+def _find_header(path: Path, columns: Sequence[str]) -> Header:
+    fewest_missing, found, likeliest = list(columns), dict[str, Header](), list[str]()
+    with _opened(path) if kind(path) not in JSON_LINES + PARQUET + WORKBOOK else contextlib.nullcontext():
+        for header in headers(path):
+            missing = [column for column in columns if heading(column) not in header.names]
+            if not (missing or header.sheet):
+                return header
             if not missing:
-                return number, separator, header
-            fewest_missing = min(fewest_missing, missing, key=len)
-    raise MissingColumnError(
-        f"{path} has no column {', '.join(fewest_missing)}. Its header needs: {', '.join(columns)}."
-    )
+                found.setdefault(header.sheet, header)
+            if len(missing) < len(fewest_missing) or (len(likeliest) < 2 <= len(header.names) and header.line <= 1):
+                fewest_missing, likeliest = missing, list(header.names)
+    if len(found) > 1:
+        raise InputError(
+            f"{path} has such a table on several sheets ({first_few(list(found))}). Save the one you mean by itself."
+        )
+    if not found:
+        has = f" It has: {first_few([name[:40] for name in likeliest], 12)}." * bool(likeliest[1:])
+        raise MissingColumnError(
+            f"{path} has no column {', '.join(fewest_missing)}. Its header needs: {', '.join(columns)}.{has}"
+        )
+    return found.popitem()[1]

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from vitspur import files, threads
-from vitspur.data.formats import folders, images
+from vitspur.data.formats import folders, images, metadata
 from vitspur.data.records import Record, Source
 from vitspur.errors import InputError, first_few
 
@@ -105,7 +105,7 @@ def decode(mask: Path | np.ndarray) -> np.ndarray:
     if isinstance(mask, np.ndarray):
         return mask.astype(np.float32)
     with images.open_within_limit(mask) as stored:
-        image = ImageOps.exif_transpose(stored)
+        image = metadata.upright(stored)
     if image.mode in ("L", "I", "F") or image.mode.startswith("I;16"):
         values = np.asarray(image)
     else:

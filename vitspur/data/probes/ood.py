@@ -1,6 +1,7 @@
 """Out-of-distribution images are those of `data.ood`, or the dataset's own."""
 
 import dataclasses
+import logging
 
 from vitspur.data import image_sets
 from vitspur.data.datasets import waterbirds
@@ -9,6 +10,8 @@ from vitspur.data.records import ood_record
 from vitspur.data.store import Dataset
 from vitspur.errors import InputError, first_few
 from vitspur.progress import Progress
+
+log = logging.getLogger(__name__)
 
 KEY = "data.ood"
 
@@ -26,8 +29,14 @@ def read(location: str, dataset: Dataset, progress: Progress) -> OodImages:
     if not paths:
         raise InputError(f"{KEY}: there are no images in {location}. Name a folder of images that belong to no class.")
     images = image_sets.checked(
-        [ood_record(path.relative_to(folder).as_posix(), path) for path in paths], KEY, progress, "ood"
+        [ood_record(path.relative_to(folder).as_posix(), path) for path in paths],
+        KEY,
+        progress,
+        "ood",
+        dataset.source.bit_depth,
     )
+    for note in images.notes:
+        log.warning(note)
     familiar = [
         f"{record.id} is {dataset.by_digest[digest].id}"
         for record, digest in zip(images.records, images.digests, strict=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vitspur.data.datasets import waterbirds
-from vitspur.data.formats import folders, names, path_table, tables
+from vitspur.data.formats import folders, layouts, names, path_table, tables
 from vitspur.data.records import SPLIT_NAMES, SPLITS, Record, Source
 from vitspur.errors import InputError, suggest
 
@@ -22,7 +22,7 @@ class Listed(NamedTuple):
 
 def read(location: str, source: Source, correct_labels: bool) -> tuple[list[Listed], bool]:
     """Returns the pairs, and whether they were in the paper's layout."""
-    folder, table = path_table.locate(location, KEY, COLUMNS)
+    folder, table = layouts.locate(location, KEY, COLUMNS)
     if table and (tables.has_columns(table, COLUMNS) or not (folder / "land_bg").is_dir()):
         return list(_own_pairs(table, source)), False
     land = folders.search(folder, ["land_bg"], Path.is_dir)
@@ -41,7 +41,7 @@ def _own_pairs(table: Path, source: Source) -> Iterator[Listed]:
     path_table.check_split_column(rows, "split")
     numbers = {name: number for number, name in enumerate(source.classes)}
     for row in rows:
-        label = names.as_name(row.filled("label"))
+        (label,) = names.truths_like([names.as_name(row.filled("label"))], source.classes)
         if label not in numbers:
             raise row.error(f"the data has no class {label!r}. {suggest(label, source.classes)}")
         split = SPLITS[row.code("split", SPLIT_NAMES)] if has_split else ""

@@ -43,7 +43,7 @@ class Pairs:
 def read(location: str, dataset: Dataset, correct_labels: bool, progress: Progress) -> Pairs:
     listed, papers_layout = pair_tables.read(location, dataset.source, correct_labels)
     order = "the same bird on land (first) and on water (second)" if papers_layout else "those of data.pairs"
-    pairs = _assemble(listed, f"The pairs are {order}", progress)
+    pairs = _assemble(listed, f"The pairs are {order}", progress, dataset.source.bit_depth)
 
     known = [dataset.by_digest.get(digest) for digest in pairs.images.digests]
     test_only = [
@@ -74,9 +74,9 @@ def recoloured(source: Source, count: int, progress: Progress) -> Pairs:
     return dataclasses.replace(pairs, official=complete, variants={"random": ~is_bw, "bw": is_bw})
 
 
-def _assemble(listed: Sequence[Listed], description: str, progress: Progress) -> Pairs:
+def _assemble(listed: Sequence[Listed], description: str, progress: Progress, bit_depth: int = 0) -> Pairs:
     records: dict[str, Record] = {record.id: record for pair in listed for record in pair}
     row = {name: index for index, name in enumerate(records)}
     first, second, labels = np.array([(row[one.id], row[other.id], one.label) for one, other in listed]).T
-    images = image_sets.checked(list(records.values()), pair_tables.KEY, progress, "pairs")
+    images = image_sets.checked(list(records.values()), pair_tables.KEY, progress, "pairs", bit_depth)
     return Pairs(images, first, second, labels, description)

@@ -1,0 +1,51 @@
+"""These checks come before a command's slow imports, so that bad input is refused at once.
+
+Those of the data need no JAX. Those of the model and the run's folder need it, but nothing of the evaluators.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from vitspur import buckets
+from vitspur.data import checking, preparation
+from vitspur.data.formats import tables
+from vitspur.data.records import Source
+from vitspur.download import is_url
+from vitspur.errors import InputError, first_few
+from vitspur.progress import Progress
+
+
+def for_training(config: ConfigDict, workdir: str | Path, progress: Progress) -> Source | None:
+    """Returns the source, unless reading it could take long, or the run has begun and may have its own reading."""
+    place, folder, source = Path(config.data.source).expanduser(), buckets.locate(workdir), None
+    is_new = not (buckets.is_remote(folder) or (folder / "config.json").exists())
+    is_at_hand = config.data.name in ("table", "waterbirds") and not is_url(config.data.source)
+    if is_new and is_at_hand and (config.data.source or config.data.name == "table"):
+        if not place.is_file() or tables.is_table(place):
+            source = preparation.read(config)
+        if source and not all(os.path.exists(one.image) for one in source.records if isinstance(one.image, Path)):
+            checking.scanned(source.records, "data.source", progress)
+
+    from vitspur.models import zoo
+    from vitspur.weights import loading, locate
+    from vitspur.workdir.folder import RunFolder
+
+    zoo.check_image_size(config.model.name, config.data.image_size)
+    RunFolder(workdir).check_settings(config)
+    if config.model.weights not in ("", loading.RANDOM):
+        locate.on_this_machine(config.model.weights)
+    return source
+
+
+def for_a_finished_run(workdir: str) -> None:
+    from vitspur.workdir.folder import RunFolder
+
+    RunFolder(workdir).finished()
+
+
+def for_predicting(inputs: Sequence[Path]) -> None:
+    if missing := [str(path) for path in inputs if not path.exists()]:
+        raise InputError(f"There is no such image or folder: {first_few(missing)}")

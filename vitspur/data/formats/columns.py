@@ -1,0 +1,135 @@
+"""Where the config names none, a table's columns for the path, the label and the split are told by what they hold."""
+
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from vitspur.data.formats import folders, names, split_names, tables
+from vitspur.data.formats.faults import Faults
+from vitspur.data.formats.image_index import ImageIndex
+from vitspur.errors import InputError, first_few
+
+# As a column's setting: do not read it, even if the table has it.
+NO_COLUMN = "none"
+# As `data.label_column`: the folder that each image is in.
+FOLDER = "folder"
+SAMPLED = 200  # rows
+LABELS = ("labels", "class", "class_name", "category", "target", "diagnosis")
+PATH = re.compile(r".*(path|file|image|img|photo|picture|fname).*|(.*_)?(id|name)(_code)?")
+NOT_PATH = re.compile(r".*(mask|segment|thumb|url|background|place).*")
+# As fastai and CUB mark their splits, with True and False.
+FLAG = re.compile(r"is_(train|training|val|valid|validation|test|testing)(_image|_set)?")
+
+
+class Sample:
+    """Holds a table's first rows, by column."""
+
+    def __init__(self, path: Path, named: dict[str, str], empty: bool = False) -> None:
+        self.path, self.cells = path, dict[str, list[str]]()
+        self.nested: Collection[str] = ()
+        given = {tables.heading(name) for name in (named["path"], named["label"]) if name}
+        with contextlib.suppress(csv.Error):
+            likely = [
+                one
+                for one in (() if empty else tables.headers(path))
+                if given & {*one.names} or any(map(PATH.fullmatch, one.names))
+            ]
+            # A title above the header has fewer cells. So has a line that is cut at another separator.
+            if header := max(
+                likely, key=lambda one: (len(given & {*one.names}), _looks_like_header(one.names)), default=None
+            ):
+                self.nested = header.nested
+                plain = [
+                    name for name in header.names if name and header.names.count(name) == 1 and name not in self.nested
+                ]
+                rows = list(itertools.islice(tables.each_row(path, plain, (), Faults()), SAMPLED)) if plain else []
+                self.cells = {name: [row.cells[name] for row in rows] for name in plain}
+
+    def path_column(self, index: ImageIndex | None) -> str:
+        """Returns the column that names the images, or nothing."""
+        if known := next((name for name in ("path", "file_name") if name in self.cells), ""):
+            return known
+        columns = {name: [*filter(None, cells)] for name, cells in self.cells.items() if not NOT_PATH.fullmatch(name)}
+        found = [
+            name
+            for name, cells in columns.items()
+            if _most(cell.lower().endswith(folders.IMAGE_SUFFIXES) for cell in cells)
+        ]
+        if index and len(found) != 1:
+            ids = [name for name, cells in columns.items() if PATH.fullmatch(name) and 2 * len(set(cells)) > len(cells)]
+            found = [name for name in found or ids if _most(bool(index.find(cell)) for cell in columns[name])]
+        # The same image under its whole path and under its name
+        if (
+            len(found) > 1
+            and len({tuple(Path(cell.replace("\\", "/")).stem for cell in columns[name]) for name in found}) > 1
+        ):
+            raise InputError(f"{self.path} names images in {first_few(found)}. Pick one with data.path_column.")
+        return max(found, key=lambda name: len(columns[name][0]), default="")
+
+    def label_column(self, path_column: str, taken: Collection[str]) -> str:
+        """Returns the label's column, or with commas between them one for each class, or nothing."""
+        if "label" in self.cells:
+            return "label"
+        free = {name: cells for name, cells in self.cells.items() if name not in (path_column, *taken)}
+        in_folders = [Path(cell.replace("\\", "/")).parent.name for cell in self.cells[path_column]]
+        known = [name for name in LABELS if name in free]
+        # Such as a class's name and its number
+        if known and all(_one_to_one(free[known[0]], free[name]) for name in known):
+            return min(known, key=lambda name: all(map(str.isdecimal, free[name])))
+        ticks = {
+            name: [names.TRUTHS.get(names.as_name(cell).lower()) for cell in cells] for name, cells in free.items()
+        }
+        ticks = {name: column for name, column in ticks.items() if None not in column and not FLAG.fullmatch(name)}
+        if (
+            len(ticks) > 1
+            and not known
+            and _most(sum(map(bool, row)) == 1 for row in zip(*ticks.values(), strict=True))
+        ):
+            return ",".join(ticks)
+        return next(
+            (
+                name
+                for name, cells in free.items()
+                if cells == in_folders and any(cells) and not split_names.of(cells[0])
+            ),
+            "",
+        )
+
+    def split_column(self, taken: Collection[str]) -> str:
+        """Returns the column that divides the rows into training and other splits, or nothing."""
+        found = []
+        for name, cells in self.cells.items():
+            if name not in taken and cells and (FLAG.fullmatch(name) or any(map(split_names.of, cells))):
+                values = {row.cells[name] for row in tables.each_row(self.path, [*self.cells], (), Faults())}
+                splits = {split_in(name, value) for value in values if value}
+                found += [name] * ("train" in splits and "" not in splits and len(splits) > 1 and len(values) < 10)
+        if len(found) > 1:
+            raise InputError(f"{self.path} has splits in {first_few(found)}. Pick one with data.split_column.")
+        return found[0] if found else ""
+
+
+def split_in(column: str, cell: str) -> str:
+    """Returns the split that a cell tells of in other words than the usual, or nothing."""
+    if (flag := FLAG.fullmatch(tables.heading(column))) and (
+        truth := names.TRUTHS.get(names.as_name(cell).lower())
+    ) is not None:
+        named = split_names.of(flag[1])
+        return named if truth else "test" if named == "train" else "train"
+    return split_names.of(cell)
+
+
+def _looks_like_header(cells: Sequence[str]) -> int:
+    """Counts the cells, unless one of them names an image."""
+    return sum(map(bool, cells)) * (not any(cell.endswith(folders.IMAGE_SUFFIXES) for cell in cells))
+
+
+def _most(truths: Iterable[bool]) -> bool:
+    listed = list(truths)
+    return sum(listed) > 0.8 * len(listed)
+
+
+def _one_to_one(first: Sequence[str], second: Sequence[str]) -> bool:
+    return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))

@@ -1,0 +1,217 @@
+"""A source's layout says which of its files hold the labels and the splits. What is ambiguous is refused."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from vitspur.data.formats import columns, folders, split_lists, split_names, tables
+from vitspur.data.formats.columns import Sample
+from vitspur.data.formats.image_index import ImageIndex
+from vitspur.errors import InputError, first_few
+
+log = logging.getLogger(__name__)
+
+MAX_DEPTH = 4  # of a label file, below the source
+NO_LABELS = re.compile(
+    r"submission|licen[cs]e|readme|credit|attribution|copyright|checksum|md5|sha\d|prediction", re.IGNORECASE
+)
+BY_FOLDERS = "To go by the folders' names alone, set data.infer_layout=False."
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    root: Path
+    tables: dict[Path, str]  # with the split of each, or nothing. Without any, the folders are the classes.
+    named: dict[str, str]  # the columns, by role
+    index: ImageIndex | None = None  # of the images, unless names are to be taken literally
+    lists: dict[Path, str] = dataclasses.field(default_factory=dict)  # of images, with the split of each
+    searched: bool = False  # whether the tables were found in a folder
+
+
+def literal(source: str, named: dict[str, str], required: list[str]) -> Layout:
+    folder, table = locate(source, "data.source", required, tables.CSV)
+    return Layout(folder, {table: ""} if table else {}, named)
+
+
+def locate(
+    source: str, key: str, required: list[str], kinds: Collection[str] = tables.SUFFIXES
+) -> tuple[Path, Path | None]:
+    """Returns the folder that `source` stands for, and its table: `source` itself, or the one at the folder's top."""
+    folder, table = _folder_or_table(source, key)
+    if table:
+        return folder, table
+    found = [one for one in _at_the_top(folder) if one.suffix.lower() in kinds or kinds is tables.SUFFIXES]
+    found = [one for one in found if tables.has_columns(one, required)]
+    if len(found) > 1:
+        raise _several(key, found)
+    if found:
+        log.info("Reading %s.", found[0])
+    return folder, found[0] if found else None
+
+
+def infer(source: str, named: dict[str, str], taken: Collection[str], image_folder: str, needs_images: bool) -> Layout:
+    """Returns the layout. No column that other keys have `taken` is given another role."""
+    folder, table = _folder_or_table(source, "data.source")
+    index = ImageIndex(Path(image_folder).expanduser() if image_folder else folder)
+    searchable = index if index.root.is_dir() and (needs_images or not table) else None
+    if table:
+        _warn_of_other_splits(table)
+        found = _named_columns(Sample(table, named), named, taken, searchable)
+        return Layout(folder, {table: ""}, found, searchable or _Nowhere(folder))
+
+    plain = [named["path"] or "path", named["label"] or "label"]
+    candidates = [one for one in _at_the_top(folder) if tables.has_columns(one, plain) and "submission" not in one.name]
+    candidates = candidates or _beside_the_images(folder, index if index.root == folder else ImageIndex(folder))
+    samples = {path: _sample(path, named) for path in candidates if tables.is_table(path)}
+    roles = {path: _named_columns(sample, named, taken, searchable) for path, sample in samples.items()}
+    labelled = [path for path, found in roles.items() if _is_label_file(samples[path], found)]
+    others = [path for path in candidates if path not in labelled and not _is_about_results(samples.get(path))]
+    mentioning = split_lists.naming_images(others, index) if searchable else []
+    lists = {path: split for path in mentioning if (split := split_names.of(path.name.partition(".")[0]))}
+    if labelled:
+        splits, found = _splits_of(labelled, folder), roles[labelled[0]]
+        if differing := [path for path in labelled if not _same_columns(roles[path], found)]:
+            raise InputError(
+                f"data.source: {labelled[0]} and {differing[0]} have different columns. Make them alike, or name one."
+            )
+        return Layout(
+            folder, splits, found, searchable or _Nowhere(folder), lists if len(labelled) == 1 else {}, searched=True
+        )
+    _refuse_unread([path for path in mentioning if path not in lists], others, samples)
+    return Layout(folder, {}, named, index if index.root == folder else ImageIndex(folder), lists)
+
+
+class _Nowhere(ImageIndex):
+    """Finds no image, for a source whose images are not needed or whose folder is not there."""
+
+    files: list[Path] = []  # noqa: RUF012
+
+
+def _folder_or_table(source: str, key: str) -> tuple[Path, Path | None]:
+    path = Path(source).expanduser()
+    tables.refuse_workbook(path, key)  # Else it would be unpacked, being a zip.
+    return (path.parent, path) if tables.is_table(path) else (folders.as_folder(source, key), None)
+
+
+def _at_the_top(folder: Path) -> list[Path]:
+    """Returns the tables below the single folders in which archives wrap their content."""
+    while len(children := folders.children(folder)) == 1 and children[0].is_dir() and not children[0].is_symlink():
+        folder = children[0]
+    return [child for child in children if not folders.is_image(child) and tables.is_table(child)]
+
+
+def _beside_the_images(folder: Path, index: ImageIndex) -> list[Path]:
+    """Returns the files that may hold labels, less those of single images and vitspur's own results."""
+    stems, found = {path.stem for path in index.images}, []
+    for path in index.files:
+        is_table = not folders.is_image(path) and tables.kind(path) in (*tables.SUFFIXES, *tables.OTHER_TABLES, ".lst")
+        if is_table and path.stem not in stems and not NO_LABELS.search(path.name):
+            above = path.relative_to(folder).parents
+            is_ours = any((folder / parent / "report.html").exists() for parent in above[:-1])
+            found += [path] * (len(above) <= MAX_DEPTH and not is_ours)
+    return found
+
+
+def _sample(path: Path, named: dict[str, str]) -> Sample:
+    try:
+        return Sample(path, named)
+    except InputError as error:
+        if tables.kind(path) == ".txt" and not tables.has_columns(path, ["label"]):  # Any notes may have that suffix.
+            return Sample(path, named, empty=True)
+        raise InputError(f"{error} If it holds no labels, set data.infer_layout=False.") from None
+
+
+def _named_columns(
+    sample: Sample, named: dict[str, str], taken: Collection[str], index: ImageIndex | None
+) -> dict[str, str]:
+    """Returns the columns by role. A role stays empty if it has its usual name, or if no column can be told."""
+    found, taken = dict(named), {*taken, "attribute", "split", *map(tables.heading, named.values())}
+    found["path"] = named["path"] or sample.path_column(index)
+    if "image" in sample.nested and not found["path"]:
+        raise InputError(
+            f"data.source: {sample.path} holds the images themselves. Save them as files, with a table of their names."
+        )
+    if tables.heading(found["path"]) in sample.cells:
+        found["label"] = named["label"] or sample.label_column(tables.heading(found["path"]), taken)
+        if not (named["split"] or "split" in sample.cells):
+            found["split"] = sample.split_column({*taken, found["path"], *found["label"].split(",")})
+    return {role: "" if name == role and not named[role] else name for role, name in found.items()}
+
+
+def _is_label_file(sample: Sample, found: dict[str, str]) -> bool:
+    label = found["label"] or "label"
+    has_label = (
+        label == columns.FOLDER
+        or tables.heading(label) in sample.cells
+        or all(tables.heading(one) in sample.cells for one in label.split(","))
+    )
+    return has_label and tables.heading(found["path"] or "path") in sample.cells
+
+
+def _is_about_results(sample: Sample | None) -> bool:
+    return bool(sample and ("prediction" in sample.cells or {"first", "second"} <= sample.cells.keys()))
+
+
+def _same_columns(first: dict[str, str], second: dict[str, str]) -> bool:
+    return first["path"] == second["path"] and set(first["label"].split(",")) == set(second["label"].split(","))
+
+
+def _splits_of(paths: list[Path], folder: Path) -> dict[Path, str]:
+    """Returns each table's split, by its name or else by its folder's. Two in one folder must differ in it."""
+    by_name = {path: split_names.of(path.name.partition(".")[0]) for path in paths}
+    by_folder = {
+        path: next(filter(None, map(split_names.of, path.relative_to(folder).parent.parts[::-1])), "") for path in paths
+    }
+    splits = {path: by_name[path] or by_folder[path] for path in paths}
+    places = {(path.parent, splits[path], *re.findall(r"-\d+-of-\d+", path.name)) for path in paths}
+    if len(paths) == 1:
+        return {paths[0]: "train" * (splits[paths[0]] == "train")}
+    is_nested = any(one.parent in other.parent.parents for one in paths for other in paths if not splits[one])
+    if len(places) < len(paths) or len({bool(split) for split in splits.values()}) > 1 or is_nested:
+        raise _several("data.source", paths)
+    return splits
+
+
+def _several(key: str, paths: list[Path]) -> InputError:
+    return InputError(f"{key} holds several tables ({first_few([str(path) for path in paths])}). Name one.")
+
+
+def _refuse_unread(mentioning: list[Path], others: list[Path], samples: dict[Path, Sample]) -> None:
+    for path in mentioning:
+        has = (
+            f" Its columns are {first_few(list(samples[path].cells), 12)}."
+            if path in samples and samples[path].cells
+            else ""
+        )
+        raise InputError(
+            f"data.source: {path} names the images, but none of its columns is clearly the label.{has} Set "
+            f"data.label_column to one, to one for each class (cat,dog), or to `{columns.FOLDER}`; and "
+            f"data.path_column if need be. A list needs a header for that. {BY_FOLDERS}"
+        )
+    for path in others:
+        if path.suffix.lower() in set(tables.OTHER_TABLES) - {".json"} and re.search(
+            "label|meta|anno|split|train|test", path.name.lower()
+        ):
+            raise InputError(
+                f"data.source: {path} may hold labels or splits, in a format that vitspur does not read. "
+                f"Save it as CSV. {BY_FOLDERS}"
+            )
+
+
+def _warn_of_other_splits(table: Path) -> None:
+    table = table.absolute()
+    by_name = split_names.of(table.name.partition(".")[0])
+    if own := by_name or split_names.of(table.parent.name):
+        named = table if by_name else table.parent
+        beside = [
+            one.name
+            for one in folders.children(named.parent)
+            if (tables.is_table(one) if by_name else one.is_dir())
+            and split_names.of(one.name.partition(".")[0]) not in ("", own)
+        ]
+        if beside and own == "train":
+            log.warning(
+                f"{first_few(beside)} beside {named} will not be read. To use it, name the folder {named.parent}."
+            )

@@ -1,0 +1,137 @@
+"""A source of the user's own is listed here, whatever its layout."""
+
+import collections
+import dataclasses
+import re
+from pathlib import Path
+from unicodedata import normalize
+
+from vitspur.data.formats import (
+    attributes,
+    class_folders,
+    folders,
+    layouts,
+    path_table,
+    rules,
+    split_lists,
+    split_names,
+    tables,
+)
+from vitspur.data.formats.columns import NO_COLUMN
+from vitspur.data.formats.layouts import Layout
+from vitspur.data.formats.listing import Listing
+from vitspur.errors import InputError, first_few
+
+# As `data.attribute_column`, for folders: the level below the classes.
+SUBFOLDER = "subfolder"
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    named: dict[str, str]  # the user's names for the columns path, label, attribute and split
+    image_folder: str
+    unit_column: str
+    keep: str
+    infer_layout: bool
+    needs_training: bool
+    needs_images: bool
+
+
+def fill(listing: Listing, source: str, request: Request) -> None:
+    layout, named = _layout(source, request), request.named
+    if layout.tables:
+        images = Path(request.image_folder).expanduser() if request.image_folder else None
+        path_table.fill(listing, layout, images, request.unit_column, request.keep)
+    else:
+        _refuse_table_settings(source, request)
+        _fill_from_folders(listing, layout, request)
+    if not layout.index:
+        return
+    if (
+        named["split"] != NO_COLUMN
+        and "splits from" not in listing.reading
+        and {entry.split for entry in listing.entries} == {"train"}
+    ):
+        _take_other_splits(listing, layout)
+    if layout.searched or not layout.tables:
+        listing.warnings += _left_out(listing, layout)
+
+
+def _layout(source: str, request: Request) -> Layout:
+    named, attribute = request.named, request.named["attribute"]
+    if not request.infer_layout:
+        return layouts.literal(
+            source, named, path_table.required_columns(named | {"attribute": attribute * attribute.isidentifier()})
+        )
+    taken = [
+        *re.split("[,+:]", attribute),
+        request.unit_column,
+        *(one.column for one in rules.conditions(request.keep)),
+    ]
+    return layouts.infer(source, named, set(map(tables.heading, taken)), request.image_folder, request.needs_images)
+
+
+def _refuse_table_settings(source: str, request: Request) -> None:
+    settings = {f"{role}_column": name for role, name in request.named.items()}
+    for key, value in (
+        settings | {name: getattr(request, name) for name in ("unit_column", "image_folder", "keep")}
+    ).items():
+        if value and not (key == "attribute_column" and value in (SUBFOLDER, NO_COLUMN)):
+            raise InputError(f"data.{key} is set, but {source} holds no table with such columns. Name the CSV itself.")
+
+
+def _fill_from_folders(listing: Listing, layout: Layout, request: Request) -> None:
+    by_subfolder = {SUBFOLDER: True, NO_COLUMN: False}.get(request.named["attribute"])
+    if index := layout.index:
+        folders.warn_of_others([path for path in index.files if not (folders.is_image(path) or path in layout.lists)])
+        class_folders.fill(listing, layout.root, index.images, by_subfolder, request.needs_training)
+    else:
+        listing.entries = class_folders.read(layout.root, bool(by_subfolder), request.needs_training)
+        listing.reading = "folders, by their names alone"
+    # macOS stores é as e and an accent.
+    listing.entries = [
+        entry._replace(label=normalize("NFC", entry.label), cells={SUBFOLDER: normalize("NFC", entry.attribute)})
+        for entry in listing.entries
+    ]
+    groups = {(entry.label, entry.attribute) for entry in listing.entries if entry.attribute}
+    listing.attributes = {SUBFOLDER: [attributes.Part(SUBFOLDER, bins=0)]} if groups else {}
+    if groups and len({value for _, value in groups}) == len(groups):
+        listing.warnings.append(
+            "No two classes have a subfolder of the same name, so the groups cannot show a shortcut. Name them alike."
+        )
+
+
+def _take_other_splits(listing: Listing, layout: Layout) -> None:
+    """Takes the splits of lists, or else those that the images' paths show."""
+    assert layout.index
+    if layout.lists and not any(layout.tables.values()):
+        split_lists.apply(listing, layout.lists, layout.index, by_folders=not layout.tables)
+        listing.reading += f", splits from {first_few([path.name for path in layout.lists])}"
+        return
+    shown = split_names.in_paths([str(entry.image) for entry in listing.entries])
+    if not any(shown):  # The paths may be those of another machine.
+        shown = split_names.in_paths([entry.id.replace("\\", "/") for entry in listing.entries])
+    if any(shown):
+        listing.entries = [
+            entry._replace(split=split or "train") for entry, split in zip(listing.entries, shown, strict=True)
+        ]
+        listing.reading += ", splits from the images' paths"
+        listing.warnings += [f"{shown.count(''):,} paths show no split, so those images are for training."] * (
+            "" in shown
+        )
+
+
+def _left_out(listing: Listing, layout: Layout) -> list[str]:
+    assert layout.index
+    index, warnings = layout.index, []
+    listed = {entry.image for entry in listing.entries}
+    if masks := sorted(index.masks - listed):
+        example = masks[0].relative_to(index.root).as_posix()
+        warnings.append(f"{len(masks):,} files such as {example} are masks of other images, so they are left out.")
+    unlisted = collections.Counter(
+        path.relative_to(index.root).parent.as_posix() for path in index.images if path not in listed
+    )
+    if layout.tables and unlisted.total() > len(listing.skipped):
+        places = first_few([f"{count:,} in {folder}/" for folder, count in unlisted.most_common()], 3)
+        warnings.append(f"No table gives a label to some images, so they are left out: {places}.")
+    return warnings

@@ -1,0 +1,61 @@
+"""A scan gives each image file's digest and depth. The next start reads only the files that have changed."""
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vitspur import cache, files, threads
+from vitspur.data.formats import images, metadata
+from vitspur.progress import Advance
+
+FORMAT_VERSION = 1
+# `brightest` is -1 unless the file has 16 bits. No program can set back the change time, which the stamp has.
+SCAN = np.dtype([("stamp", "i8", 4), ("sha256", "S64"), ("brightest", "i4")])
+# A file as new as this could change again within one tick of its clock.
+SETTLING_NANOSECONDS = 2 * 10**9
+FILES_AT_A_TIME = 64
+
+
+def scan(paths: Sequence[Path], advance: Advance) -> tuple[np.ndarray, dict[int, Exception]]:
+    """Returns a scan for each file, and by their places the reasons why some have none."""
+    names, problems, began = [str(path) for path in paths], dict[int, Exception](), time.time_ns()
+    key = hashlib.sha256(os.fsencode("\0".join([str(FORMAT_VERSION), os.getcwd(), *names])))  # noqa: PTH109
+    stored_at = files.cache_folder("scans") / f"{key.hexdigest()[:32]}.npy"
+    scans = stored if (stored := cache.read_array(stored_at)) is not None else np.zeros(len(names), SCAN)
+
+    def stamp(place: int) -> tuple[int, ...]:
+        try:
+            status = os.stat(names[place])
+            if status.st_size > metadata.MAX_BYTES:
+                raise ValueError(f"over the limit of {metadata.MAX_BYTES >> 30} GiB for an image")
+        except (OSError, ValueError) as error:
+            problems[place] = error
+            return 0, 0, 0, 0
+        return status.st_size, status.st_ino % 2**63, status.st_mtime_ns, status.st_ctime_ns
+
+    def read(places: np.ndarray) -> int:
+        for place in places.tolist():
+            try:
+                content = paths[place].read_bytes()
+            except OSError as error:
+                problems[place] = error
+                continue
+            level = None if content.startswith(metadata.JPEG) else images.brightest(content)
+            scans[place] = stamps[place], hashlib.sha256(content).hexdigest(), -1 if level is None else level
+        return len(places)
+
+    stamps = np.array([stamp(place) for place in range(len(names))], np.int64).reshape(-1, 4)
+    stale = np.flatnonzero((stamps != scans["stamp"]).any(axis=1) & stamps.any(axis=1))
+    advance(len(names) - len(stale))
+    for count in threads.in_order(read, np.split(stale, range(FILES_AT_A_TIME, len(stale), FILES_AT_A_TIME))):
+        advance(count)
+    if len(stale) and not problems:
+        scans["stamp"][stamps[:, 3] > began - SETTLING_NANOSECONDS] = 0
+        with contextlib.suppress(OSError):  # A full disk only costs time.
+            cache.write_array(stored_at, scans)
+    return scans, problems
