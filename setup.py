@@ -65,6 +65,6 @@ setup(
         "onnx": ["onnxruntime>=1.20,<2"],
         "transformers": ["torch>=2.6,<3", "transformers>=5,<6"],
         "timm": ["timm>=1.0.15,<2"],
-        "dev": ["build>=1,<2", "mypy>=2,<3", "pytest>=9,<10", "pytest-xdist>=3,<4", "ruff>=0.17,<1"],
+        "dev": ["build>=1,<2", "mypy>=2,<3", "pandas>=2.2,<4", "pytest>=9,<10", "pytest-xdist>=3,<4", "ruff>=0.17,<1"],
     },
 )

@@ -23,9 +23,10 @@ import jax
 import numpy as np
 import our_side
 from our_side import Side
+from rounds import ratio
 
 from vitspur.models import zoo
-from vitspur.training import compiling, flops
+from vitspur.training import compiling, flops, matmul_race
 
 # Without these, transformers' model computes something a little different.
 AS_IN_TRANSFORMERS: dict[str, Any] = {"gelu": "erf", "weight_epsilon": 1e-8}
@@ -74,9 +75,7 @@ def row(job: str, rates: list[list[float]], flops_per_image: float, matmul_rate:
         "",
     ]
     if rates[1:]:
-        ratios = [first / second for first, second in zip(*rates, strict=True)]
-        spread = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        cells[-2:] = f"{statistics.median(rates[1]):,.2f}", spread
+        cells[-2:] = f"{statistics.median(rates[1]):,.2f}", ratio(*rates)
     return f"| {' | '.join(cells)} |"
 
 
@@ -89,6 +88,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--job", choices=Side._fields, help="default: both")
     parser.add_argument("--alone", action="store_true", help="without PyTorch")
+    parser.add_argument("--load", action="store_true", help="inference through vitspur.load, without train's settings")
     return parser.parse_args()
 
 
@@ -97,8 +97,9 @@ def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The two share the GPU's memory.
     if args.device:
         jax.config.update("jax_platforms", "cpu" if args.device == "cpu" else "cuda,cpu")
-    compiling.run_cpu_steps_inline()
-    compiling.keep_cpu_scratch_memory()  # For the whole process, so PyTorch gains from it too.
+    if not args.load:
+        compiling.run_cpu_steps_inline()
+        compiling.keep_cpu_scratch_memory()  # For the whole process, so PyTorch gains from it too.
     on_gpu, size = jax.default_backend() != "cpu", args.image_size
     setting = SETTINGS["gpu" if on_gpu else "cpu"]
     setting = setting._replace(batch_size=args.batch_size or setting.batch_size)
@@ -107,7 +108,8 @@ def main() -> None:
     same = {name: value for name, value in AS_IN_TRANSFORMERS.items() if hasattr(network, name)}
     network = network.clone(num_classes=2, dtype=jax.numpy.dtype(setting.dtype), **same)
     params, batch = our_side.random_params(network, size), our_side.random_batch(setting.batch_size, size)
-    sides, versions = [our_side.side(network, params, batch)], [f"JAX {jax.__version__}"]
+    ours = our_side.loaded(args.model, network, params, batch) if args.load else our_side.side(network, params, batch)
+    sides, versions = [ours], [f"JAX {jax.__version__}"]
     if not args.alone:
         import pytorch_side
 
@@ -116,11 +118,11 @@ def main() -> None:
 
     print(
         f"{args.model}, {size} px, batch {setting.batch_size}, {setting.dtype}, medians of {args.rounds} rounds, on "
-        f"{jax.devices()[0].device_kind}. "
+        f"{jax.devices()[0].device_kind if on_gpu else matmul_race.processor()}. "
         f"Python {platform.python_version()}, {', '.join(versions)}.\n\n"
         f"| Job | Images/s | GFLOP/s | Of the matmul rate | PyTorch, images/s | Ratio (range) |\n{'|---' * 6}|"
     )
-    for job in [args.job] if args.job else Side._fields:
+    for job in ["inference"] if args.load else [args.job] if args.job else Side._fields:
         rates, matmul_rate = images_per_second(job, sides, args.rounds, setting)
         print(row(job, rates, flops.per_image(network, size, job == "training"), matmul_rate), flush=True)
 

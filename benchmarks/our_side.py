@@ -1,7 +1,9 @@
 """vitspur's side of the benchmark. It imports JAX, Flax, optax and NumPy only, and downloads nothing."""
 
+import tempfile
 import timeit
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -67,6 +69,19 @@ def side(network: zoo.Network, params: Params, batch: sharding.Batch) -> Side:
         return np.asarray(measured["loss"])
 
     return Side(inference, training)
+
+
+def loaded(name: str, network: zoo.Network, params: Params, batch: sharding.Batch) -> Side:
+    """Returns the side whose inference goes through `vitspur.load`, which needs the whole package."""
+    import vitspur
+    from vitspur.weights import for_transformers
+    from vitspur.weights.pretrained import Pretrained
+
+    size = batch["image"].shape[1]
+    with tempfile.TemporaryDirectory() as folder:
+        for_transformers.write(Pretrained(network, params, size, zoo.CENTRED, ("a", "b")), Path(folder, "model"))
+        model = vitspur.load(name, Path(folder, "model"), size, np.dtype(network.dtype).name)
+    return side(network, params, batch)._replace(inference=lambda: model.logits(batch["image"] / np.float32(127.5) - 1))
 
 
 def matmul_meter(side_length: int, dtype: str) -> Callable[[], float]:
