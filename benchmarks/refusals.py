@@ -37,17 +37,24 @@ def written(path: Path, text: str) -> Path:
 
 def expanding_tables(folder: Path) -> Iterator[tuple[str, Path]]:
     """Yields small files that would expand to gigabytes."""
-    (folder / "t.csv.gz").write_bytes(gzip.compress(b"path,label\n") + gzip.compress((b"a" * 997 + b",b\n") * 10**5) * 80)
+    (folder / "t.csv.gz").write_bytes(
+        gzip.compress(b"path,label\n") + gzip.compress((b"a" * 997 + b",b\n") * 10**5) * 80
+    )
     yield "a compressed CSV", folder / "t.csv.gz"
     for kind, rows, width in (("rows", 200_000_000, 5), ("repeated text", 2_000_000, 10_000)):
         repeated = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int8), ["a" * width + ".png"])
         pq.write_table(pa.table({"path": repeated, "label": repeated}), folder / "t.parquet", store_schema=False)
         yield f"a Parquet file's {kind}", folder / "t.parquet"
-    with pq.ParquetWriter(folder / "t.parquet", pa.schema({"path": "string", "label": "string"}), compression="zstd") as file:
+    with pq.ParquetWriter(
+        folder / "t.parquet", pa.schema({"path": "string", "label": "string"}), compression="zstd"
+    ) as file:
         for _ in range(50):
             file.write(pa.table({"path": ["a" * 10**8], "label": ["b"]}))
     yield "a Parquet file's pages", folder / "t.parquet"
-    with zipfile.ZipFile(folder / "t.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book, book.open("xl/sharedStrings.xml", "w", force_zip64=True) as part:
+    with (
+        zipfile.ZipFile(folder / "t.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book,
+        book.open("xl/sharedStrings.xml", "w", force_zip64=True) as part,
+    ):
         for _ in range(50):
             part.write(b" " * 10**8)
     yield "a workbook", folder / "t.xlsx"

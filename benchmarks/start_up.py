@@ -49,14 +49,18 @@ def main() -> None:
         "refusing an audit's model": (2, "audit --data=data.csv --model=./none.onnx"),
         "refusing a folder that is no run": (2, "eval --workdir=none"),
     }
-    print(f"{matmul_race.processor()}, medians of {ROUNDS} rounds.\n\n| Command | Seconds | Of the imports |\n|---|---|---|")
+    print(f"{matmul_race.processor()}, medians of {ROUNDS} rounds.\n")
+    print("| Command | Seconds | Of the imports |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "missing.csv").write_text(write_table(Path(folder), 100).read_text() + "\nnone.jpg,0,0")
         for name, sizes in {"few": (100, 2, 2), "many": (100_000, 200, 100), "values": (100_000, 2, 10_000)}.items():
             write_predictions(Path(folder, f"{name}.csv"), *sizes)
         imports, *times = alternating(
             functools.partial(seconds, folder, 0, "-c", "import numpy, scipy.stats"),
-            *(functools.partial(seconds, folder, code, "-m", "vitspur", *line.split()) for code, line in commands.values()),
+            *(
+                functools.partial(seconds, folder, code, "-m", "vitspur", *line.split())
+                for code, line in commands.values()
+            ),
         )
     for name, own_times in zip(commands, times, strict=True):
         print(f"| {name} | {statistics.median(own_times):.2f} | {ratio(own_times, imports)} |")

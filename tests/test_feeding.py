@@ -56,7 +56,9 @@ def test_a_crop_on_the_device_is_pillows(photographs, crop):
 @pytest.mark.parametrize("own_rows", [range(4), [1, 2, 3], []])
 def test_worker_processes_make_the_threads_batches(photographs, own_rows):
     decoded, steps = Decoded(photographs, Crop(32, True)), order(5, 2, own_rows)
-    np.testing.assert_equal(take(pipeline.in_processes(decoded, steps, 6, 2)), take(pipeline.in_threads(decoded, steps, 6)))
+    np.testing.assert_equal(
+        take(pipeline.in_processes(decoded, steps, 6, 2)), take(pipeline.in_threads(decoded, steps, 6))
+    )
 
 
 def test_a_workers_error_or_death_reaches_the_caller():
@@ -107,7 +109,9 @@ def test_a_run_may_go_on_in_worker_processes(finished, unfinished, birds, comman
 def test_a_run_that_crops_on_its_devices_learns_the_same_and_resumes_exactly(finished, birds, tmp_path):
     straight, resumed = (train_flags(birds, tmp_path / name, data__cropping="device") for name in "ab")
     stop = after_step(5, "os.kill(os.getpid(), signal.SIGTERM)")
-    statuses = [run(*flags, devices=3, prelude=code).status for flags, code in ((straight, ""), (resumed, stop), (resumed, ""))]
+    statuses = [
+        run(*flags, devices=3, prelude=code).status for flags, code in ((straight, ""), (resumed, stop), (resumed, ""))
+    ]
     assert statuses == [0, 128 + signal.SIGTERM, 0]
     assert_identical(tmp_path / "b", tmp_path / "a")
     losses = [np.array(curves(workdir)["train/loss"]) for workdir in (tmp_path / "a", finished[0])]

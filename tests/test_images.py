@@ -25,7 +25,9 @@ def grey(file):
 
 
 def scanned(*paths, **options):
-    return checking.scanned([Record(path.name, path, 0, 0, "train") for path in paths], "data.source", silent, **options)
+    return checking.scanned(
+        [Record(path.name, path, 0, 0, "train") for path in paths], "data.source", silent, **options
+    )
 
 
 @pytest.mark.parametrize("bits", [10, 12, 14, 16])

@@ -255,7 +255,9 @@ def test_a_missing_image_is_not_taken_for_another_of_its_name(tmp_path, command)
 
 def test_a_row_with_two_classes_is_refused(tmp_path):
     rows = [(f"{name}{number}.jpg", int(name == "a"), int(name == "b")) for name in "ab" for number in range(3)]
-    table = save_table(files(tmp_path, "a{}.jpg", "b{}.jpg") / "t.csv", [*rows[1:], ("a0.jpg", 1, 1)], ["path", "a", "b"])
+    table = save_table(
+        files(tmp_path, "a{}.jpg", "b{}.jpg") / "t.csv", [*rows[1:], ("a0.jpg", 1, 1)], ["path", "a", "b"]
+    )
     with pytest.raises(InputError, match="line 7: a, b: one class must have a 1"):
         read(table, label_column="a,b")
 

@@ -40,7 +40,9 @@ def expected(tmp_path_factory):
 
 @pytest.mark.parametrize("form", ["module.{}", "_orig_mod.{}", "model.{}", "module._orig_mod.model.{}"])
 def test_a_wrappers_prefix_changes_nothing(tmp_path, expected, form):
-    np.testing.assert_array_equal(vitspur.load("vit_test", saved(tmp_path, rename=form.format)).logits(PIXELS), expected)
+    np.testing.assert_array_equal(
+        vitspur.load("vit_test", saved(tmp_path, rename=form.format)).logits(PIXELS), expected
+    )
 
 
 def test_shards_load_by_their_folder_their_index_or_any_one(tmp_path, expected):

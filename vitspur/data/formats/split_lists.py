@@ -34,8 +34,9 @@ def apply(listing: Listing, lists: Mapping[Path, str], index: ImageIndex, by_fol
             listed.setdefault(found[0], set()).add(split)
             if by_folders and found[0] in labels and said.setdefault(labels[found[0]], rest) != rest:
                 raise InputError(
-                    f"data.source: {path} says more of its images than their folders do. If it holds their labels, give "
-                    "it a header, and set data.path_column and data.label_column. Else set data.infer_layout=False."
+                    f"data.source: {path} says more of its images than their folders do. If it holds their labels, "
+                    "give it a header, and set data.path_column and data.label_column. "
+                    "Else set data.infer_layout=False."
                 )
     if both := [str(image) for image, splits in listed.items() if {"train", "test"} <= splits]:
         raise InputError(
