@@ -250,7 +250,8 @@ def test_a_missing_image_is_not_taken_for_another_of_its_name(tmp_path, command)
     files(tmp_path, "a/{}.jpg", "b/{}.jpg")
     rows = [("a/0.jpg", "a"), ("a/1.jpg", "a"), ("b/0.jpg", "b"), ("b/1.jpg", "b"), ("gone/b/2.jpg", "b")]
     table = save_table(tmp_path / "t.csv", rows, ["path", "label"])
-    refused(command(*prepare_flags(table, "own_data", data__val_share=0)), "gone/b/2.jpg")
+    with pytest.raises(InputError, match=r"gone/b/2.jpg"):
+        read(table)
 
 
 def test_a_row_with_two_classes_is_refused(tmp_path):

@@ -93,6 +93,7 @@ def test_normalisation_and_class_names_are_followed_in_both_of_timms_layouts(tmp
 
 def test_a_centre_crop_is_named_once_and_followed_on_request(tmp_path, caplog):
     framing = {"input_size": [3, 32, 32], "crop_pct": 0.9, "crop_mode": "center", "interpolation": "bicubic"}
+    framing |= {"mean": [0.5] * 3, "std": [0.5] * 3}
     folder, wide = saved(tmp_path, TIMM | {"pretrained_cfg": framing}), Image.new("RGB", (108, 36), "white")
     wide.paste("black", (34, 0, 74, 36))
     assert vitspur.load("vit_test", folder, preprocessing="own").preprocess([wide]).max() == -1

@@ -79,7 +79,8 @@ def infer(source: str, named: dict[str, str], taken: Collection[str], image_fold
         return Layout(
             folder, splits, found, searchable or _Nowhere(folder), lists if len(labelled) == 1 else {}, searched=True
         )
-    _refuse_unread([path for path in mentioning if path not in lists], others, samples)
+    says_more = [path for path in lists if path in samples and _has_other_columns(samples[path], roles[path])]
+    _refuse_unread([path for path in mentioning if path not in lists or path in says_more], others, samples)
     return Layout(folder, {}, named, index if index.root == folder else ImageIndex(folder), lists)
 
 
@@ -148,6 +149,12 @@ def _is_label_file(sample: Sample, found: dict[str, str]) -> bool:
         or all(tables.heading(one) in sample.cells for one in label.split(","))
     )
     return has_label and tables.heading(found["path"] or "path") in sample.cells
+
+
+def _has_other_columns(sample: Sample, found: dict[str, str]) -> bool:
+    """Tells a table from a list, whose first line is no header but names an image like the rest."""
+    heading = tables.heading(found["path"] or "path")
+    return heading in sample.cells and len(sample.cells) > 1 and not heading.endswith(folders.IMAGE_SUFFIXES)
 
 
 def _is_about_results(sample: Sample | None) -> bool:
