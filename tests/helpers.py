@@ -134,7 +134,7 @@ def refused(result, *phrases):
     assert result.status == 2, result
     assert "Traceback" not in result.stderr
     for phrase in phrases:
-        assert phrase in result.stderr
+        assert phrase in result.stderr, result.stderr
 
 
 def results(workdir):

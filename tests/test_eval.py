@@ -112,9 +112,11 @@ def test_a_distance_that_hides_nothing_changes_nothing(analysed):
     assert masked == {key: unmasked[key] for key in masked} and "groups" in masked
 
 
-def test_a_sweep_compiles_once(plain, command, caplog):
+def test_a_sweep_compiles_once(plain, command, caplog, request):
     settings = {"eval__analyses": "masked_attention", "eval__attention_distances": "0,1,2,3,9"}
-    with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
+    jax.config.update("jax_log_compiles", True)  # For all threads, unlike the context manager.
+    request.addfinalizer(lambda: jax.config.update("jax_log_compiles", False))
+    with caplog.at_level(logging.WARNING, "jax"):
         assert command(*evaluate(plain, **settings)).status == 0
     assert len(results(plain)["masked_attention"]) == 5
     assert sum(line.startswith("Compiling jit(eval_step)") for line in caplog.messages) == 1

@@ -105,13 +105,13 @@ def test_tfds_reads_it_with_the_users_names(table):
 
 def test_other_column_names_and_another_image_folder(table, pictures, tmp_path, prepare):
     path = table([(name.removeprefix("images/"), *rest) for name, *rest in ROWS], "File Name,Species,Place,Fold")
-    refused(prepare(path), "has no column path, label", "data.path_column")
+    refused(prepare(path), "has no column label", "data.label_column")
     columns = {"data__path_column": "file name", "data__label_column": "Species"}
-    refused(prepare(path, **columns), "90 of 90 images cannot be read")
+    refused(prepare(path, data__infer_layout=False, **columns), "90 of 90 images cannot be read")
     columns["data__image_folder"] = pictures / "images"
-    assert (
-        "gives no attribute. If it is one of place, fold, set data.attribute_column" in prepare(path, **columns).stderr
-    )
+    found = prepare(path, **columns)
+    assert "gives no attribute. If it is one of place, set data.attribute_column" in found.stderr
+    assert "splits from fold" in " ".join(found.stdout.split())
     refused(prepare(path, data__attribute_column="plaice", **columns), "has no column plaice")
     refused(prepare(path, data__attribute_column="species", **columns), "cannot serve twice")
     result = prepare(path, data__attribute_column="Place", data__split_column="Fold", **columns)
@@ -155,7 +155,7 @@ def test_a_table_as_people_save_it(table, tmp_path, seed):
         ("path,label\na.png,cat\n./a.png,dog", "line 3: ./a.png is on line 2 too"),
         ("path,label,attribute\na.png,a/b,c\nb.png,a,b/c", "two groups would have one name"),
         ("path,label,split\na.png,cat,train\nb.png,dog,", "line 3: split is empty"),
-        ("path,label,split\na.png,cat,train\nb.png,dog,holdout", "line 3: split is 'holdout'"),
+        ("path,label,split\na.png,cat,train\nb.png,dog,extra", "line 3: split is 'extra'"),
         ("path,label,split\na.png,cat,0\nb.png,dog,1", "only 0 and 1"),
         ("path,label,split,Split\na.png,cat,0,0", "two columns are called split"),
         ("path,label\n" + "".join(f"{n}.png,{n}\n" for n in range(10_001)), "10,001 classes .* over the limit"),
@@ -172,9 +172,9 @@ def test_an_accent_is_one_name_however_it_is_encoded(table):
     assert read(table([(*ROWS[3][:2], "e\u0301, outdoors", "train"), *ROWS[4:]])) == ROWS[3:]
 
 
-def test_a_workbook(tmp_path, prepare):
-    (tmp_path / "labels.xlsx").touch()
-    refused(prepare(tmp_path / "labels.xlsx"), "Save its sheet as CSV")
+def test_an_old_workbook(tmp_path, prepare):
+    (tmp_path / "labels.xls").touch()
+    refused(prepare(tmp_path / "labels.xls"), "Save it as CSV")
 
 
 def test_the_drawn_split_follows_its_own_seed_and_not_the_order_of_the_rows(table, prepare):
@@ -250,7 +250,7 @@ def test_a_folder_with_its_table(table, tmp_path):
         ([], {}, "no images"),
         (["a.png", "b.png"], {}, "is in no class folder"),
         (["cat/a.png", "dog/a.png", "loose.png"], {}, "loose.png is in no class folder"),
-        (["train/cat/a.png", "train/dog/a.png", "test/a.png"], {}, "test/a.png is in no class folder"),
+        (["train/cat/a.png", "train/dog/a.png", "test/cat/a.png", "test/a.png"], {}, "test/a.png is in no class"),
         (["train/a.png", "test/a.png"], {}, "is in no class folder"),
         (["train/cat/a.png", "extra/cat/a.png"], {}, "has extra"),
         (["val/cat/a.png", "val/dog/a.png", "test/cat/a.png"], {}, "no training folder"),

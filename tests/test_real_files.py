@@ -221,7 +221,7 @@ def test_a_folder_too_high_or_too_deep_is_pointed_out(birds, tmp_path, command):
     root = pets(tmp_path / "pets")
     save_noise(tmp_path / "holiday/beach.png", 99)
     refused(command(*prepare_flags(tmp_path, "own_data")), f"{root} has folders for splits")
-    assert "val, test beside" in command(*prepare_flags(root / "train", "own_data")).stderr
+    assert "test, val beside" in command(*prepare_flags(root / "train", "own_data")).stderr
     refused(command(*prepare_flags(root / "train/cat", "own_data")), "name the folder above the classes")
     refused(command(*prepare_flags(birds / "001.Bird")), f"perhaps {birds}.")
 

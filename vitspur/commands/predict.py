@@ -4,6 +4,7 @@ import functools
 import io
 import logging
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,11 +41,11 @@ def run(name: str, inputs: Sequence[Path], precision: str, bit_depth: int = 0, *
     )
 
     paths = list(_image_files(inputs))
-    depth = _depth(paths, bit_depth or (model.network.bit_depth if model.network else 0))
+    depth_of = _depths(paths, bit_depth or (model.network.bit_depth if model.network else 0))
 
     def read(path: Path) -> tuple[str, Any]:
         try:
-            return str(path), model.prepare(images.decode(images.Shallow(path, depth)))
+            return str(path), model.prepare(images.decode(images.Shallow(path, depth_of(path))))
         except images.UNREADABLE as error:
             log.warning("Cannot read the image %s: %s", path, error)
             failed.append(path)
@@ -81,12 +82,26 @@ def _scores(model: Classifier, precision: str) -> Callable[[list[Any]], ArrayLik
     return lambda squares: network.logits(network.normalisation(np.stack(squares)))
 
 
-def _depth(paths: Sequence[Path], stated: int) -> int:
+def _depths(paths: Sequence[Path], stated: int) -> Callable[[Path], int]:
+    """Returns the function that gives a file's depth. Only a 16-bit file has to wait until all have been scanned."""
+    common, lock = functools.cache(lambda: _common_depth(paths, stated)), threading.Lock()
+
+    def depth_of(path: Path) -> int:
+        if 0 < stated < images.FULL_DEPTH or _brightest(path) is None:
+            return stated or images.FULL_DEPTH
+        with lock:
+            return common()
+
+    return depth_of
+
+
+def _brightest(path: Path) -> int | None:
+    return images.brightest(path) if path.is_file() else None  # A pipe can be read only once.
+
+
+def _common_depth(paths: Sequence[Path], stated: int) -> int:
     """Returns the depth of the model's own run, or else that which a dataset of these images would have."""
-    if 0 < stated < images.FULL_DEPTH:
-        return stated
-    others = (path for path in paths if path.suffix.lower() not in (".jpg", ".jpeg"))
-    levels = [level for level in threads.in_order(images.brightest, others) if level is not None]
+    levels = [level for level in threads.in_order(_brightest, paths) if level is not None]
     if (used := images.bits_for(max(levels)) if levels else images.FULL_DEPTH) < images.FULL_DEPTH:
         how = (
             f"They are read at the model's depth of {stated}"

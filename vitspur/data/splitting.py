@@ -6,8 +6,6 @@ import hashlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from vitspur.data.records import Record
 
@@ -52,11 +50,14 @@ def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed
         total = sum(map(len, remaining))
         for split, share in shares.items():
             taken = 0
-            while remaining[1:] and (not taken or taken + len(remaining[-1]) / 2 <= round(share * total)):
+            while len(remaining) > 1 and (not taken or taken + len(remaining[-1]) / 2 <= round(share * total)):
                 taken += len(remaining[-1])
-                moved |= {record.id: split for record in remaining.pop()}
+                for record in remaining.pop():
+                    moved[record.id] = split
     return [
-        dataclasses.replace(record, split=moved.get(record.id, "train")) if record.split == "train" else record
+        dataclasses.replace(record, split=moved[record.id])
+        if record.split == "train" and record.id in moved
+        else record
         for record in records
     ]
 
@@ -74,27 +75,34 @@ def folds(records: Sequence[Record], count: int, seed: int) -> np.ndarray:
 
 
 def _strata(records: Sequence[Record], seed: int) -> list[list[list[Record]]]:
-    """Returns the bundles of records that share a unit or a file, shuffled, under the rarest group of each."""
-    if not records:
-        return []
-    records, firsts = shuffled(records, seed), dict[tuple[str, str], int]()
+    """Returns the bundles, shuffled, under the rarest group of each."""
+    sizes = collections.Counter((record.label, record.attribute) for record in records)
+    rarity, strata = {group: (size, group) for group, size in sizes.items()}, collections.defaultdict(list)
+    for bundle in _bundles(shuffled(records, seed)):
+        strata[min([rarity[record.label, record.attribute] for record in bundle])[1]].append(bundle)
+    return [strata[group] for group in sorted(strata)]
+
+
+def _bundles(records: Sequence[Record]) -> list[list[Record]]:
+    """Joins the records that share a unit or a file."""
+    if not any(record.unit or record.same_as for record in records):
+        return [[record] for record in records]
+    from scipy.sparse import coo_array, csgraph  # Not above: a refusal need not wait for it.
+
+    firsts, bundles = dict[tuple[str, str], int](), collections.defaultdict(list)
     links = [
         (row, firsts.setdefault(key, row))
         for row, record in enumerate(records)
         for key in (("unit", record.unit), ("file", record.same_as))
         if key[1]
     ]
-    graph = sparse.coo_array((np.ones(len(links)), np.reshape(links, (-1, 2)).T.astype(int)), (len(records),) * 2)
-    bundles, strata = collections.defaultdict(list), collections.defaultdict(list)
-    for record, component in zip(records, csgraph.connected_components(graph, directed=False)[1].tolist(), strict=True):
+    graph = coo_array((np.ones(len(links)), np.transpose(links)), (len(records),) * 2)
+    _, components = csgraph.connected_components(graph, directed=False)
+    for record, component in zip(records, components.tolist(), strict=True):
         bundles[component].append(record)
-    sizes = collections.Counter((record.label, record.attribute) for record in records)
     # By its least id, since a bundle would come early if the earliest of its many images placed it.
     heads = {min(record.id for record in bundle): bundle for bundle in bundles.values()}
-    for bundle in (heads[record.id] for record in records if record.id in heads):
-        groups = ((record.label, record.attribute) for record in bundle)
-        strata[min(groups, key=lambda group: (sizes[group], group))].append(bundle)
-    return [strata[group] for group in sorted(strata)]
+    return [heads[record.id] for record in records if record.id in heads]
 
 
 def holdout(records: Sequence[Record], share: float, seed: int) -> set[str]:

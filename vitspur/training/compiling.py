@@ -49,7 +49,8 @@ def inference(function: Callable[..., Any], mesh: Mesh | None = None, **options:
     """Compiles a pass that takes weights, images and `kernels`, for `mesh` or else for this host's first device."""
     mesh = Mesh(np.array(jax.local_devices()[:1]), ("data",)) if mesh is None else mesh
     chosen = inference_kernels(mesh)
-    return streams.in_streams(jit(functools.partial(function, kernels=chosen), **options), chosen)
+    named = functools.update_wrapper(functools.partial(function, kernels=chosen), function)  # for profiles and logs
+    return streams.in_streams(jit(named, **options), chosen)
 
 
 def use_persistent_cache() -> None:
