@@ -1,7 +1,9 @@
 """One table lists the datasets that `data.name` can name."""
 
+import contextlib
+import gc
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from vitspur.config import READER_OPTIONS
@@ -22,7 +24,8 @@ READERS: dict[str, Callable[..., Source]] = {
 def read(name: str, source: str, **options: Any) -> Source:
     if name not in READERS:
         raise InputError(f"data.name cannot be {name!r}. {suggest(name, READERS)}")
-    return READERS[name](source, **accepted(name, options))
+    with _without_collecting():
+        return READERS[name](source, **accepted(name, options))
 
 
 def accepted(name: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -32,3 +35,15 @@ def accepted(name: str, options: dict[str, Any]) -> dict[str, Any]:
         if option not in takes and value != READER_OPTIONS[option]:
             raise InputError(f"data.{option} is set, but means nothing to data.name={name}. Change one of them.")
     return {option: value for option, value in (READER_OPTIONS | options).items() if option in takes}
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Pauses the garbage collector, which would go through all the records again and again as they are made."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

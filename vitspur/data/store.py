@@ -115,9 +115,11 @@ class _InPlace(Dataset):
 def _indexed(
     source: Source, contents: Sequence[str], fingerprint: str, folder: Path, kind: type[Dataset] = Dataset
 ) -> Dataset:
-    first: dict[str, Record] = {}
-    in_split_order = sorted(zip(source.records, contents, strict=True), key=lambda pair: SPLITS.index(pair[0].split))
-    pairs = ((first.setdefault(content, record), record) for record, content in in_split_order)
-    leaks = [(original, copy) for original, copy in pairs if original.split != copy.split]
-    by_split = {split: [content for record, content in in_split_order if record.split == split] for split in SPLITS}
+    first, leaks, by_split = dict[str, Record](), [], {split: list[str]() for split in SPLITS}
+    for split, digests in by_split.items():
+        for record, content in zip(source.records, contents, strict=True):
+            if record.split == split:
+                digests.append(content)
+                if (original := first.setdefault(content, record)).split != split:
+                    leaks.append((original, record))
     return kind(source, fingerprint, folder, leaks, first, digests=by_split)
