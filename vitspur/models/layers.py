@@ -120,19 +120,38 @@ class Conv(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_normal(), shape, jnp.float32)
         if self.weight_epsilon is not None:
             kernel = (kernel - kernel.mean((0, 1, 2))) * jax.lax.rsqrt(kernel.var((0, 1, 2)) + self.weight_epsilon)
-        x, kernel, precision = x.astype(self.dtype), kernel.astype(self.dtype), matmul_precision(self.dtype)
-        # On a CPU, XLA's own backward pass is up to four times slower. Three colours are too few to gather quickly.
-        if self.kernels in ON_CPU and x.shape[-1] > 3:
-            patches = _patches(x, self.size, self.stride)
-            rows = matmul(patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, self.features), self.kernels)
-            return rows.reshape(*patches.shape[:3], self.features)
+        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
+        if self.kernels in ON_CPU and x.shape[-1] > 3:  # Three colours are too few to gather quickly.
+            return (_by_patches if self.size == 1 else _cpu_conv)(x, kernel, self.stride, self.kernels)
         # Not at stride 2: a strided slice that feeds a matmul aborts XLA's GPU compiler.
         if self.size == self.stride == 1:
-            return jnp.dot(x, kernel[0, 0], precision=precision)
-        strides, padding = (self.stride,) * 2, [(self.size // 2,) * 2] * 2
-        return jax.lax.conv_general_dilated(
-            x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), precision=precision
-        )
+            return jnp.dot(x, kernel[0, 0], precision=matmul_precision(self.dtype))
+        return _conv(x, kernel, self.stride)
+
+
+def _conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    padding, precision = [(len(kernel) // 2,) * 2] * 2, matmul_precision(x.dtype)
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride,) * 2, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), precision=precision
+    )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _cpu_conv(x: jax.Array, kernel: jax.Array, stride: int, kernels: Kernels) -> jax.Array:
+    """Convolves as XLA does, unless it is differentiated: on a CPU, XLA's backward pass is up to four times slower."""
+    return _conv(x, kernel, stride)
+
+
+_cpu_conv.defvjp(
+    lambda x, kernel, stride, kernels: jax.vjp(lambda x, kernel: _by_patches(x, kernel, stride, kernels), x, kernel),
+    lambda stride, kernels, backward, change: backward(change),
+)
+
+
+def _by_patches(x: jax.Array, kernel: jax.Array, stride: int, kernels: Kernels) -> jax.Array:
+    patches = _patches(x, len(kernel), stride)
+    rows = matmul(patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, kernel.shape[-1]), kernels)
+    return rows.reshape(*patches.shape[:3], -1)
 
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:

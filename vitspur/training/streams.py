@@ -15,7 +15,7 @@ from vitspur import threads
 from vitspur.models import blas
 from vitspur.models.layers import ON_CPU, Kernels
 
-PIXELS_AT_A_TIME = 2 * 224**2
+PIXELS_AT_A_TIME = 4 * 224**2
 
 
 def in_streams(step: Callable[..., Any], kernels: Kernels) -> Callable[..., Any]:
