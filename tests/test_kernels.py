@@ -60,7 +60,7 @@ def test_streams_keep_the_order_of_a_batch(monkeypatch, kernels):
     step = jax.jit(lambda weights, images: {"logits": layers.matmul(images[:, 0, 0], weights, kernels)})
     streamed = streams.in_streams(lambda *given: sizes.append(len(given[1])) or step(*given), kernels)
     np.testing.assert_allclose(streamed(weights, images)["logits"], images[:, 0, 0] @ weights, atol=1e-5)
-    assert sorted(sizes) == [1, 2, 2, 2]
+    assert sorted(sizes) == [3, 4]
 
 
 @pytest.mark.parametrize(("lead", "expected"), [(1.0, "cpu"), (1.6, "blas")])
