@@ -4,6 +4,7 @@ python benchmarks/prepare_scaling.py
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from rounds import ROUNDS
 
 SIZE = 32
 
@@ -26,7 +28,7 @@ def write_table(folder: Path, count: int) -> Path:
 
 
 def prepare(table: Path) -> tuple[float, float]:
-    """Seconds, and peak gigabytes."""
+    """Returns the seconds, and the peak gigabytes."""
     command = [sys.executable, "-m", "vitspur", "prepare", "--config=own_data", f"--config.data.source={table}"]
     started, env = time.perf_counter(), os.environ | {"VITSPUR_CACHE": str(table.with_name("cache"))}
     _, status, usage = os.wait4(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL).pid, 0)
@@ -40,7 +42,8 @@ def main() -> None:
     for count in (100, 10_000, 100_000):  # The first is nearly all start-up.
         with tempfile.TemporaryDirectory() as folder:
             table = write_table(Path(folder), count)
-            (seconds, memory), (again, _) = prepare(table), prepare(table)
+            seconds, memory = prepare(table)
+            again = statistics.median(prepare(table)[0] for _ in range(ROUNDS))
         print(f"| {count:,} | {seconds:.1f} | {memory:.2f} | {again:.1f} |", flush=True)
 
 

@@ -93,6 +93,13 @@ def test_bad_input_is_refused_before_the_slow_imports(tmp_path, kind):
     assert result.stdout == "loaded:\n"
 
 
+@pytest.mark.parametrize("model", ["none.onnx", "none.py:scores", "./none", "none/", "net.pt"])
+def test_so_is_a_model_that_cannot_be_opened(birds, tmp_path, model):
+    for flags in (["audit", f"--data={birds}", f"--workdir={tmp_path / 'audit'}"], ["predict", birds]):
+        refused(result := run_afresh(*flags, f"--model={model}", prelude=LOADED), "--model:")
+        assert result.stdout == "loaded:\n"
+
+
 def test_a_cached_prepare_needs_none_of_them_either(tmp_path, command):
     flags = prepare_flags(make_waterbirds(tmp_path / "birds") / "metadata.csv", "own_data", data__label_column="y")
     assert command(*flags).status == 0

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vitspur.auditing import folder, rows, settings
+from vitspur.classifiers import naming
 from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.errors import InputError
 from vitspur.progress import Progress, silent
@@ -59,6 +60,7 @@ def run(
     fits_a_head = model is None and not predictions
     config = settings.config_for(data, changes, fits_a_head)
     model_text = "" if model is None or callable(model) else os.fspath(model)
+    naming.check(model_text)
     place = workdir or _default_folder(data, model_text or predictions or getattr(model, "__name__", ""))
     path = folder.checked(place, [data, predictions, model_text, config.data.pairs, config.data.ood, config.data.masks])
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from vitspur import download, export, files
-from vitspur.classifiers import base, in_jax, in_onnx, in_python, in_torch, preprocessing
+from vitspur.classifiers import base, in_jax, in_onnx, in_python, in_torch, naming, preprocessing
 from vitspur.classifiers.base import Classifier
+from vitspur.classifiers.naming import OTHER_WAYS, PICKLE
 from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.classifiers.preprocessing import Preprocessing, UnsupportedError
 from vitspur.errors import InputError, first_line, suggest
@@ -21,9 +22,7 @@ from vitspur.workdir.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-PICKLE = "is a pickle, which could run code when opened"
 OWN_FUNCTION = "Turn its outputs into classes in a function of your own: --model=file.py:name."
-OTHER_WAYS = "Save it as safetensors or ONNX, or load it in a function of your own: --model=file.py:name."
 
 
 def open_model(model: ModelLike, options: ModelOptions, offline: bool = False) -> Classifier:
@@ -58,13 +57,12 @@ def check_at_hand(name: str, weights: str) -> None:
 
 
 def _open(text: str, given: Preprocessing | None, offline: bool) -> Classifier:
+    naming.check(text)
     path = Path(text).expanduser()
-    if function := re.fullmatch(r"(.+\.py)(?::(\w*))?", text):
+    if function := naming.FUNCTION.fullmatch(text):
         return in_python.read(Path(function[1]).expanduser(), function[2] or "")
     if path.suffix.lower() == ".onnx" and not path.is_dir():
         return in_onnx.read(path, given)
-    if path.suffix.lower() in (*locate.PICKLES, ".joblib", ".pickle") and not path.is_dir():
-        raise InputError(f"--model: {text} {PICKLE}. {OTHER_WAYS}")
     if text in zoo.MODELS:
         if (path / exported.WEIGHTS).is_file() or is_run(path):
             raise InputError(f"{text} is both a model's name and a folder here. Write ./{text}, or rename that folder.")
@@ -94,7 +92,7 @@ def _from_folder(name: str, folder: Path, given: Preprocessing | None) -> Classi
     if not any(folder.glob("model.safetensors*")):
         if len(onnx := [*folder.glob("*.onnx")]) == 1:
             return in_onnx.read(onnx[0], given)
-        pickles = [f"{one.name} {PICKLE}. " for one in folder.iterdir() if one.suffix in locate.PICKLES]
+        pickles = [f"{one.name} {PICKLE}. " for one in folder.iterdir() if one.suffix in naming.PICKLES]
         raise InputError(f"--model: {name} has no {locate.SAFETENSORS}. {''.join(pickles[:1])}{OTHER_WAYS}")
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} has no config.json: it is not a folder that `vitspur export` wrote, or a library.")

@@ -100,7 +100,7 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
     elif args.command == "predict":
         from vitspur.commands import early
 
-        early.for_predicting(args.inputs)
+        early.for_predicting(args.model, args.inputs)
         from vitspur.commands import predict
 
         predict.run(args.model, args.inputs, args.precision, args.bit_depth, **of_model)

@@ -10,6 +10,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from vitspur import buckets
+from vitspur.classifiers import naming
 from vitspur.data import checking, preparation
 from vitspur.data.formats import tables
 from vitspur.data.records import Source
@@ -30,13 +31,13 @@ def for_training(config: ConfigDict, workdir: str | Path, progress: Progress) ->
             checking.scanned(source.records, "data.source", progress)
 
     from vitspur.models import zoo
-    from vitspur.weights import loading, locate
+    from vitspur.weights import loading, locate, pretrained
     from vitspur.workdir.folder import RunFolder
 
     zoo.check_image_size(config.model.name, config.data.image_size)
     RunFolder(workdir).check_settings(config)
-    if config.model.weights not in ("", loading.RANDOM):
-        locate.on_this_machine(config.model.weights)
+    if config.model.weights not in ("", loading.RANDOM) and (path := locate.on_this_machine(config.model.weights)):
+        pretrained.check_size(path, path.stat().st_size)
     return source
 
 
@@ -46,6 +47,7 @@ def for_a_finished_run(workdir: str) -> None:
     RunFolder(workdir).finished()
 
 
-def for_predicting(inputs: Sequence[Path]) -> None:
+def for_predicting(model: str, inputs: Sequence[Path]) -> None:
+    naming.check(model)
     if missing := [str(path) for path in inputs if not path.exists()]:
         raise InputError(f"There is no such image or folder: {first_few(missing)}")
