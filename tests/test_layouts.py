@@ -262,6 +262,13 @@ def test_a_row_with_two_classes_is_refused(tmp_path):
         read(table, label_column="a,b")
 
 
+def test_a_stray_cell_in_a_class_column_is_named_by_its_line(tmp_path):
+    rows = [(f"{name}{number}.jpg", int(name == "a"), int(name == "b")) for name in "ab" for number in range(3)]
+    table = files(tmp_path, "a{}.jpg", "b{}.jpg") / "t.csv"
+    with pytest.raises(InputError, match="line 7: a: one class must have a 1"):
+        read(save_table(table, [*rows[1:], ("a0.jpg", "#N/A", 0)], ["path", "a", "b"]))
+
+
 def test_naming_the_training_table_alone_warns_of_the_others(tmp_path, caplog):
     imagefolder_by_split(tmp_path, drawn(np.random.default_rng(0)), ".csv", dict(zip(SPLITS, SPLITS, strict=True)))
     read(tmp_path / "train/metadata.csv")

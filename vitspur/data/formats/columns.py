@@ -82,7 +82,11 @@ class Sample:
         ticks = {
             name: [names.TRUTHS.get(names.as_name(cell).lower()) for cell in cells] for name, cells in free.items()
         }
-        ticks = {name: column for name, column in ticks.items() if None not in column and not FLAG.fullmatch(name)}
+        ticks = {  # A stray cell is refused later, by its line.
+            name: column
+            for name, column in ticks.items()
+            if _most(tick is not None for tick in column) and not FLAG.fullmatch(name)
+        }
         if (
             len(ticks) > 1
             and not known
