@@ -79,7 +79,7 @@ def loop(folder: Path) -> None:
     """Runs the real loop with a step that costs nothing. A crop on the device costs nothing either, and is counted."""
     config, marks = photographs(folder, WATERBIRDS), list[dict[Path, float]]()
     config.train.checkpoint_every, measured = 0, dict.fromkeys(("loss", "gradient_norm"), jax.numpy.float32(1))
-    print("| `data.cropping` | Host CPU, ms an image | Busiest thread, ms a step |\n|---|---|---|")
+    print("| `data.cropping` | Workers | Host CPU, ms an image | Busiest thread, ms a step |\n|---|---|---|---|")
 
     def free_step(state: Any, *_: Any) -> tuple[Any, dict[str, Any]]:
         if (step := next(counter)) in (FIRST_TIMED, LAST_TIMED):
@@ -88,19 +88,26 @@ def loop(folder: Path) -> None:
             raise TimedError
         return state, dict(measured)
 
-    for method in ("device", "threads", "processes"):
+    # A TPU VM has the cores for all the processes that draw boxes. Here they share the cores, and each is timed.
+    ways = [
+        ("device", pipeline.DRAWING_PROCESSES),
+        *itertools.product(("device", "threads", "processes"), [threads.CORES]),
+    ]
+    for method, workers in dict.fromkeys(ways):
         config.data.cropping, counter = method, itertools.count()
         with (
+            mock.patch.object(threads, "CORES", workers),
             mock.patch.object(steps, "make_train_step", return_value=free_step),
             mock.patch.object(cropping, "make_crop", return_value=lambda boxes: boxes),
             contextlib.suppress(TimedError),
         ):
-            Experiment(config, folder / method).run()
+            Experiment(config, folder / f"{method}_{workers}").run()
         spent = [(now - marks[-2].get(thread, 0)) / (LAST_TIMED - FIRST_TIMED) for thread, now in marks[-1].items()]
-        print(f"| `{method}` | {sum(spent) / config.train.batch_size:.3f} | {max(spent):.1f} |", flush=True)
+        print(f"| `{method}` | {workers} | {sum(spent) / config.train.batch_size:.3f} | {max(spent):.1f} |", flush=True)
 
     crop = jax.jit(functools.partial(cropping.crop, tallest=500, size=SIZE))
-    cost = crop.lower(np.zeros((1000, 3 * 500), np.uint8), np.zeros(4, np.int32)).cost_analysis()["flops"]
+    analysis: Any = crop.lower(np.zeros((1000, 3 * 500), np.uint8), np.zeros(4, np.int32)).cost_analysis()
+    cost = analysis["flops"]
     whole = flops.per_image(zoo.lookup("vit_ti16").network.clone(num_classes=2), SIZE, training=True)
     print(f"\nA crop on the device takes {cost / 1e9:.2f} GFLOP, {cost / whole:.1%} of ViT-Ti's training step.\n")
 

@@ -152,9 +152,10 @@ def squash(image: Image.Image, size: int) -> np.ndarray:
 
 def random_crop_box(width: int, height: int, rng: np.random.Generator) -> tuple[int, int, int, int]:
     """Draws the Inception crop by torchvision's rules: ten tries, then the largest central box of allowed shape."""
-    for _ in range(10):
-        area = width * height * rng.uniform(*CROP_AREA)
-        ratio = math.exp(rng.uniform(math.log(CROP_RATIO[0]), math.log(CROP_RATIO[1])))
+    (least, most), (tallest, widest) = CROP_AREA, map(math.log, CROP_RATIO)
+    for _ in range(10):  # These are the draws of `rng.uniform`, which takes four times as long.
+        area = width * height * (least + (most - least) * rng.random())
+        ratio = math.exp(tallest + (widest - tallest) * rng.random())
         across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
         if 0 < across <= width and 0 < down <= height:
             left, top = int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1))
