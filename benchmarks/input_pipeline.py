@@ -1,10 +1,11 @@
 """Measures what training batches at 384 px cost the host. Linux only, with two cores or more and 10 GB of memory.
 
-    python benchmarks/input_pipeline.py [loop] [streaming] [photographs]
+    python benchmarks/input_pipeline.py [loop] [streaming] [photographs] [crops]
 
 The images are cuts of scikit-learn's two sample photographs. They pass through the TFDS store, as a run's do.
 """
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -31,6 +32,7 @@ from vitspur import threads
 from vitspur.data import pipeline, preparation
 from vitspur.data.crops import Crop
 from vitspur.data.decoded import Decoded
+from vitspur.data.formats.images import squash
 from vitspur.data.sampling import Sampling
 from vitspur.experiment import Experiment
 from vitspur.models import zoo
@@ -161,10 +163,31 @@ def large_photographs(folder: Path) -> None:
         print(f"In {name}, an epoch of 12-megapixel photographs takes {ratio(large, small)} one of 500 px.", flush=True)
 
 
+def crops(_: Path) -> None:
+    """Compares 100 crops on the device with Pillow's, and as many of a reduced copy with those of its original."""
+    on_device, rng = jax.jit(functools.partial(cropping.crop, tallest=427, size=SIZE)), np.random.default_rng(0)
+    crop, errors = Crop(SIZE, random=True, reduces=True), collections.defaultdict(list)
+    for pixels in load_sample_images().images:
+        lines = cropping.stacked([pixels]).lines
+        large = Image.fromarray(np.tile(pixels, (7, 6, 1)))  # Tiled, as enlarging would leave no detail to lose.
+        copy = Image.fromarray(crop.working_copy(large))
+        for _turn in range(50):
+            box = crop.box(pixels.shape[1], pixels.shape[0], rng)
+            pillows = squash(Image.fromarray(pixels).crop(box), SIZE).astype(int)
+            errors["on the device"].append(np.abs(np.asarray(on_device(lines, np.array(box))) - pillows).mean())
+            left, top, right, bottom = box = crop.box(*copy.size, rng)
+            across, down = large.width / copy.width, large.height / copy.height
+            area = left * across, top * down, min(right * across, large.width), min(bottom * down, large.height)
+            pillows = np.asarray(large.resize((SIZE, SIZE), Image.Resampling.BILINEAR, area), int)
+            errors["of a reduced copy"].append(np.abs(squash(copy.crop(box), SIZE) - pillows).mean())
+    for way, each in errors.items():
+        print(f"A crop {way} is {np.mean(each):.2f} levels from Pillow's on average, and the worst {max(each):.2f}.")
+
+
 def main() -> None:
     logging.disable(logging.WARNING)
     print(f"{threads.CORES} cores of {matmul_race.processor()}. Ratios are medians of {ROUNDS} rounds.\n")
-    parts = {"streaming": streaming, "photographs": large_photographs, "loop": loop}
+    parts = {"streaming": streaming, "photographs": large_photographs, "loop": loop, "crops": crops}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["VITSPUR_CACHE"] = folder
         for name in sys.argv[1:] or parts:
