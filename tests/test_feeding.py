@@ -106,6 +106,7 @@ def test_a_run_may_go_on_in_worker_processes(finished, unfinished, birds, comman
     assert_identical(unfinished, finished[0])
 
 
+@pytest.mark.slow
 def test_a_run_that_crops_on_its_devices_learns_the_same_and_resumes_exactly(finished, birds, tmp_path):
     straight, resumed = (train_flags(birds, tmp_path / name, data__cropping="device") for name in "ab")
     stop = after_step(5, "os.kill(os.getpid(), signal.SIGTERM)")
