@@ -270,7 +270,7 @@ def test_predict_goes_on_past_a_bad_image_and_then_fails(exported, tmp_path, com
     assert len(rows(result)) == 39
     refused(command("predict", f"--model={exported}", tmp_path / "in", "absent"), "no such image or folder: absent")
     refused(command("predict", f"--model={exported}", exported), "no images in")
-    refused(command("predict", f"--model={tmp_path / 'absent'}", tmp_path / "in"), "neither an export")
+    refused(command("predict", f"--model={tmp_path / 'absent'}", tmp_path / "in"), "no file or folder")
 
 
 def test_predict_prints_before_it_has_read_everything(exported, tmp_path):

@@ -138,6 +138,6 @@ class Source:
 
     def group_counts(self, split: str) -> np.ndarray:
         """Counts a split's examples by class and attribute."""
-        counts = np.zeros((len(self.classes), len(self.attributes)), int)
-        np.add.at(counts, labels_and_attributes(self.in_split(split)), 1)
-        return counts
+        width = len(self.attributes)
+        groups = [record.label * width + record.attribute for record in self.records if record.split == split]
+        return np.bincount(np.array(groups, int), minlength=len(self.classes) * width).reshape(-1, width)
