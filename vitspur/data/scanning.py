@@ -49,7 +49,7 @@ def scan(paths: Sequence[Path], advance: Advance) -> tuple[np.ndarray, dict[int,
             scans[place] = stamps[place], hashlib.sha256(content).hexdigest(), -1 if level is None else level
         return len(places)
 
-    stamps = np.fromiter(map(stamp, range(len(names))), np.dtype((np.int64, 4)), len(names))
+    stamps: np.ndarray = np.fromiter(map(stamp, range(len(names))), np.dtype((np.int64, 4)), len(names))
     stale = np.flatnonzero((stamps != scans["stamp"]).any(axis=1) & stamps.any(axis=1))
     advance(len(names) - len(stale))
     for count in threads.in_order(read, np.split(stale, range(FILES_AT_A_TIME, len(stale), FILES_AT_A_TIME))):
