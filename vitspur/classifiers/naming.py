@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from vitspur.errors import InputError
+from vitspur.weights import tensor_files
 
 FUNCTION = re.compile(r"(.+\.py)(?::(\w*))?")
-PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".joblib", ".pickle")
+PICKLES = (*tensor_files.PICKLES, ".joblib", ".pickle")
 PICKLE = "is a pickle, which could run code when opened"
 OTHER_WAYS = "Save it as safetensors or ONNX, or load it in a function of your own: --model=file.py:name."
 

@@ -96,7 +96,8 @@ def _depths(paths: Sequence[Path], stated: int) -> Callable[[Path], int]:
 
 
 def _brightest(path: Path) -> int | None:
-    return images.brightest(path) if path.is_file() else None  # A pipe can be read only once.
+    """Opens neither a JPEG, which never has 16 bits, nor a pipe, which can be read only once."""
+    return images.brightest(path) if path.suffix.lower() not in (".jpg", ".jpeg") and path.is_file() else None
 
 
 def _common_depth(paths: Sequence[Path], stated: int) -> int:

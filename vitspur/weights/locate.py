@@ -10,12 +10,11 @@ from vitspur import cache, download
 from vitspur.errors import InputError, first_line
 from vitspur.models.zoo import ModelSpec
 from vitspur.weights import hub, tensor_files
-from vitspur.weights.tensor_files import SAFETENSORS
+from vitspur.weights.tensor_files import PICKLES, SAFETENSORS
 
 log = logging.getLogger(__name__)
 
 BY_HAND = Path("checkpoints")
-PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 
 
 def locate(weights: str, spec: ModelSpec) -> Path:

@@ -9,6 +9,7 @@ from vitspur.errors import InputError, first_few
 
 SAFETENSORS = "model.safetensors"
 INDEX = f"{SAFETENSORS}.index.json"
+PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 # Of DataParallel, Lightning, timm's moving average and transformers' wrapper for timm.
 PREFIXES = ("module.", "model.", "net.", "network.", "model_ema.", "ema.", "state_dict.", "timm_model.")
 # torch.compile and FSDP put these at any depth.
