@@ -118,4 +118,4 @@ def test_a_run_that_crops_on_its_devices_learns_the_same_and_resumes_exactly(fin
     losses = [np.array(curves(workdir)["train/loss"]) for workdir in (tmp_path / "a", finished[0])]
     assert len(losses[0]) == STEPS
     np.testing.assert_allclose(*losses, atol=2e-3)
-    np.testing.assert_allclose(logits(tmp_path / "a"), logits(finished[0]), atol=1e-2)  # A pixel may differ by a level.
+    np.testing.assert_allclose(logits(tmp_path / "a"), logits(finished[0]), atol=3e-3)  # A pixel may differ by a level.

@@ -246,11 +246,13 @@ def test_an_id_that_two_files_have_is_refused(tmp_path):
         read(save_table(tmp_path / "t.csv", rows, ["path", "label"]))
 
 
-def test_a_missing_image_is_not_taken_for_another_of_its_name(tmp_path):
+def test_a_missing_image_is_not_taken_for_another_of_its_name(tmp_path, command):
     files(tmp_path, "a/{}.jpg", "b/{}.jpg")
-    rows = [("a/0.jpg", "a"), ("a/1.jpg", "a"), ("b/0.jpg", "b"), ("b/1.jpg", "b"), ("gone/b/2.jpg", "b")]
+    rows = [("a/0.jpg", "a"), ("a/1.jpg", "a"), ("a/2.jpg", "a")]
+    rows += [("b/0.jpg", "b"), ("b/1.jpg", "b"), ("gone/b/2.jpg", "b")]
     table = save_table(tmp_path / "t.csv", rows, ["path", "label"])
     assert read(table).records[-1].image == tmp_path / "gone/b/2.jpg"
+    refused(command(*prepare_flags(table, "own_data")), "gone/b/2.jpg")
 
 
 def test_a_row_with_two_classes_is_refused(tmp_path):
