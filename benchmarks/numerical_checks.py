@@ -38,7 +38,7 @@ def compute(name: str, size: int, device: jax.Device, dtype: str, passes: int = 
     network = zoo.lookup(name).network.clone(num_classes=2, dropout_rate=0.1, dtype=jax.numpy.dtype(dtype))
     params, batch = our_side.random_params(network, size), our_side.random_batch(COUNT, size)
     mesh, sgd = jax.sharding.Mesh(np.array([device]), ("data",)), optimizer.sgd(lambda _: 0.002, 1.0)
-    state = steps.place_initial_state(params, sgd, steps.state_shapes(params, sgd, mesh, divided=False))
+    state = steps.place_initial_state(params, sgd, steps.state_shapes(params, sgd, mesh, sharded=False))
     logits = np.asarray(our_side.forward(network, mesh)(state.params, batch["image"]))
 
     step, losses = steps.make_train_step(network, zoo.CENTRED, sgd, mesh), []

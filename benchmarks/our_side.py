@@ -58,7 +58,7 @@ def side(network: zoo.Network, params: Params, batch: sharding.Batch) -> Side:
     sgd = optimizer.sgd(lambda _: LEARNING_RATE, CLIP_NORM)
     train_step = steps.make_train_step(network, zoo.CENTRED, sgd, mesh)
     eval_step = forward(network, mesh)
-    state = steps.place_initial_state(params, sgd, steps.state_shapes(params, sgd, mesh, divided=False))
+    state = steps.place_initial_state(params, sgd, steps.state_shapes(params, sgd, mesh, sharded=False))
 
     def inference() -> np.ndarray:
         return np.asarray(eval_step(state.params, for_inference["image"]))

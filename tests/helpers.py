@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import os
@@ -202,3 +203,16 @@ def assert_identical(workdir, reference):
 
 def untimed_curves(workdir):
     return {tag: points for tag, points in curves(workdir).items() if not tag.startswith("speed/")}
+
+
+def train_batches(examples, *, size, batch_size, crop, seed, first_step, precrop_size=0, own_rows=None, sampling=None):
+    """The input pipeline's endless batches, as a run that crops in threads gets them."""
+    from vitspur.data import pipeline
+    from vitspur.data.crops import Crop
+    from vitspur.data.decoded import Decoded
+    from vitspur.data.sampling import Sampling
+
+    stream = (sampling or Sampling(np.arange(len(examples)))).stream(seed)
+    order = pipeline.Order(stream, batch_size, first_step, range(batch_size) if own_rows is None else own_rows)
+    decoded = Decoded(examples, Crop(size, crop, precrop_size))
+    return contextlib.closing(pipeline.in_threads(decoded, order, len(order.own_rows)))

@@ -19,6 +19,7 @@ from helpers import (
     results,
     run,
     saved_steps,
+    train_batches,
     train_flags,
     untimed_curves,
 )
@@ -145,7 +146,7 @@ def test_the_hosts_shares_make_up_every_batch(seed):
             return [batch for batch, _ in zip(batches, range(20), strict=False)]
 
     training = {"crop": True, "seed": seed, "first_step": 3}
-    for make, options in ((pipeline.eval_batches, {}), (pipeline.train_batches, training)):
+    for make, options in ((pipeline.eval_batches, {}), (train_batches, training)):
         whole = first_batches(make, **options)
         for host in range(hosts):
             rows = np.flatnonzero(owners == host)

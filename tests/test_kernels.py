@@ -115,7 +115,7 @@ def test_jax_lowers_a_training_step_with_cudnn(monkeypatch):
     monkeypatch.setattr(compiling, "kernels", lambda mesh: "cudnn")
     network = zoo.lookup("vit_ti16").network.clone(num_layers=2, dtype=jnp.bfloat16)
     mesh, sgd = sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
-    state = steps.state_shapes(zoo.param_shapes(network, 384), sgd, mesh, divided=False)
+    state = steps.state_shapes(zoo.param_shapes(network, 384), sgd, mesh, sharded=False)
     batch = {"image": np.zeros((4, 384, 384, 3), np.uint8), "label": np.zeros(4, np.int32)}
     batch = sharding.BatchLayout(mesh, 4, 2).put_train(batch)
     traced = steps.make_train_step(network, zoo.CENTRED, sgd, mesh).trace(state, batch, 0)

@@ -12,12 +12,12 @@ import pytest
 from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
-LAYERS = ["main", "__main__", "commands", "api", "study", "legacy", "planning", "auditing", "classifiers"]
+LAYERS = ["main", "__main__", "commands", "api", "study", "planning", "auditing", "classifiers"]
 LAYERS += ["experiment", "export", "outputs"]
 LAYERS += ["train", "trainable", "feeding", "monitoring", "job", "probes", "repair", "evaluators"]
 LAYERS += ["interventions", "annotators", "predictors", "workdir"]
 LAYERS += ["report", "analysis", "training", "data", "weights", "models", "configs", "config"]
-LAYERS += ["download", "cache", "files", "buckets", "threads", "processes", "progress", "errors", "shorthands", "moved"]
+LAYERS += ["download", "cache", "files", "buckets", "threads", "processes", "progress", "errors", "shorthands"]
 
 
 @pytest.mark.slow

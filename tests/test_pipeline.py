@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+from helpers import train_batches
 from PIL import Image
 
 from vitspur.data import pipeline
@@ -16,7 +17,7 @@ EXAMPLES = [{"image": images.encode_png(pixels), "label": i, "attribute": 0} for
 
 def take(steps, *, first_step=0, seed=0, batch_size=4):
     options = {"size": 16, "batch_size": batch_size, "crop": True, "seed": seed, "first_step": first_step}
-    with pipeline.train_batches(EXAMPLES, **options) as batches:
+    with train_batches(EXAMPLES, **options) as batches:
         taken = list(itertools.islice(batches, steps))
     return {key: np.concatenate([batch[key] for batch in taken]) for key in ("image", "label")}
 
@@ -59,7 +60,7 @@ def test_bits_crop_is_any_window_of_the_squashed_image():
     squashed = np.asarray(Image.fromarray(NOISE[0]).resize((18, 18), Image.BILINEAR))
     windows = {squashed[top : top + 16, left : left + 16].tobytes() for top in range(3) for left in range(3)}
     options = {"size": 16, "batch_size": 100, "crop": True, "precrop_size": 18, "seed": 0, "first_step": 0}
-    with pipeline.train_batches(EXAMPLES[:1], **options) as batches:
+    with train_batches(EXAMPLES[:1], **options) as batches:
         assert {image.tobytes() for image in next(batches)["image"]} == windows
 
 

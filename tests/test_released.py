@@ -1,22 +1,16 @@
-"""What was written against release 0.3.0 (c06dd90), or stored by it, works as it did. That commit made the fixtures."""
+"""What release 0.3.0 (c06dd90) stored opens, and its seeded runs repeat. That commit made the fixtures."""
 
 import csv
-import importlib
-import pkgutil
 import shutil
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 from helpers import config_flags, curves, logits, results, save_pixels
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
-from vitspur import moved
-from vitspur.api import Model
 from vitspur.config import flatten
 from vitspur.data import readers
-from vitspur.progress import silent
 
 STORED = Path(__file__).parent / "fixtures" / "release_0_3_0"
 TINY = {"data__name": "digits", "data__image_size": 32, "train__steps": 6, "train__batch_size": 8}
@@ -39,61 +33,6 @@ def assert_as_released(workdir):
     now, then = flatten(results(workdir)), flatten(results(STORED / "finished"))
     for key in then.keys() - {"resumed_from", "refit.ridge.head_sha256", "finding", "notes"}:
         assert now[key] == pytest.approx(then[key], abs=1e-4), key
-
-
-def test_every_place_in_the_table_imports():
-    for old, new in moved.MOVED.items():
-        assert pkgutil.resolve_name(f"vitspur.{old}") is pkgutil.resolve_name(f"vitspur.{new}"), old
-    with pytest.raises(ImportError):
-        importlib.import_module("vitspur.run.nothing")
-    assert not hasattr(importlib.import_module("vitspur.config"), "nothing")
-
-
-def test_every_released_name_imports(real_data):
-    names = (real_data.parent / "released/names.txt").read_text().split()
-    assert len(names) > 150
-    for name in names:
-        pkgutil.resolve_name(name)
-
-
-def test_a_program_that_evaluates_parameters(birds, tmp_path):
-    from vitspur.run.evaluation import Evaluator
-    from vitspur.run.experiment import Experiment
-
-    from vitspur.config import vit_recipe
-    from vitspur.training import sharding
-    from vitspur.training.steps import summed_loss
-
-    config = vit_recipe("vit_test", "waterbirds")
-    config.data.source, config.data.image_size = str(birds), 32
-    experiment = Experiment(config, tmp_path)
-    dataset, model, layout = experiment.dataset, experiment.model, sharding.BatchLayout(sharding.data_mesh(), 8, 8)
-    evaluator, params = (
-        Evaluator(dataset, model, layout, silent, lambda: None),
-        sharding.replicate(model.params, layout.mesh),
-    )
-    reference, examples = Model(model), dataset.examples("val")
-    pixels = reference.preprocess(record.image for record in dataset.records("val"))
-    labels = np.array([record.label for record in dataset.records("val")])
-    losses = -log_softmax(reference.logits(pixels), axis=1)[np.arange(13), labels]
-
-    scored = evaluator.evaluate(params, 5, "val")
-    assert (scored.step, scored.result["count"], scored.scalars()["val/loss"]) == (5, 13, pytest.approx(losses.mean()))
-    for actual, expected in [
-        (scored.logits, reference.logits(pixels)),
-        (evaluator.logits(params, examples, "val", 0), reference.logits(pixels, attention_distance=0)),
-        (evaluator.features(params, examples, "val"), reference.features(pixels)),
-        (evaluator.rollouts(params, examples, "val"), reference.rollout(pixels)),
-        (
-            np.vstack(list(evaluator.attention_maps(params, examples, "val"))).reshape(13, 4),
-            reference.rollout(pixels)[:, 0, 1:],
-        ),
-    ]:
-        np.testing.assert_allclose(actual, expected, atol=1e-5)
-    batch = {"label": labels, "mask": np.arange(13) < 9, "dropout_key": None}
-    assert jax.jit(summed_loss, static_argnums=1)(params, model.network, pixels, batch) == pytest.approx(
-        losses[:9].sum(), rel=1e-5
-    )
 
 
 @pytest.mark.parametrize(("flags", "name"), [(BIT, "bit_val.csv"), (VIT + FROZEN, "frozen_val.csv")])

@@ -8,11 +8,11 @@ import signal
 import jax
 import numpy as np
 import pytest
-from helpers import STEPS, after_step, assert_identical, curves, logits, run, saved_state, train_flags
+from helpers import STEPS, after_step, assert_identical, curves, logits, run, saved_state, train_batches, train_flags
 from scipy.special import softmax
 
 from vitspur.config import CHOICES
-from vitspur.data import pipeline, sampling
+from vitspur.data import sampling
 from vitspur.data.records import Record
 from vitspur.models.linear import LinearHead
 from vitspur.training import losses, optimizer, sharding, steps
@@ -91,7 +91,7 @@ def drawn(sampler, first_step=0, count=100):
     """Rows, through the image pipeline."""
     examples = [{"image": np.zeros((1, 1, 3), np.uint8), "label": row, "attribute": 0} for row in range(40)]
     options = {"size": 1, "batch_size": 20, "crop": False, "seed": 1, "first_step": first_step, "sampling": sampler}
-    with pipeline.train_batches(examples, **options) as batches:
+    with train_batches(examples, **options) as batches:
         return np.concatenate([batch["label"] for batch in itertools.islice(batches, count)])
 
 

@@ -83,7 +83,7 @@ def building(folder: Path) -> Iterator[Path | None]:
     """Yields a draft that becomes `folder` on success, or None if that exists and is sound."""
     with filelock.FileLock(f"{folder}.seal.lock"):
         check(folder)
-        if not _seal_of(folder).exists():  # It was cut off, or is older than the seals.
+        if not _seal_of(folder).exists():  # It was cut off.
             remove(folder)
         with files.building(folder) as draft:
             yield draft
@@ -96,7 +96,7 @@ def read_array(path: Path) -> np.ndarray | None:
     try:
         content = path.read_bytes()
         array = np.lib.format.read_array(file := io.BytesIO(content))
-        if file.read() in (b"", _tail(memoryview(content)[:-CHECKSUM_BYTES])):  # Older arrays have no checksum.
+        if file.read() == _tail(memoryview(content)[:-CHECKSUM_BYTES]):
             return array
     except FileNotFoundError:
         return None

@@ -5,9 +5,6 @@ import dataclasses
 from ml_collections import ConfigDict
 
 from vitspur.data.probes import relabelling
-from vitspur.data.probes.masks import Masks
-from vitspur.data.probes.ood import OodImages
-from vitspur.data.probes.pairs import Pairs
 from vitspur.data.store import Dataset
 from vitspur.evaluators import intervening, suite
 from vitspur.evaluators.base import Options
@@ -21,14 +18,10 @@ from vitspur.repair import recipes, refitting
 
 @dataclasses.dataclass(frozen=True)
 class Probes:
-    skipped: dict[str, str]  # the reason, by analysis
-    pairs: Pairs | None
-    ood: OodImages | None
-    masks: Masks | None
+    suite: Suite
     fingerprints: dict[str, str]  # of the files that the config names, by key
-    groups: relabelling.Relabelling | None = None
-    suite: Suite = dataclasses.field(kw_only=True)
-    annotators: Annotators | None = dataclasses.field(default=None, kw_only=True)  # if a repair needs them
+    groups: relabelling.Relabelling | None
+    annotators: Annotators | None  # if a repair needs them
 
 
 def read(config: ConfigDict, dataset: Dataset, progress: Progress) -> Probes:
@@ -42,9 +35,7 @@ def read(config: ConfigDict, dataset: Dataset, progress: Progress) -> Probes:
     chosen = Suite(dataset, options, _lacks(config), progress)
     annotators = intervening.annotators_for(dataset, options, progress) if infers or config.train.swap else None
     fingerprints = chosen.fingerprints | ({"refit.groups": groups.fingerprint} if groups else {})
-    pairs = getattr(chosen.evaluators.get("consistency"), "pairs", None)
-    ood, masks = getattr(chosen.all["ood"], "ood", None), getattr(chosen.all["rollout"], "masks", None)
-    return Probes(chosen.skipped, pairs, ood, masks, fingerprints, groups, suite=chosen, annotators=annotators)
+    return Probes(chosen, fingerprints, groups, annotators)
 
 
 def reason_to_skip(analysis: str, config: ConfigDict, dataset: Dataset) -> str | None:

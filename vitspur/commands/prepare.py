@@ -26,10 +26,13 @@ def run(config: ConfigDict, terminal: Terminal) -> None:
 def _probes(config: ConfigDict, dataset: Dataset, progress: Progress) -> list[str]:
     from vitspur import probes
 
-    given = probes.read(config, dataset, progress)
+    evaluators = probes.read(config, dataset, progress).suite.all
+    pairs = getattr(evaluators["consistency"], "pairs", None)
+    ood = getattr(evaluators["ood"], "ood", None)
+    masks = getattr(evaluators["rollout"], "masks", None)
     counts = {
-        "Pairs": given.pairs and len(given.pairs.labels),
-        "OOD images": given.ood and len(given.ood.images.records),
-        "Test images with a mask": given.masks and len(given.masks.by_id),
+        "Pairs": pairs and len(pairs.labels),
+        "OOD images": ood and len(ood.images.records),
+        "Test images with a mask": masks and len(masks.by_id),
     }
     return [f"{name}: {count:,}" for name, count in counts.items() if count]

@@ -12,13 +12,12 @@ import numpy as np
 
 from vitspur import files, threads
 from vitspur.data import scanning
-from vitspur.data.formats import images, metadata
+from vitspur.data.formats import images
 from vitspur.data.formats.other_images import MissingExtraError
 from vitspur.data.records import Record
 from vitspur.errors import InputError
 from vitspur.progress import Advance, Progress
 
-MAX_IMAGE_BYTES = metadata.MAX_BYTES
 # A source that is refused anyway has its damaged images listed too, unless finding them would take minutes.
 DECODED_BEFORE_REFUSING = 20_000
 # An image that leaves so many of its depth's bits unused has at most a quarter of the contrast.
@@ -30,10 +29,6 @@ class Scanned(NamedTuple):
     digests: list[str]
     bit_depth: int  # 0 if none was given and no file has 16 bits
     notes: list[str]
-
-
-def digests(records: Sequence[Record], key: str, progress: Progress) -> list[str]:
-    return scanned(records, key, progress, images.FULL_DEPTH).digests
 
 
 def scanned(records: Sequence[Record], key: str, progress: Progress, bit_depth: int = 0) -> Scanned:

@@ -17,7 +17,6 @@ from vitspur import processes, threads
 from vitspur.data.crops import Crop
 from vitspur.data.decoded import Decoded
 from vitspur.data.formats import images
-from vitspur.data.sampling import Sampling
 from vitspur.data.views import Example
 
 Batch = dict[str, np.ndarray]
@@ -38,30 +37,6 @@ class Order(NamedTuple):
 
     def positions(self, step: int, slots: slice = slice(None)) -> list[int]:
         return [step * self.batch_size + row for row in self.own_rows[slots]]
-
-
-def train_batches(
-    examples: Sequence[Example],
-    *,
-    size: int,
-    batch_size: int,
-    crop: bool,
-    seed: int,
-    first_step: int,
-    precrop_size: int = 0,
-    own_rows: Sequence[int] | None = None,
-    sampling: Sampling | None = None,
-    swap: Swap | None = None,
-) -> contextlib.closing[Any]:
-    """Yields batches endlessly, reshuffled each epoch. A step's batch depends on the seed and the step alone.
-
-    A crop is BiT's if there is a `precrop_size`, else the Inception crop. Of each batch, only `own_rows` are read.
-    `swap` may give another image in a row's place.
-    """
-    stream = (sampling or Sampling(np.arange(len(examples)))).stream(seed)
-    order = Order(stream, batch_size, first_step, range(batch_size) if own_rows is None else own_rows)
-    decoded = Decoded(examples, Crop(size, crop, precrop_size * crop))
-    return contextlib.closing(in_threads(decoded, order, len(order.own_rows), swap))
 
 
 def in_threads(decoded: Decoded, order: Order, padded: int, swap: Swap | None = None) -> Generator[Batch, None, None]:

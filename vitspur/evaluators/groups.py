@@ -19,8 +19,6 @@ from vitspur.report.sections import Section
 from vitspur.report.tables import accuracy_tables
 from vitspur.workdir.arrays import ArrayFolder
 
-MISTAKES = mistakes.SHOWN
-
 
 class GroupAccuracy(Evaluator):
     name, title, pictures = "splits", "Groups", ("groups", "mistakes", "evidence", *attributes.FIGURES)

@@ -40,10 +40,6 @@ class GroupNorm(nn.Module):
         return (normalise if x.dtype == jnp.float32 else sparing)(x, scale, bias)
 
 
-def group_norm(groups: int, dtype: DTypeLike, name: str) -> GroupNorm:
-    return GroupNorm(groups, dtype, name=name)
-
-
 class Unit(nn.Module):
     width: int
     stride: int
@@ -56,7 +52,7 @@ class Unit(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         def activate(name: str, x: jax.Array) -> jax.Array:
-            return nn.relu(group_norm(self.groups, self.dtype, name)(x))
+            return nn.relu(GroupNorm(self.groups, self.dtype, name=name)(x))
 
         def conv(name: str, features: int, size: int, stride: int = 1) -> Conv:
             return Conv(features, size, stride, self.dtype, self.weight_epsilon, self.kernels, name=name)
@@ -91,7 +87,7 @@ class BigTransfer(ConvNet):
         x = max_pool(x, 0, kernels)
         for fields in self.unit_fields():
             x = Unit(groups=self.groups, weight_epsilon=self.weight_epsilon, kernels=kernels, **fields)(x)
-        x = nn.relu(group_norm(self.groups, jnp.float32, "final_norm")(x))
+        x = nn.relu(GroupNorm(self.groups, jnp.float32, name="final_norm")(x))
         return self.pool_and_classify(x, dropout_keys, features_only)
 
 

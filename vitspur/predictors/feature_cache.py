@@ -5,14 +5,13 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 
 import jax
-import numpy as np
 
 from vitspur import cache, files
 from vitspur.predictors.base import Outputs
 from vitspur.training import hosts
 from vitspur.weights.pretrained import Pretrained, digest_of_weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Images in a file, and so the most that a stop can cost.
 PART = 4096
 
@@ -41,6 +40,4 @@ class FeatureCache:
         network = model.network.clone(num_classes=0, dropout_rate=0.0)
         weights = digest_of_weights({name: layer for name, layer in model.params.items() if name != "head"})
         setting = [repr(network), model.image_size, repr(model.normalisation), jax.default_backend()]
-        # Features in bfloat16 were once computed from rounded attention scores.
-        setting += ["float32 scores"] * (np.dtype(network.dtype) != np.float32)
         return files.digest([FORMAT_VERSION, weights, *setting, *filter(None, [self._framing])])

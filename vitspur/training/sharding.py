@@ -23,12 +23,12 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def of_weights(shapes: Any, mesh: Mesh, divided: bool) -> Any:
-    """Returns shardings that copy each array or, if `divided`, cut each matrix along its longest divisible axis."""
+def of_weights(shapes: Any, mesh: Mesh, sharded: bool) -> Any:
+    """Returns shardings that copy each array or, if `sharded`, cut each matrix along its longest divisible axis."""
 
     def one(leaf: jax.Array) -> NamedSharding:
         axes = [axis for axis, size in enumerate(leaf.shape) if size % mesh.size == 0]
-        if not (divided and axes and leaf.ndim > 1):
+        if not (sharded and axes and leaf.ndim > 1):
             return replicated(mesh)
         return NamedSharding(mesh, PartitionSpec(*[None] * max(axes, key=leaf.shape.__getitem__), "data"))
 
@@ -46,7 +46,7 @@ def from_host(tree: Any, shardings: Any) -> Any:
 
 
 def replicate(tree: Any, mesh: Mesh) -> Any:
-    return from_host(tree, of_weights(tree, mesh, divided=False))
+    return from_host(tree, of_weights(tree, mesh, sharded=False))
 
 
 def whole(tree: Any) -> Any:

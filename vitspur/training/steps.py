@@ -32,11 +32,11 @@ def initial_state(params: Params, optimizer: optax.GradientTransformation, loss:
 
 
 def state_shapes(
-    params: Params, optimizer: optax.GradientTransformation, mesh: Mesh, divided: bool, loss: Loss = ERM
+    params: Params, optimizer: optax.GradientTransformation, mesh: Mesh, sharded: bool, loss: Loss = ERM
 ) -> TrainState:
     """Returns an abstract TrainState with a sharding on each leaf."""
     shapes = jax.eval_shape(lambda params: initial_state(params, optimizer, loss), params)
-    return jax.tree.map(lambda leaf, where: leaf.update(sharding=where), shapes, of_weights(shapes, mesh, divided))
+    return jax.tree.map(lambda leaf, where: leaf.update(sharding=where), shapes, of_weights(shapes, mesh, sharded))
 
 
 def place_initial_state(

@@ -9,18 +9,17 @@ import numpy as np
 
 from vitspur import files
 from vitspur.buckets import Location
-from vitspur.models.layers import Params
 from vitspur.training import hosts
-from vitspur.weights.pretrained import digest_of_weights
 
 FORMAT_VERSION = 1
 Arrays = dict[str, np.ndarray]
 
 
 class ArrayFolder:
-    def __init__(self, path: Location, params: Params | str) -> None:
-        """Takes the weights whose arrays these are, or a predictor's fingerprint."""
-        self.path, self._weights = path, params if isinstance(params, str) else digest_of_weights(params)
+    def __init__(self, path: Location, weights: str) -> None:
+        """`weights` is the fingerprint of the predictor whose arrays these are."""
+        self.path = path
+        self._weights = weights
 
     def remembered(self, name: str, inputs: object, compute: Callable[[], Arrays]) -> Arrays:
         """Returns `<name>.npz`, computed unless it is there for these weights and `inputs`, or hosts are several."""

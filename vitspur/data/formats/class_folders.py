@@ -13,7 +13,6 @@ from vitspur.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
 
-SPLIT_FOLDERS = split_names.PLAIN
 UNLABELLED = re.compile(r"(?:.*[ _-])?(?:pred|predict|predictions?|unlabell?ed|unknown|inference)(?:[ _-].*)?")
 NO_CLASS = re.compile(r"(?:.*[ _-])?(?:images?|imgs?|part|batch|fold)[ _-]?\d+")
 WRAPPERS = ("images", "imgs", "jpegimages")
@@ -106,7 +105,7 @@ def _with_plain_splits(listing: Listing, root: Path, paths: list[Path]) -> dict[
     labelled = {
         parts[0]
         for parts in found.values()
-        if parts[2:] and parts[0] in SPLIT_FOLDERS and not UNLABELLED.fullmatch(parts[1].lower())
+        if parts[2:] and parts[0] in split_names.PLAIN and not UNLABELLED.fullmatch(parts[1].lower())
     }
     if "train" in labelled:  # A competition's test images have no classes.
         for path in [path for path, parts in found.items() if parts[1:] and parts[0] not in labelled]:
@@ -144,10 +143,10 @@ def _has_splits_within_classes(root: Path, paths: list[tuple[str, ...]], depth: 
     splits: dict[tuple[str, ...], set[str]] = collections.defaultdict(set)
     for parts in paths:
         for level, name in enumerate(parts[:-1]):
-            if level and name.lower() in SPLIT_FOLDERS:
-                splits[parts[:level]].add(SPLIT_FOLDERS[name.lower()])
+            if level and name.lower() in split_names.PLAIN:
+                splits[parts[:level]].add(split_names.PLAIN[name.lower()])
     divided = [parent for parent, found in splits.items() if "train" in found and len(found) > 1]
-    if divided and not all(len(parts) == depth and parts[1].lower() in SPLIT_FOLDERS for parts in paths):
+    if divided and not all(len(parts) == depth and parts[1].lower() in split_names.PLAIN for parts in paths):
         raise InputError(
             f"data.source: {root.joinpath(*divided[0])} has folders for splits. If it is the dataset, name it instead "
             f"of {root}. Otherwise lay the images out as <split>/<class>/image.jpg, or list them in a CSV."
@@ -166,8 +165,8 @@ def _root(folder: Path, paths: list[Path]) -> Path:
 
 def _is_by_split(root: Path, paths: list[tuple[str, ...]], needs_training: bool) -> bool:
     tops = sorted({parts[0] for parts in paths})
-    others = [top for top in tops if top.lower() not in SPLIT_FOLDERS]
-    training = [parts for parts in paths if SPLIT_FOLDERS.get(parts[0].lower()) == "train"]
+    others = [top for top in tops if top.lower() not in split_names.PLAIN]
+    training = [parts for parts in paths if split_names.PLAIN.get(parts[0].lower()) == "train"]
     if needs_training and not others and not training:
         raise InputError(f"data.source: {root} has {first_few(tops)}, but no training folder. Add one called train.")
     # Beside car and bus, a folder called train that holds only images is a class.
@@ -190,7 +189,7 @@ def _entries(root: Path, paths: list[Path], parts: list[Parts], levels: list[str
             )
         if not _is_utf8(relative):
             raise InputError(f"data.source: the name {relative!r} is not UTF-8. Rename it.")
-        split = SPLIT_FOLDERS[names["split"].lower()] if "split" in names else "train"
+        split = split_names.PLAIN[names["split"].lower()] if "split" in names else "train"
         yield Entry(relative, path, names["class"], names.get("attribute", ""), split)
 
 

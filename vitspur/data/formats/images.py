@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from vitspur.data.formats import metadata, other_images
+from vitspur.data.formats.other_images import MAX_PIXELS
 
-MAX_PIXELS = other_images.MAX_PIXELS
 # What Pillow raises for a file that is missing, cut short, damaged or too large.
 UNREADABLE = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
 FULL_DEPTH = 16
