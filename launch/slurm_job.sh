@@ -4,7 +4,9 @@ set -euo pipefail
 attempts="$1"
 shift
 export JAX_PLATFORMS=cuda,cpu
-each_node=(srun "--cpus-per-task=$SLURM_CPUS_PER_TASK")
+# Not SLURM_NTASKS, which is unset or counts more than one task a node, depending on sbatch's flags and version.
+nodes="$SLURM_JOB_NUM_NODES"
+each_node=(srun "--ntasks=$nodes" --ntasks-per-node=1 "--cpus-per-task=$SLURM_CPUS_PER_TASK")
 
 # Without an NVIDIA device, JAX would fall back to the CPU and say nothing.
 "${each_node[@]}" "$1" -c 'import jax; print(jax.devices("gpu"))' || {
@@ -13,9 +15,15 @@ each_node=(srun "--cpus-per-task=$SLURM_CPUS_PER_TASK")
 }
 
 # srun answers SIGTERM by killing its tasks, before they can save. So one node does without it.
-if ((SLURM_NTASKS == 1)); then
+if ((nodes == 1)); then
   "$@" &
   child=$!
+  # A preemption's grace time begins with a signal to srun's tasks alone. This idle one passes it on.
+  {
+    idle=0
+    "${each_node[@]}" sleep infinity || idle=$?
+    if ((idle == 143)); then kill "$child" || true; fi
+  } > /dev/null 2>&1 &
   trap 'kill "$child" || true' TERM
 else
   if [[ "$(srun --help)" == *--ignore-signals* ]]; then
@@ -26,7 +34,7 @@ else
   first="$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)"
   # shellcheck disable=SC2016  # Each task has its own number.
   "${each_node[@]}" bash -c 'exec "$@" "--host=$SLURM_PROCID"' task "$@" \
-    "--coordinator=$first:$((20000 + SLURM_JOB_ID % 10000))" "--hosts=$SLURM_NTASKS" &
+    "--coordinator=$first:$((20000 + SLURM_JOB_ID % 10000))" "--hosts=$nodes" &
   child=$!
   trap 'scancel --signal=TERM "$SLURM_JOB_ID" || true' TERM # It goes to the tasks, not to srun.
 fi

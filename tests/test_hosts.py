@@ -170,14 +170,24 @@ def test_a_lone_task_on_a_slurm_node_takes_all_its_gpus(monkeypatch, tasks, visi
 
     from vitspur.training import hosts
 
-    env = {"SLURM_NTASKS": tasks, "SLURM_STEP_NUM_NODES": "2", "SLURM_GPUS_ON_NODE": "4"}
+    env = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "16", "SLURM_GPUS_ON_NODE": "4"}
+    env |= {"SLURM_STEP_NUM_TASKS": tasks, "SLURM_STEP_NUM_NODES": "2"}
     for name, value in (env | {"CUDA_VISIBLE_DEVICES": visible}).items():
         monkeypatch.setenv(name, value)
     given = {}
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: given.update(options))
+    monkeypatch.setattr(jax.distributed, "initialize", lambda _, n, i, **options: given.update(options, hosts=n))
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
     hosts.join()
-    assert given["local_device_ids"] == wanted
+    assert (given["hosts"], given["local_device_ids"]) == (int(tasks), wanted)
+
+
+@pytest.mark.parametrize("step", [{}, {"SLURM_STEP_NUM_TASKS": "1", "SLURM_STEP_NODELIST": "localhost"}])
+def test_a_lone_command_in_a_larger_allocation_is_one_host(birds, tmp_path, command, monkeypatch, step):
+    job = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+    for name, value in (job | step).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **__: pytest.fail("it waited for other hosts"))
+    assert command(*train_flags(birds, tmp_path), "--distributed").status == 0
 
 
 def test_several_gpu_hosts_compile_without_the_cache(monkeypatch):

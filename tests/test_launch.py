@@ -1,5 +1,6 @@
 """The launch scripts, with stand-ins for gcloud, Slurm, pip, uv and the Python that they install."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -20,7 +21,8 @@ TPU = [f"--name={NAME}", "--zone=europe-west4-b", "--bucket=gs://bucket/", "--sp
 ACTIVE = ["WAITING_FOR_RESOURCES", "network down", "PROVISIONING", "ACTIVE"]
 
 QUICK = {"VITSPUR_POLL_SECONDS": "0", "VITSPUR_DELETE_TRIES": "12"}
-JOB = {"SLURM_NTASKS": "2", "SLURM_JOB_ID": "77", "SLURM_JOB_NODELIST": "node[1-2]", "SLURM_CPUS_PER_TASK": "16"}
+JOB = {"SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_ID": "77", "SLURM_JOB_NODELIST": "node[1-2]"}
+JOB |= {"SLURM_NTASKS": "8", "SLURM_CPUS_PER_TASK": "16"}
 
 PROGRAMS = {
     "gcloud": f'exec {sys.executable} -S {ROOT / "tests/fake_gcloud.py"} "$@"',
@@ -38,8 +40,10 @@ PROGRAMS = {
     "sbatch": 'while [ "${1#--}" != "$1" ]; do echo "$1" >> "$FAKE_CLOUD/slurm"; shift; done; "$@"',
     # As the real one does, it answers SIGTERM by killing its tasks, unless it is new enough to be told not to.
     "srun": '[ "$1" != --help ] || exec echo "$FAKE_SRUN_HELP"\n'
-    "shift; trap 'kill -9 $tasks' TERM; [ \"$1\" != --ignore-signals=TERM ] || { shift; trap : TERM; }\n"
-    'for i in $(seq 0 $((SLURM_NTASKS - 1))); do SLURM_PROCID=$i "$@" & tasks="$tasks $!"; done\n'
+    'count="${1#--ntasks=}"\n'
+    "shift 3; trap 'kill -9 $tasks' TERM; [ \"$1\" != --ignore-signals=TERM ] || { shift; trap : TERM; }\n"
+    'for i in $(seq 0 $((count - 1))); do SLURM_PROCID=$i "$@" & tasks="$tasks $!"; done\n'
+    '[ "$1" != sleep ] || echo $tasks > "$FAKE_CLOUD/idle"\n'
     "for task in $tasks; do while wait $task; s=$?; kill -0 $task 2> /dev/null; do :; done; done; exit $s",
     "scontrol": '[ "$1" = show ] && printf "node1\\nnode2\\n" || echo "$*" >> "$FAKE_CLOUD/slurm"',
     "squeue": 'echo "${FAKE_JOB_STATE:-RUNNING}"',
@@ -311,15 +315,27 @@ def test_a_slurm_job_without_a_gpu_trains_nothing(cloud):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "srun", "preempted", "saved"),
-    [(1, "", True, 1), (1, "", False, 1), (2, "--ignore-signals", True, 2), (2, "", False, 2), (2, "", True, 0)],
+    ("nodes", "srun", "signalled", "saved"),
+    [
+        (1, "", "everything", 1),
+        (1, "", "script", 1),
+        (1, "", "tasks", 1),
+        (2, "--ignore-signals", "everything", 2),
+        (2, "", "script", 2),
+        (2, "", "tasks", 2),
+        (2, "", "everything", 0),
+    ],
 )
-def test_a_slurm_job_saves_when_it_is_ended(cloud, nodes, srun, preempted, saved):
-    """A preemption signals every process of the job, and the time limit's warning only the script."""
-    env = JOB | {"SLURM_NTASKS": str(nodes), "FAKE_HANGS": "1", "FAKE_SRUN_HELP": srun}
+def test_a_slurm_job_saves_when_it_is_ended(cloud, nodes, srun, signalled, saved):
+    """The time limit's warning signals the script, a grace time srun's tasks, and a preemption every process."""
+    env = JOB | {"SLURM_JOB_NUM_NODES": str(nodes), "FAKE_HANGS": "1", "FAKE_SRUN_HELP": srun}
     with cloud.start("slurm_job.sh", "5", "fake-python", "-m", "vitspur", *TRAIN, **env) as job:
-        wait_until(lambda: len(cloud.lines("tasks")) == nodes)
-        (os.killpg if preempted else os.kill)(job.pid, signal.SIGTERM)
+        wait_until(lambda: len(cloud.lines("tasks")) == nodes and (nodes > 1 or cloud.lines("idle")))
+        tasks = [int(task) for task in cloud.lines("idle" if nodes == 1 else "tasks")]
+        for process in {"everything": [-job.pid], "script": [job.pid], "tasks": tasks}[signalled]:
+            os.kill(process, signal.SIGTERM)
         output = job.communicate(timeout=60)[0]
+        with contextlib.suppress(ProcessLookupError):  # Slurm ends what a job leaves behind.
+            os.killpg(job.pid, signal.SIGKILL)
     assert len(cloud.lines("saved")) >= saved and (job.returncode == 143) == bool(saved)
     assert ("has no --ignore-signals" in output) == (nodes > 1 and not srun)

@@ -32,6 +32,10 @@ _alone = contextvars.ContextVar("alone", default=False)
 
 def join(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
     """Joins the hosts, before JAX first touches a device. Without arguments it asks Cloud TPU or Slurm for them."""
+    if coordinator is None and "SLURM_JOB_ID" in os.environ:
+        count = _tasks_of_slurm_step()
+        if count == 1:
+            return
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     # The leader reaches some steps through other lines. With JAX 0.12.1, programs that differ even so hang on CPUs.
     jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -51,10 +55,15 @@ def join(coordinator: str | None = None, count: int | None = None, index: int | 
     largest(0)  # Connects them while they are in step.
 
 
+def _tasks_of_slurm_step() -> int:
+    """Counts the copies of this command. JAX would read SLURM_NTASKS, which may count those of the whole job."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+
+
 def _gpus_of_a_lone_task() -> list[int] | None:
     """Returns all the node's GPUs if Slurm runs one task on each node. JAX would take only the first."""
-    tasks, nodes = (os.environ.get(name) for name in ("SLURM_NTASKS", "SLURM_STEP_NUM_NODES"))
-    if not tasks or tasks != nodes or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+    nodes = int(os.environ.get("SLURM_STEP_NUM_NODES", 0))
+    if nodes != _tasks_of_slurm_step() or "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return list(range(len(visible.split(",")) if visible else int(os.environ.get("SLURM_GPUS_ON_NODE", 0)))) or None
