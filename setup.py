@@ -18,6 +18,7 @@ setup(
     classifiers=[
         "Programming Language :: Python :: 3.11",
         "Programming Language :: Python :: 3.12",
+        "Programming Language :: Python :: 3.13",
         "Topic :: Scientific/Engineering :: Image Recognition",
     ],
     packages=[*find_packages(include=["vitspur", "vitspur.*"]), "vitspur.configs", "vitspur.configs.studies"],
@@ -59,7 +60,9 @@ setup(
     ],
     extras_require={
         "tpu": ["jax[tpu]>=0.10.2,<0.13"],
-        "cuda": ["jax[cuda12]>=0.10.2,<0.13"],
+        "cuda": ["jax[cuda13]>=0.10.2,<0.13"],  # That of PyTorch's default wheel, so that the two share one CUDA.
+        "cuda12": ["jax[cuda12]>=0.10.2,<0.13"],
+        "cuda13": ["jax[cuda13]>=0.10.2,<0.13"],
         "heic": ["pillow-heif>=1,<2"],
         "dicom": ["pydicom>=3,<4"],
         "onnx": ["onnxruntime>=1.20,<2"],

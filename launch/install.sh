@@ -13,6 +13,8 @@ case "${1:-} ${2:-}" in
   *) refuse "Name tpu or cuda. See --help." ;;
 esac
 venv="$root/.venv-$1"
+# This environment has no PyTorch to agree with, and CUDA 12 runs on older drivers and cards than 13.
+extra="${1/cuda/cuda12}"
 wanted="$(cat "$root/setup.py" "$root/constraints.txt" | cksum)"
 [[ ! -f "$venv/installed" || "$(cat "$venv/installed")" != "$wanted" ]] || exit 0
 
@@ -22,5 +24,5 @@ act python3 -m pip install --quiet --upgrade --target "$venv/uv" uv
 act "$venv/uv/bin/uv" venv --quiet --allow-existing --python 3.12 "$venv"
 act cd "$root"
 act "$venv/uv/bin/uv" pip install --quiet --compile-bytecode --python "$venv/bin/python" \
-  --constraint constraints.txt --editable ".[$1]"
+  --constraint constraints.txt --editable ".[$extra]"
 [[ -n "$dry_run" ]] || echo "$wanted" > "$venv/installed"
