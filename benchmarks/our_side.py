@@ -52,7 +52,7 @@ def side(network: zoo.Network, params: Params, batch: sharding.Batch) -> Side:
     """The very training step of `vitspur train`, and the forward pass of its evaluation. On one device."""
     count, size = batch["image"].shape[:2]
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("data",))
-    micro_batch = devices.micro_batch_that_fits(network, size, devices.memory_limit(), compiling.kernels(mesh))
+    micro_batch = devices.estimate_memory(network, size, mesh).largest_micro_batch(devices.memory_limit())
     for_training = sharding.BatchLayout(mesh, count, micro_batch).put_train(batch)
     for_inference = sharding.BatchLayout(mesh, count, count).put_eval(batch)
     sgd = optimizer.sgd(lambda _: LEARNING_RATE, CLIP_NORM)

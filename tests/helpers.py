@@ -42,6 +42,18 @@ def make_waterbirds(folder, counts=COUNTS):
     return folder
 
 
+def make_mnist(folder):
+    """MNIST's four files, with 160 and 24 images of noise."""
+    rng = np.random.RandomState(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    for part, count in (("train", 160), ("t10k", 24)):
+        digits = np.uint8([0, 1, 0, 1, 0, 1, 5, 9] * (count // 8))
+        for kind, values in (("images-idx3", rng.randint(0, 2, (count, 6, 6), np.uint8)), ("labels-idx1", digits)):
+            header = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
+            (folder / f"{part}-{kind}-ubyte").write_bytes(header + values.tobytes())
+    return folder
+
+
 def make_probes(folder, birds):
     """For a set from `make_waterbirds`: its pairs, OOD scenes and masks, in the paper's layouts."""
     rng, listed = np.random.default_rng(1), (birds / "metadata.csv").read_text()

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss, recall_score, roc_auc_score
 
 from vitspur.analysis import bootstrap, consistency, minority, ood, rollout
 from vitspur.analysis.groups import Groups
+from vitspur.models.rollout import class_token_map
 from vitspur.models.vit import distance_mask
 
 
@@ -91,7 +92,7 @@ def test_maps_and_top_patches_of_a_worked_rollout():
             [0.5, 0.2, 0.3, 0.0, 0.0],
         ]
     )
-    attention = rollout.class_token_map(flow)
+    attention = class_token_map(flow)
     assert attention.tolist() == [[0.0, 0.1], [0.3, 0.4]]
     assert rollout.top_patches(flow, 1).tolist() == [[False, True], [True, False]]
     assert rollout.top_patches(flow, 2).tolist() == [[True, True], [True, False]]

@@ -50,7 +50,7 @@ def test_any_damaged_file_is_made_again_with_one_line(birds, tmp_path, cache, co
         return logits(tmp_path / name), result.stderr.count("is damaged")
 
     expected, _ = train("sound")
-    patterns = ["datasets/*/*/*test*array_record*", "datasets/*/*/features.json", "features/**/*.npy", "scans/*.npy"]
+    patterns = ["datasets/**/*test*array_record*", "datasets/**/features.json", "features/**/*.npy", "scans/*.npy"]
     for number, pattern in enumerate(patterns):
         damage(min(cache.glob(pattern)))
         found, notices = train(str(number))

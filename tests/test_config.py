@@ -111,8 +111,8 @@ def test_validation_counts_towards_the_recipe_only_where_it_picks_the_checkpoint
 @pytest.mark.parametrize(
     ("name", "flags", "wrong"),
     [
-        ("vit_s16_cmnist", {}, ["data"]),
-        ("vit_s16_cmnist", {"data.test_colours": "paper"}, []),
+        ("vit_s16_cmnist", {"data.test_colours": "all"}, ["data"]),
+        ("vit_s16_cmnist", {}, []),
         ("bit_m_r50x1_waterbirds", {"train.eval_every": "5"}, ["recipe"]),
     ],
 )

@@ -45,7 +45,7 @@ def test_tfds_itself_reads_the_prepared_dataset(birds):
 
 def test_a_split_beyond_the_memory_of_tfds_shuffler_and_beyond_one_shard(tmp_path, monkeypatch):
     monkeypatch.setattr("tensorflow_datasets.core.shuffle.MAX_MEM_BUFFER_SIZE", 2000)
-    monkeypatch.setattr(store, "EXAMPLES_PER_SHARD", 3)
+    monkeypatch.setattr("vitspur.data.tfds_builders.EXAMPLES_PER_SHARD", 3)
     dataset = prepare(make_waterbirds(tmp_path, {0: (9, 8, 7, 10)}))
     assert [example["id"].decode() for example in dataset.examples("train")] == [r.id for r in dataset.records("train")]
 
@@ -212,7 +212,7 @@ def test_the_official_labels_and_their_known_errors(real_data):
 
 
 def test_colormnist_has_the_protocols_shares(real_data):
-    source = readers.read("cmnist", str(real_data / "mnist"))
+    source = readers.read("cmnist", str(real_data / "mnist"), test_colours="all")
     assert not source.official and "not the paper's two" in source.description
     assert source.attributes == ("red", "green", "purple", "pink")
     train, val, test = (source.group_counts(split) for split in ("train", "val", "test"))
@@ -281,7 +281,7 @@ def test_the_mnist_download_is_checked(small_mnist, server, monkeypatch):
 def test_the_real_mnist_passes_that_check(real_data, server, monkeypatch):
     shutil.copytree(real_data / "mnist", server.folder / "mnist", copy_function=shutil.copyfile)
     monkeypatch.setattr(mnist, "URL", f"{server.url}/mnist/")
-    assert readers.read("cmnist", "", test_colours="paper").official
+    assert readers.read("cmnist", "").official
 
 
 def test_digits():

@@ -56,7 +56,7 @@ def test_preparing_survives_a_kill_a_full_disk_and_a_rival(birds, tmp_path, comm
     assert run(*flags, prelude=killed_at("open", "Bird/30.jpg")).status == -signal.SIGKILL
     assert run(*flags, prelude=killed_at("open", "dataset_info.json")).status == -signal.SIGKILL
     failed_cleanly(run(*flags, prelude=room_for(8_000)), "Cannot write", "VITSPUR_CACHE")
-    assert not [path for path in (tmp_path / "cache/datasets/waterbirds").iterdir() if path.is_dir()]
+    assert not [path for path in (tmp_path / "cache/datasets/vitspur_waterbirds").iterdir() if path.is_dir()]
 
     rivals = [start(*flags) for _ in range(2)]
     outputs = [rival.communicate(timeout=600) for rival in rivals]

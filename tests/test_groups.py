@@ -6,18 +6,20 @@ import numpy as np
 import pytest
 
 from vitspur.analysis.finding import finding
-from vitspur.analysis.groups import Groups, summarise, wilson_interval
+from vitspur.analysis.groups import Groups, by_group, wilson_interval
+from vitspur.analysis.scored import Scored
 
 BIRDS = Groups(("landbird", "waterbird"), ("land", "water"), np.array([[70, 5], [5, 20]]))
 
 
 def scored(*cells, groups=BIRDS):
     """From (correct, count) for each of four groups."""
-    confusion = np.zeros((2, 2, 2), int)
+    rows = []
     for index, (correct, count) in enumerate(cells):
         label, attribute = divmod(index, 2)
-        confusion[label, attribute, [label, 1 - label]] = correct, count - correct
-    return summarise(confusion, groups)
+        rows += [(label, attribute, label)] * correct + [(label, attribute, 1 - label)] * (count - correct)
+    labels, attributes, predicted = np.transpose(rows)
+    return by_group(Scored(groups.classes, labels, predicted), attributes, groups)
 
 
 def test_the_three_averages_on_a_case_where_they_differ():
@@ -55,10 +57,9 @@ def test_against_counting_example_by_example(seed):
     rng = np.random.default_rng(seed)
     classes, attributes, size = rng.integers(2, 5), rng.integers(1, 5), rng.integers(1, 120)
     label, attribute, prediction = (rng.integers(0, high, size) for high in (classes, attributes, classes))
-    confusion = np.zeros((classes, attributes, classes), int)
-    np.add.at(confusion, (label, attribute, prediction), 1)
     train = rng.integers(1, 50, (classes, attributes))
-    result = summarise(confusion, Groups(tuple("abcd"[:classes]), tuple("wxyz"[:attributes]), train))
+    groups = Groups(tuple("abcd"[:classes]), tuple("wxyz"[:attributes]), train)
+    result = by_group(Scored(groups.classes, label, prediction), attribute, groups)
 
     hits = {}
     for y, a, guess in zip(label, attribute, prediction, strict=True):

@@ -13,8 +13,8 @@ from jax.sharding import AbstractMesh
 
 from vitspur.api import Model
 from vitspur.models import bit, blas, layers, vit, zoo
-from vitspur.predictors.network import make_eval_step
 from vitspur.training import compiling, matmul_race, optimizer, sharding, steps, streams
+from vitspur.training.evaluation import EvalStep
 from vitspur.weights.pretrained import Pretrained
 
 
@@ -105,6 +105,24 @@ def test_fused_attention_gets_its_arguments_right_and_only_what_it_takes(monkeyp
     assert len(calls) == 2
 
 
+@pytest.mark.parametrize("kernels", ["tensor_cores", "cudnn"])
+def test_tokens_that_pad_for_a_gpu_change_no_logit_gradient_dropout_or_attention(monkeypatch, kernels):
+    attention = jax.nn.dot_product_attention
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *arrays, implementation, **k: attention(*arrays, **k))
+    # Padding goes by the type asked for. The arithmetic is float32 here, so that a padded token would show.
+    monkeypatch.setattr(vit, "Dense", lambda inputs, outputs, _, *more, **k: layers.Dense(inputs, outputs, "f4", **k))
+    network = zoo.VisionTransformer(16, 32, num_heads=2, num_layers=3, dropout_rate=0.3, dtype=jnp.bfloat16)
+    params = jax.tree.map(lambda leaf: 0.3 * noise(*leaf.shape), zoo.param_shapes(network, 48))
+    pixels, keys = noise(2, 48, 48, 3), jax.random.split(jax.random.key(0), 2)
+    for options in ({"dropout_keys": keys}, {"attention_distance": 1}):
+        passes = [functools.partial(network.run, pixels=pixels, kernels=k, **options) for k in (kernels, "plain")]
+        assert "[2,16,16]" in str(jax.make_jaxpr(passes[0])(params)), "10 tokens should become 16"
+        assert_same_with_gradients(*passes, params, tolerance=0.01)
+    whole = functools.partial(network.features_and_attention, params, pixels, True)
+    padded, plain = (whole(kernels=k)[1] for k in ("tensor_cores", "plain"))
+    np.testing.assert_allclose(padded, plain, atol=0.005)
+
+
 def test_jax_lowers_a_training_step_with_cudnn(monkeypatch):
     """Its checks of shapes and types are real; only the card and the library's version are made up."""
     from jax._src.cudnn import fused_attention_stablehlo as cudnn
@@ -166,7 +184,8 @@ def test_on_a_gpu_masked_passes_and_their_baseline_share_a_kernel(monkeypatch):
     network = zoo.VisionTransformer(32, 32, num_heads=2, num_layers=2, num_classes=2, dtype=jnp.bfloat16)
     model = Pretrained(network, jax.jit(lambda: zoo.random_params(network, 32, jax.random.key(0)))(), 32, zoo.CENTRED)
     monkeypatch.setattr(vit, "fused_attention", lambda *_: pytest.fail("cuDNN takes no mask"))
-    step, images = make_eval_step(model, sharding.BatchLayout(sharding.data_mesh(), 2, 2)), noise(2, 32, 32, 3)
-    passes = (step(model.params, images, frozenset(["features"]), *mask) for mask in ((), (9, "chebyshev")))
-    np.testing.assert_array_equal(*(outputs["features"] for outputs in passes))
+    step, images = EvalStep(network, zoo.CENTRED, 1, sharding.data_mesh()), noise(2, 32, 32, 3)
+    batch = sharding.pad({"image": images, "label": np.zeros(2, int), "attribute": np.zeros(2, int)}, 2)
+    passes = (step(model.params, step.empty_counter(), batch, distance=distance)[1] for distance in (None, 9))
+    np.testing.assert_array_equal(*(outputs["logits"] for outputs in passes))
     np.testing.assert_array_equal(*(Model(model).logits(images, distance) for distance in (None, 9)))

@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
-LAYERS = ["main", "__main__", "commands", "api", "study", "planning", "auditing", "classifiers"]
+LAYERS = ["main", "__main__", "commands", "api", "tfds", "study", "planning", "auditing", "classifiers"]
 LAYERS += ["experiment", "export", "outputs"]
 LAYERS += ["train", "trainable", "feeding", "monitoring", "job", "probes", "repair", "evaluators"]
 LAYERS += ["interventions", "annotators", "predictors", "workdir"]

@@ -36,7 +36,6 @@ def plan():
     return call
 
 
-@pytest.mark.xfail(strict=False, reason="it has never run, for want of libtpu, and so may not gate CI")
 def test_a_papers_recipe_compiles_and_fits(plan):
     # The time to compile grows with the micro-batch, to many minutes at the usual 32.
     done = plan("vit_ti16_waterbirds", "v5e-8", "--json", train__micro_batch_size=2)

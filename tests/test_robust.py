@@ -77,7 +77,7 @@ def test_each_loss_is_its_definition_in_any_number_of_passes(name, micro_batch):
 def test_what_a_sampler_has_balanced_is_not_weighted_again():
     by_group = sampling.named("group_balanced", RECORDS, 0).by_group(RECORDS, COUNTS.shape)
     batch = {"label": np.array([0, 0, 1, 2]), "attribute": np.array([0, 1, 1, 0]), "mask": np.ones(4, bool)}
-    np.testing.assert_allclose(losses.Loss("group_weighted", *by_group).weights(batch), 0.25, rtol=1e-6)
+    np.testing.assert_allclose(losses.Loss("group_weighted", *by_group).weights(batch), 1, rtol=1e-6)
 
 
 def test_decay_spares_resnets_statistics():

@@ -1,5 +1,6 @@
 """The jitted steps, against plain references."""
 
+import dataclasses
 import math
 
 import flax.linen as nn
@@ -10,7 +11,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from vitspur.models import layers, zoo
-from vitspur.training import devices, metrics, optimizer, sharding, steps
+from vitspur.training import devices, evaluation, optimizer, sharding, steps, streams
 from vitspur.weights import adapt, loading
 
 SIZE = 32
@@ -158,24 +159,46 @@ def test_any_batch_fits_any_devices_with_little_padding():
         assert (layout.passes - 1) * layout.pass_size < batch_size, "no pass is all padding"
 
 
-@pytest.mark.parametrize("size", [1, 4, 7, 23, 64])
-def test_evaluation_counts_every_example_once(model, size):
-    examples = make_batch(23)
+def evaluated(step, model, examples, size, **options):
     layout = sharding.BatchLayout(sharding.data_mesh(), size, size)
-    step = metrics.make_eval_step(model.network, zoo.CENTRED, 3, layout.mesh)
-    total = None
-    for first in range(0, 23, size):
-        part, _ = step(
-            model.params, layout.put_eval({key: rows[first : first + size] for key, rows in examples.items()})
-        )
-        total = total.merge(part) if total else part
+    counter, logits = step.empty_counter(), []
+    for first in range(0, len(examples["label"]), size):
+        batch = layout.put_eval({key: rows[first : first + size] for key, rows in examples.items()})
+        counter, outputs = step(model.params, counter, batch, **options)
+        logits.append(np.asarray(outputs["logits"])[np.asarray(batch["mask"])])
+    return counter.compute(), np.concatenate(logits)
 
+
+@pytest.mark.parametrize("in_streams", [False, True])
+@pytest.mark.parametrize("size", [1, 7, 23, 64])
+def test_evaluation_counts_every_example_once_and_no_padding(model, size, in_streams, monkeypatch):
+    if in_streams:
+        monkeypatch.setattr(streams, "PIXELS_AT_A_TIME", 4 * SIZE**2)
+    examples = make_batch(23)
     logits = np.asarray(jax.jit(textbook_logits)(model.params, examples["image"]))
-    expected = np.zeros((2, 3, 2), int)
-    np.add.at(expected, (examples["label"], examples["attribute"], logits.argmax(1)), 1)
-    np.testing.assert_array_equal(total.compute()["confusion"], expected)
-    losses = -nn.log_softmax(logits)[np.arange(23), examples["label"]]
-    np.testing.assert_allclose(total.compute()["loss"], losses.mean(), rtol=1e-5)
+    # So that both classes are predicted.
+    shift = np.float32([np.sort(logits[:, 1] - logits[:, 0])[10:12].mean(), 0])
+    model = dataclasses.replace(model, params=model.params | {"head": model.params["head"] | {"bias": shift}})
+    step = evaluation.EvalStep(model.network, zoo.CENTRED, 3, sharding.data_mesh())
+    counts, stepped = evaluated(step, model, examples, size)
+
+    np.testing.assert_allclose(stepped, logits + shift, atol=1e-5)
+    count, correct = np.zeros((2, 2, 3), int)
+    for label, attribute, guess in zip(examples["label"], examples["attribute"], stepped.argmax(1), strict=True):
+        count[label, attribute] += 1
+        correct[label, attribute] += guess == label
+    np.testing.assert_array_equal(counts["count"], count)
+    np.testing.assert_array_equal(counts["correct"], correct)
+    np.testing.assert_array_equal(counts["predicted"], [11, 12])
+
+
+def test_a_sweep_of_distances_compiles_once(model):
+    step, examples = evaluation.EvalStep(model.network, zoo.CENTRED, 3, sharding.data_mesh()), make_batch(9)
+    by_distance = [evaluated(step, model, examples, 4, distance=distance)[1] for distance in (0, 1, 5)]
+    assert step.jitted._cache_size() == 1
+    unmasked = jax.jit(textbook_logits)(model.params, examples["image"])
+    np.testing.assert_allclose(by_distance[1], unmasked, atol=1e-5)  # On a grid of 2 x 2 it hides nothing.
+    assert np.abs(by_distance[0] - unmasked).max() > 1e-4
 
 
 def test_prefetch_keeps_the_order_and_passes_errors_on():
@@ -194,7 +217,7 @@ def test_prefetch_keeps_the_order_and_passes_errors_on():
 def test_the_automatic_micro_batch_fits_the_papers_recipe_on_a_small_device():
     network = zoo.lookup("vit_b16").network.clone(num_classes=2, gelu="erf", dropout_rate=0.1)
     limit, mesh, sgd = 8 << 30, sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
-    layout = sharding.BatchLayout(mesh, 512, devices.micro_batch_that_fits(network, 384, limit))
+    layout = sharding.BatchLayout(mesh, 512, devices.estimate_memory(network, 384, mesh).largest_micro_batch(limit))
     rows = (layout.passes, layout.pass_size)
     batch = {
         "image": jax.ShapeDtypeStruct((*rows, 384, 384, 3), np.uint8),

@@ -6,9 +6,8 @@ import shutil
 import signal
 import statistics
 
-import numpy as np
 import pytest
-from helpers import config_flags, refused, results, save_noise, snapshot
+from helpers import config_flags, make_mnist, refused, results, save_noise, snapshot
 from PIL import Image
 
 from vitspur.analysis.bootstrap import Difference
@@ -48,12 +47,7 @@ def table(workdir, name):
 @pytest.fixture(scope="module")
 def sources(birds, probes, tmp_path_factory):
     """Small stand-ins for the three datasets, by their scoped keys."""
-    folder, rng = tmp_path_factory.mktemp("sources"), np.random.default_rng(0)
-    for part, count in (("train", 160), ("t10k", 24)):
-        digits = np.uint8([0, 1, 0, 1, 0, 1, 5, 9] * (count // 8))
-        for kind, values in (("images-idx3", rng.integers(0, 2, (count, 6, 6), np.uint8)), ("labels-idx1", digits)):
-            header = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
-            (folder / f"{part}-{kind}-ubyte").write_bytes(header + values.tobytes())
+    folder = make_mnist(tmp_path_factory.mktemp("sources"))
     for number in range(52):
         save_noise(folder / f"img_align_celeba/{number:06d}.jpg", number)
     rows = [f"{number:06d}.jpg,{number % 2},{number // 2 % 2},{number // 16}" for number in range(48)]

@@ -133,6 +133,28 @@ def test_tensorboard_reads_the_events(finished):
             assert read[f"{split}/group/{name}"][-1][1] == pytest.approx(group["accuracy"])
 
 
+def test_tensorboard_opens_on_accuracy_and_loss_and_has_the_settings(finished):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.plugins.hparams import metadata
+
+    workdir, _ = finished
+    read = curves(workdir)
+    leading = {
+        "1_accuracy/test_average": "test/average",
+        "1_accuracy/test_worst_group": "test/worst_group",
+        "1_accuracy/val_average": "val/average",
+        "1_accuracy/val_worst_group": "val/worst_group",
+        "2_loss/train": "train/loss",
+        "2_loss/val": "val/loss",
+    }
+    assert sorted(read)[:6] == list(leading)
+    assert all(read[first] == read[second] for first, second in leading.items())
+    (content,) = EventAccumulator(str(workdir / "tensorboard")).Reload().PluginTagToContent("hparams").values()
+    settings = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert (settings["train.steps"].number_value, settings["model.name"].string_value) == (STEPS, "vit_test")
+    assert "/" not in settings["data.source"].string_value
+
+
 @pytest.mark.slow
 def test_a_terminal_gets_a_bar(birds, tmp_path):
     ours, theirs = pty.openpty()

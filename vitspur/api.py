@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from scipy.special import softmax
 
-from vitspur.analysis.rollout import rollout
 from vitspur.auditing import audit as auditing
 from vitspur.auditing import comparison
 from vitspur.auditing.audit import Audit
@@ -25,6 +24,7 @@ from vitspur.data.formats import images
 from vitspur.data.formats.framing import Framing
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
+from vitspur.models.rollout import rollout
 from vitspur.models.vit import VisionTransformer
 from vitspur.shorthands import AUDIT_NAMES
 from vitspur.training import compiling, devices

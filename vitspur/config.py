@@ -97,7 +97,7 @@ READER_OPTIONS: dict[str, Any] = {
     "val_share": 0.2,
     "test_share": 0.2,
     "correct_labels": False,
-    "test_colours": "all",
+    "test_colours": "paper",
     "unit_column": "",
     "keep": "",
     "label_map": "",

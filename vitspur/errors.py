@@ -59,6 +59,22 @@ def explaining_bucket_failure() -> Iterator[None]:
         ) from None
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Tells XLA's failure to find room, which JAX raises now as a RuntimeError and now as a ValueError."""
+    is_ours = isinstance(error, VitspurError)
+    return isinstance(error, RuntimeError | ValueError) and not is_ours and "RESOURCE_EXHAUSTED" in str(error)
+
+
+@contextlib.contextmanager
+def explaining_out_of_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise VitspurError(f"The device ran out of memory. {advice}") from None
+        raise
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Returns the sentence that follows 'no such thing as `word`'."""
     choices = list(choices)

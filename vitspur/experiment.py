@@ -9,13 +9,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vitspur import export, outputs, probes
-from vitspur.analysis.groups import groups_of, summarise
+from vitspur.analysis import metrics
+from vitspur.analysis.groups import groups_of
 from vitspur.buckets import Location
 from vitspur.config import validate
 from vitspur.data import preparation
-from vitspur.data.records import Record, Source, labels_and_attributes
+from vitspur.data.records import Record, Source
 from vitspur.data.sampling import Sampling, named
-from vitspur.errors import InputError
+from vitspur.errors import InputError, explaining_out_of_memory
 from vitspur.job import Job, Trained
 from vitspur.models import zoo
 from vitspur.predictors.network import FlaxPredictor
@@ -32,6 +33,11 @@ from vitspur.workdir.folder import RunFolder
 from vitspur.workdir.settings import merged_config
 
 log = logging.getLogger(__name__)
+
+TO_SAVE_MEMORY = (
+    "Run the same command with a smaller --config.train.micro_batch_size or --config.eval.batch_size, or with "
+    "--config.data.cropping=processes; the result does not depend on them."
+)
 
 
 class Experiment:
@@ -126,7 +132,7 @@ def _carry_out(job: Job, model: Pretrained, stored: Mapping[str, Any] | None = N
 
     With the `stored` results of a finished run, `model` is that run's. Otherwise it is the one to train.
     """
-    with job.stop.listening(), runtime.explaining_out_of_memory():
+    with job.stop.listening(), explaining_out_of_memory(TO_SAVE_MEMORY):
         predictor = _predictor(job, model)
         job.probes.suite.announce(predictor)
         refitting.announce(job.config, job.dataset, predictor)
@@ -139,7 +145,14 @@ def _carry_out(job: Job, model: Pretrained, stored: Mapping[str, Any] | None = N
 def _predictor(job: Job, model: Pretrained) -> FlaxPredictor:
     model = adapt.with_settings(model, dtype=np.dtype(job.began["precision"]))  # `auto` keeps the meaning that it had.
     layout, stop = runtime.eval_layout(job.config), job.stop
-    return FlaxPredictor(model, layout, job.progress, lambda: stop.check(stop.step), job.config.train.frozen)
+    return FlaxPredictor(
+        model,
+        layout,
+        job.progress,
+        check_stop=lambda: stop.check(stop.step),
+        frozen=job.config.train.frozen,
+        num_attributes=len(job.dataset.source.attributes),
+    )
 
 
 def _sampling(job: Job, model: Pretrained) -> Sampling:
@@ -175,9 +188,8 @@ def _stored_logits(job: Job, split: str, records: Sequence[Record], result: Mapp
     )
     if logits is None or logits.shape[1:] != (len(groups.classes),):
         return None
-    confusion = groups.confusion(*labels_and_attributes(records), logits.argmax(axis=-1))
     now, then = (
         {name: (group["count"], group["correct"]) for name, group in one["groups"].items()}
-        for one in (summarise(confusion, groups), result)
+        for one in (metrics.accuracy(logits, records, groups), result)
     )
     return logits.tolist() if now == then else None

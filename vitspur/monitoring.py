@@ -11,6 +11,7 @@ import jax
 
 from vitspur.analysis import metrics, minority
 from vitspur.analysis.groups import groups_of
+from vitspur.config import flatten
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import labels_and_attributes
 from vitspur.errors import DivergedError, StoppedError
@@ -38,6 +39,8 @@ class Monitor:
         self._job, self._train, self._dataset = job, job.config.train, job.dataset
         self._history, self._epoch_size = history, epoch_size
         self._board = Board(job.folder.tensorboard, history) if hosts.is_leader() else None
+        if self._board:
+            self._board.write_settings(flatten(job.config))
         self._unread: _Unread | None = None
         self._squashed: dict[str, ImageSet] = {}
         self._began = 0.0  # when the devices were free for the unread step
@@ -144,7 +147,8 @@ class Monitor:
 
     def _score(self, step: int, predictor: Predictor, split: str) -> dict[str, Any]:
         images = self._images(split) if split == "val" else self._dataset.images(split)
-        result = metrics.score(predictor.logits(images), images.records, groups_of(self._dataset.source))
+        logits = predictor.logits(images)
+        result = metrics.score(logits, images.records, groups_of(self._dataset.source), predictor.counts(images))
         self._log(step, scalars(split, result))
         return result
 

@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vitspur.config import validate
-from vitspur.errors import InputError
+from vitspur.errors import InputError, is_out_of_memory
 from vitspur.models import zoo
 from vitspur.training import devices, flops, recipe, sharding, steps, tpus
 from vitspur.weights import adapt
@@ -46,9 +46,10 @@ def plan(config: ConfigDict, tpu: str) -> Plan:
         raise InputError("With train.frozen=True only a head is trained: there is no step to plan.")
     mesh, size = tpus.topology_mesh(tpu), config.data.image_size
     precision = "bfloat16" if config.precision == "auto" else config.precision
-    network = _network(config, precision)
+    network = network_of(config, precision)
     chip_bytes = tpus.chip_bytes(mesh)
-    largest = config.train.micro_batch_size or devices.micro_batch_that_fits(network, size, chip_bytes)
+    estimate = devices.estimate_memory(network, size, mesh)
+    largest = config.train.micro_batch_size or estimate.largest_micro_batch(chip_bytes)
     layout = sharding.BatchLayout(mesh, config.train.batch_size, largest)
     work = config.train.batch_size * flops.per_image(network, size, training=True)
     found = Plan(tpus.canonical(tpu), mesh.size, precision, chip_bytes, work, layout.micro_batch)
@@ -61,15 +62,15 @@ def plan(config: ConfigDict, tpu: str) -> Plan:
         layout = dataclasses.replace(layout, largest_micro_batch=layout.micro_batch // 2)
 
 
-def _network(config: ConfigDict, precision: str) -> zoo.Network:
+def network_of(config: ConfigDict, precision: str) -> zoo.Network:
     spec = zoo.lookup(config.model.name)
     model = Pretrained(spec.network, {}, config.data.image_size, spec.normalisation)
     settings = {"num_classes": CLASSES, "dtype": jnp.dtype(precision), **recipe.network_settings(config)}
     return adapt.with_settings(model, **settings).network
 
 
-def _peak_bytes(config: ConfigDict, network: zoo.Network, layout: sharding.BatchLayout) -> int | None:
-    """Returns the peak memory of one chip, or None if the compiler finds no room."""
+def lower_train_step(config: ConfigDict, network: zoo.Network, layout: sharding.BatchLayout) -> jax.stages.Lowered:
+    """Returns the step of `vitspur train`, ready to compile for the layout's devices."""
     size, sgd, sharded = config.data.image_size, recipe.sgd(config), config.train.shard_weights
     loss = recipe.loss(config, np.ones((CLASSES, CLASSES)), np.full((CLASSES, CLASSES), CLASSES**-2))
     state = steps.state_shapes(zoo.param_shapes(network, size), sgd, layout.mesh, sharded, loss)
@@ -79,12 +80,18 @@ def _peak_bytes(config: ConfigDict, network: zoo.Network, layout: sharding.Batch
 
     labels = {"label": rows(jnp.int32), "attribute": rows(jnp.int32), "mask": rows(bool)}
     batch = {"image": rows(jnp.uint8, size, size, 3), **labels}
-    step = steps.make_train_step(network, zoo.lookup(config.model.name).normalisation, sgd, layout.mesh, sharded, loss)
+    normalisation = zoo.lookup(config.model.name).normalisation
+    step = steps.make_train_step(network, normalisation, sgd, layout.mesh, sharded, loss, recipe.schedule(config))
+    return cast(jax.stages.Wrapped, step).lower(state, batch, config.seed)
+
+
+def _peak_bytes(config: ConfigDict, network: zoo.Network, layout: sharding.BatchLayout) -> int | None:
+    """Returns the peak memory of one chip, or None if the compiler finds no room."""
     try:
-        compiled = cast(jax.stages.Wrapped, step).lower(state, batch, config.seed).compile()
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        return None
-    waiting = BATCHES_AHEAD * batch["image"].size // layout.mesh.size
+        compiled = lower_train_step(config, network, layout).compile()
+    except Exception as error:
+        if is_out_of_memory(error):
+            return None
+        raise
+    waiting = BATCHES_AHEAD * layout.passes * layout.micro_batch * 3 * config.data.image_size**2
     return int(cast(Any, compiled.memory_analysis()).peak_memory_in_bytes + waiting)

@@ -30,6 +30,13 @@ class SplitResult(TypedDict):
 
 
 @dataclasses.dataclass(frozen=True)
+class GroupCounts:
+    count: np.ndarray  # examples, by class and attribute
+    correct: np.ndarray  # those of them that were predicted rightly
+    predicted: np.ndarray  # examples, by predicted class
+
+
+@dataclasses.dataclass(frozen=True)
 class Groups:
     classes: tuple[str, ...]
     attributes: tuple[str, ...]  # a single empty name if there is no attribute: groups are then classes
@@ -45,11 +52,14 @@ class Groups:
         train = self.train_counts
         return np.sign(train * train.sum() - np.outer(train.sum(axis=1), train.sum(axis=0)))
 
-    def confusion(self, labels: np.ndarray, attributes: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        """Counts the examples by class, attribute and predicted class."""
-        counts = np.zeros((*self.train_counts.shape, len(self.classes)), np.int32)
-        np.add.at(counts, (labels, attributes, predictions), 1)
-        return counts
+    def count(self, labels: np.ndarray, attributes: np.ndarray, predicted: np.ndarray) -> GroupCounts:
+        shape = self.train_counts.shape
+        cells = labels * len(self.attributes) + attributes
+        return GroupCounts(
+            count=np.bincount(cells, minlength=self.train_counts.size).reshape(shape),
+            correct=np.bincount(cells[labels == predicted], minlength=self.train_counts.size).reshape(shape),
+            predicted=np.bincount(predicted, minlength=len(self.classes)),
+        )
 
 
 def groups_of(source: Source) -> Groups:
@@ -66,18 +76,15 @@ def group_result(correct: int, count: int) -> GroupResult:
     return GroupResult(count=count, correct=correct, accuracy=correct / count, interval=wilson_interval(correct, count))
 
 
-def summarise(confusion: np.ndarray, groups: Groups) -> SplitResult:
-    """Returns a split's result from counts by class, attribute and prediction. Empty groups are left out."""
-    counts = confusion.sum(axis=2).ravel()
-    return _from_counts(np.einsum("cac->ca", confusion).ravel(), counts, counts, confusion.sum(axis=(0, 1)), groups)
+def by_group(scored: Scored, attributes: np.ndarray, groups: Groups, counts: GroupCounts | None = None) -> SplitResult:
+    """Returns a split's result. Where images belong together, the intervals count units.
 
-
-def by_group(scored: Scored, attributes: np.ndarray, groups: Groups) -> SplitResult:
-    """Returns a split's result from its answers. Where images belong together, the intervals count units."""
-    cells, size = scored.labels * len(groups.attributes) + attributes, groups.train_counts.size
-    counts, correct = (np.bincount(chosen, minlength=size) for chosen in (cells, cells[scored.right]))
-    predicted = np.bincount(scored.predicted, minlength=len(groups.classes))
-    result = _from_counts(correct, counts, effective_sizes(cells, scored.units, size), predicted, groups)
+    The answers are counted here unless the evaluation step that gave them has their `counts`.
+    """
+    counts = counts or groups.count(scored.labels, attributes, scored.predicted)
+    cells = scored.labels * len(groups.attributes) + attributes
+    size = groups.train_counts.size
+    result = _summarise(counts, effective_sizes(cells, scored.units, size), groups)
     if scored.units is not None:
         units = np.bincount(np.unique(scored.units * size + cells) % size, minlength=size)
         for group, count in zip(result["groups"].values(), units.tolist(), strict=True):
@@ -85,9 +92,10 @@ def by_group(scored: Scored, attributes: np.ndarray, groups: Groups) -> SplitRes
     return result
 
 
-def _from_counts(
-    correct: np.ndarray, counts: np.ndarray, worth: np.ndarray, predicted: np.ndarray, groups: Groups
-) -> SplitResult:
+def _summarise(totals: GroupCounts, worth: np.ndarray, groups: Groups) -> SplitResult:
+    """Leaves empty groups out. `worth` is each group's effective sample size."""
+    counts = totals.count.ravel()
+    correct = totals.correct.ravel()
     present, names = counts > 0, groups.names
     accuracies = correct[present] / counts[present]
     train_counts = groups.train_counts.ravel()
@@ -106,7 +114,7 @@ def _from_counts(
         worst_group=float(accuracies.min()),
         worst_group_name=names[np.flatnonzero(present)[accuracies.argmin()]],
         groups=results,
-        predicted=dict(zip(groups.classes, predicted.tolist(), strict=True)),
+        predicted=dict(zip(groups.classes, totals.predicted.tolist(), strict=True)),
     )
 
 

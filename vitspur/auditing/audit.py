@@ -11,9 +11,11 @@ from typing import Any
 from vitspur.auditing import folder, rows, settings
 from vitspur.classifiers import naming
 from vitspur.classifiers.options import ModelLike, ModelOptions
-from vitspur.errors import InputError
+from vitspur.errors import InputError, explaining_out_of_memory
 from vitspur.progress import Progress, silent
 from vitspur.report import titles
+
+TO_SAVE_MEMORY = "Run it with a smaller --config.eval.batch_size, or keep JAX on the CPU with JAX_PLATFORMS=cpu."
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -65,10 +67,13 @@ def run(
     path = folder.checked(place, [data, predictions, model_text, config.data.pairs, config.data.ood, config.data.masks])
 
     source, which = rows.read(config, needs_images=not predictions, fits_a_head=fits_a_head)
+    # Else JAX takes three quarters of a GPU at its first use, and starves a model that another library runs there.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from vitspur.auditing import examining  # Not above, so that bad data is refused without waiting for JAX.
 
     wishes = examining.Wishes(model, predictions, quick, options, write_training_data)
-    results, page = examining.examine(wishes, config, source, which, path, progress)
+    with explaining_out_of_memory(TO_SAVE_MEMORY):
+        results, page = examining.examine(wishes, config, source, which, path, progress)
     return Audit(results, path, page)
 
 

@@ -20,7 +20,6 @@ from vitspur.evaluators.suite import Suite
 from vitspur.progress import Progress
 from vitspur.report import attributes, titles
 from vitspur.report.tables import group_table
-from vitspur.training import runtime
 
 QUICK = dict.fromkeys(("features", "attention", "masking", "other_images"), "the audit is a quick one")
 
@@ -49,7 +48,7 @@ def examine(
         subject = subjects.of_model(model, options, config, source, quick, progress)
     given = {"model": model_text or None, "predictions": predictions or None, "quick": quick}
     given |= {key: value for key, value in dataclasses.asdict(options).items() if value}
-    with folder.drafting(path) as draft, runtime.explaining_out_of_memory():
+    with folder.drafting(path) as draft:
         return _write(draft, config, subject, which, given, request, progress)
 
 

@@ -129,7 +129,7 @@ def _check_folds(source: Source, split: str, folds: np.ndarray) -> None:
 
 def _layout(config: ConfigDict, image_size: int) -> sharding.BatchLayout:
     mesh = sharding.data_mesh()
-    size = config.eval.batch_size or devices.eval_batch_that_fits(image_size) * mesh.size
+    size = config.eval.batch_size or devices.eval_batch_that_fits(image_size, mesh) * mesh.size
     return sharding.BatchLayout(mesh, size, size)
 
 

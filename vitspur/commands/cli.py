@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vitspur.commands import flags
-from vitspur.errors import StoppedError, VitspurError, explaining_bucket_failure
+from vitspur.errors import StoppedError, VitspurError, explaining_bucket_failure, explaining_out_of_memory
 
 if TYPE_CHECKING:
     from vitspur.commands.terminal import Terminal
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal = Terminal()
     with terminal.showing_the_log():
         try:
-            with explaining_bucket_failure():
+            with explaining_bucket_failure(), explaining_out_of_memory("Free it, or run with JAX_PLATFORMS=cpu."):
                 _dispatch(args, overrides, terminal)
         except VitspurError as error:
             log.log(logging.INFO if isinstance(error, StoppedError) else logging.ERROR, "%s", error)
@@ -66,7 +66,11 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
             config_flags.load(args.config, overrides),
             args.workdir or Path("runs", Path(args.config).stem),
         )
-        source = None if joined else early.for_training(config, workdir, terminal.progress)  # Hosts fail together.
+        if joined:  # Hosts must fail together, which the early checks would not.
+            early.keep_the_runs_settings(config, overrides, workdir)
+            source = None
+        else:
+            source = early.for_training(config, overrides, workdir, terminal.progress)
         from vitspur.commands import train
 
         train.run(config, workdir, terminal, source)

@@ -4,7 +4,7 @@ Those of the data need no JAX. Those of the model and the run's folder need it, 
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -19,7 +19,7 @@ from vitspur.errors import InputError, first_few
 from vitspur.progress import Progress
 
 
-def for_training(config: ConfigDict, workdir: str | Path, progress: Progress) -> Source | None:
+def for_training(config: ConfigDict, given: Collection[str], workdir: str | Path, progress: Progress) -> Source | None:
     """Returns the source, unless reading it could take long, or the run has begun and may have its own reading."""
     place, folder, source = Path(config.data.source).expanduser(), buckets.locate(workdir), None
     is_new = not (buckets.is_remote(folder) or (folder / "config.json").exists())
@@ -35,10 +35,19 @@ def for_training(config: ConfigDict, workdir: str | Path, progress: Progress) ->
     from vitspur.workdir.folder import RunFolder
 
     zoo.check_image_size(config.model.name, config.data.image_size)
+    keep_the_runs_settings(config, given, workdir)
     RunFolder(workdir).check_settings(config)
     if config.model.weights not in ("", loading.RANDOM) and (path := locate.on_this_machine(config.model.weights)):
         pretrained.check_size(path, path.stat().st_size)
     return source
+
+
+def keep_the_runs_settings(config: ConfigDict, given: Collection[str], workdir: str | Path) -> None:
+    """Changes `config` where the folder's run began under other defaults. `given` has the keys of the flags."""
+    from vitspur.workdir import earlier_defaults
+    from vitspur.workdir.folder import RunFolder
+
+    earlier_defaults.keep(RunFolder(workdir).stored_config(), config, given)
 
 
 def for_a_finished_run(workdir: str) -> None:

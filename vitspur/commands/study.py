@@ -29,6 +29,7 @@ def run(
     if place.config.exists() or place.path.is_file():
         raise InputError(f"--workdir: {place.path} is a file or a single run. A study needs a folder of its own.")
     folder, (index, count) = StudyFolder(place.path), shard
+    running.keep_earlier_settings(study, runs, folder)
     ours = runs[index::count]
     used = {value for run in runs for value in (run.config.model.name, run.config.data.name)}
     if unused := sorted(study.scoped.keys() - used):

@@ -53,7 +53,7 @@ class Terminal(logging.Handler):
     @contextlib.contextmanager
     def showing_the_log(self) -> Iterator[None]:
         """Shows vitspur's own log and quiets the libraries'. Enter before they are imported."""
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # XLA's errors stay: they say why CUDA did not start.
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
         os.environ.setdefault("EPATH_USE_TF", "0")
         logging.getLogger("matplotlib").setLevel(logging.ERROR)

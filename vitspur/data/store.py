@@ -1,21 +1,15 @@
 """Any source is stored as a TFDS dataset, cached by its content. TFDS is imported only to write or read one."""
 
 import dataclasses
-import hashlib
-import json
 from collections.abc import Mapping, Sequence, Set
-from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
 from typing import Any, Self
 
 from vitspur import cache, files
-from vitspur.data import checking, views
+from vitspur.data import tfds_layout, views
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import SPLITS, Record, Source
-from vitspur.errors import VitspurError, first_line
 from vitspur.progress import Progress
-
-FORMAT_VERSION = "1.0.0"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +36,9 @@ class Dataset:
 
     def stored(self, split: str) -> Sequence[dict[str, Any]]:
         """Returns a split's stored examples, including the training images that the run goes without."""
-        from vitspur.data import tfds_files
+        from vitspur.data import tfds_builders
 
-        return tfds_files.read(self.folder, split)
+        return tfds_builders.read(self.folder, split)
 
     def images(self, split: str) -> ImageSet:
         """Returns the images of a split or of the holdout, for a predictor."""
@@ -78,28 +72,15 @@ class Dataset:
 
 
 def store(name: str, source: Source, progress: Progress, bit_depth: int = 0) -> Dataset:
-    records, contents, bit_depth, notes = checking.scanned(source.records, "data.source", progress, bit_depth)
-    source = dataclasses.replace(
-        source, records=list(records), bit_depth=bit_depth, warnings=[*source.warnings, *notes]
-    )
-    # Covers every label, split and image, and not where the files lie.
-    digest = hashlib.sha256(json.dumps([source.classes, source.attributes]).encode())
-    for one, content in zip(source.records, contents, strict=True):  # As `json.dumps` writes a list, but faster.
-        digest.update(f'[{quoted(one.id)}, {one.label}, {one.attribute}, "{one.split}", "{content}"]'.encode())
-
-    folder = files.cache_folder(f"datasets/{name}") / f"{FORMAT_VERSION}-{digest.hexdigest()[:32]}"
+    """Has the dataset's TFDS builder write it, unless the cache holds the same content already."""
+    content = tfds_layout.scan(source, progress, bit_depth)
+    folder = files.cache_folder(f"datasets/{tfds_layout.builder_name(name)}") / content.config_name
     with cache.building(folder) as draft:
         if draft:
-            from vitspur.data import tfds_files
+            from vitspur.data import tfds_builders
 
-            try:
-                tfds_files.write(name, source, draft, FORMAT_VERSION, progress)
-            except RuntimeError as error:  # ArrayRecord's word for a full disk.
-                raise VitspurError(
-                    f"Cannot write {folder} ({first_line(error)}). Make room there, or set VITSPUR_CACHE."
-                ) from None
-
-    return _indexed(source, contents, digest.hexdigest(), folder)
+            tfds_builders.BUILDERS[name](content=content, progress=progress).write(draft)
+    return _indexed(content.source, content.digests, content.fingerprint, folder / tfds_layout.VERSION)
 
 
 def in_place(source: Source, contents: Sequence[str]) -> Dataset:

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 Example = dict[str, Any]
 
 
@@ -30,3 +32,20 @@ def rows_of(examples: Sequence[Example], rows: Sequence[int]) -> Sequence[Exampl
 
 def joined(*parts: Sequence[Example]) -> Sequence[Example]:
     return _Rows(parts, range(sum(map(len, parts))))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Grouped(Sequence[Example]):
+    examples: Sequence[Example]
+    labels: np.ndarray
+    attributes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __getitem__(self, row: Any) -> Any:
+        return {"image": self.examples[row]["image"], "label": self.labels[row], "attribute": self.attributes[row]}
+
+
+def with_groups(examples: Sequence[Example], labels: np.ndarray, attributes: np.ndarray) -> Sequence[Example]:
+    return _Grouped(examples, labels, attributes)

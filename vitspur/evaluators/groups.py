@@ -40,7 +40,8 @@ class GroupAccuracy(Evaluator):
             scored = Scored(source.classes, labels, predictor.predicted(images), logits, units)
             answers[split] = Answers(scored, source.columns(records))
             loss = None if logits is None else metrics.loss(logits, labels)
-            splits[split] = {**by_group(scored, values, groups), "loss": loss, **performance(scored, self.point)}
+            accuracy = by_group(scored, values, groups, predictor.counts(images))
+            splits[split] = {**accuracy, "loss": loss, **performance(scored, self.point)}
             table = predictions.render(records, logits, source.classes, source.attributes, scored.predicted)
             found.files[f"predictions/{split}.csv"] = table
             found.files[f"analyses/attributes_{split}.csv"] = predictions.render_attributes(

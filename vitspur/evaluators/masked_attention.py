@@ -6,9 +6,8 @@ from typing import Any, cast
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from vitspur.analysis.groups import by_group, groups_of
-from vitspur.analysis.scored import Scored, units_of
-from vitspur.data.records import labels_and_attributes
+from vitspur.analysis import metrics
+from vitspur.analysis.groups import groups_of
 from vitspur.evaluators.base import Evaluator, Findings, Results
 from vitspur.evaluators.consistency import APART, Consistency
 from vitspur.predictors.base import AttentionMask, Predictor
@@ -47,9 +46,8 @@ class MaskedAttention(Evaluator):
         def compute() -> Arrays:
             return {"ids": test.ids, "logits": predictor.logits(test, mask)}
 
-        predicted = stored.remembered(f"test_distance_{mask.distance}", mask.metric, compute)["logits"].argmax(axis=-1)
-        labels, attributes = labels_and_attributes(test.records)
-        result = by_group(Scored(groups.classes, labels, predicted, units=units_of(test.records)), attributes, groups)
+        logits = stored.remembered(f"test_distance_{mask.distance}", mask.metric, compute)["logits"]
+        result = metrics.accuracy(logits, test.records, groups, predictor.counts(test, mask))
         pairs = cast(Consistency | None, self.earlier.get(Consistency.name))
         return {**result, **_joint(pairs.measure(predictor, stored, mask)[0] if pairs else None)}
 

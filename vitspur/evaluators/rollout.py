@@ -121,7 +121,7 @@ def _attention(dataset: Dataset, arrays: Arrays, predictor: Predictor) -> Galler
     names = np.reshape(source.group_names, (len(source.classes), -1))
     for row, flow in zip(arrays["rows"], arrays["rollout"], strict=True):
         record, picture = records[row], thumbnail(records[row].file, predictor.view)
-        views = [picture, heat_map(picture, np.asarray(rollout.class_token_map(flow)))]
+        views = [picture, heat_map(picture, flow[0, 1:].reshape(predictor.grid, predictor.grid))]
         views += [spotlight(picture, rollout.top_patches(flow, count)) for count in TOP_PATCHES]
         labels = [answer(logits[row], source.classes), "class token", *(f"top {count}" for count in TOP_PATCHES)]
         tiles.append(Tile(views, labels, record.id, str(names[record.label, record.attribute])))

@@ -14,10 +14,12 @@ from jax.typing import DTypeLike
 from vitspur.models import blas
 
 Params = dict[str, Any]
-# Ways to compute the same function. `plain` runs anywhere; `cudnn` needs a recent NVIDIA GPU.
+# Ways to compute the same function. `plain` runs anywhere.
+# `tensor_cores` has the shapes that suit a recent NVIDIA GPU, and `cudnn` also its fused attention.
 # `blas` is `cpu` with NumPy's matmuls, and can be neither sharded nor exported.
-Kernels = Literal["plain", "cpu", "blas", "cudnn"]
+Kernels = Literal["plain", "cpu", "blas", "tensor_cores", "cudnn"]
 ON_CPU = ("cpu", "blas")
+ON_TENSOR_CORES = ("tensor_cores", "cudnn")
 
 
 class Runnable(nn.Module):
@@ -39,8 +41,6 @@ def matmul(left: jax.Array, right: jax.Array, kernels: Kernels) -> jax.Array:
     return jnp.matmul(left, right, precision=matmul_precision(left.dtype))
 
 
-# Recomputed in the backward pass: that is cheaper than storing its intermediates, the widest in the network.
-@functools.partial(jax.checkpoint, static_argnums=1)
 def gelu(x: jax.Array, form: str) -> jax.Array:
     if form == "tanh":
         return nn.gelu(x, approximate=True)
@@ -76,14 +76,16 @@ def _attention_scores_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.A
     return attention_scores(*primals), change.astype(jnp.float32)
 
 
-def fused_attention(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    """Runs cuDNN's attention on (batch, tokens, heads, width), padded, as JAX trains no odd number of tokens."""
+def fused_attention(query: jax.Array, key: jax.Array, value: jax.Array, padding: int = 0) -> jax.Array:
+    """Runs cuDNN's attention on (batch, tokens, heads, width). No token attends to the last `padding` of them.
+
+    JAX trains no odd number of tokens. Padding them here takes a copy of each array, which `padding` spares.
+    """
     batch, tokens = query.shape[:2]
     query, key, value = (jnp.pad(part, ((0, 0), (0, tokens % 2), (0, 0), (0, 0))) for part in (query, key, value))
-    real = jnp.full(batch, tokens, jnp.int32)
-    return jax.nn.dot_product_attention(
-        query, key, value, query_seq_lengths=real, key_value_seq_lengths=real, implementation="cudnn"
-    )[:, :tokens]
+    real = jnp.full(batch, tokens - padding, jnp.int32)
+    mixed = jax.nn.dot_product_attention(query, key, value, key_value_seq_lengths=real, implementation="cudnn")
+    return mixed[:, :tokens]
 
 
 class Dense(nn.Module):
@@ -188,9 +190,15 @@ class Dropout(struct.PyTreeNode):
         return self.replace(keys=jax.vmap(jax.random.fold_in, (0, None))(self.keys, site))
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        return self.applied(x, self.mask(x))
+
+    def mask(self, x: jax.Array) -> jax.Array | None:
+        """Returns which elements are kept, or None if dropout is off."""
         if self.keys is None or self.rate == 0:
-            return x
+            return None
         # Not one flat row: reshaping that costs the TPU's compiler minutes and gigabytes.
         per_example = (len(x) // len(self.keys), *x.shape[1:])
-        keep = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - self.rate, per_example))(self.keys)
-        return jnp.where(keep.reshape(x.shape), x / (1 - self.rate), 0)
+        return jax.vmap(lambda key: jax.random.bernoulli(key, 1 - self.rate, per_example))(self.keys).reshape(x.shape)
+
+    def applied(self, x: jax.Array, mask: jax.Array | None) -> jax.Array:
+        return x if mask is None else jnp.where(mask, x / (1 - self.rate), 0)

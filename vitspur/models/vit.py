@@ -15,6 +15,7 @@ from jax.typing import ArrayLike, DTypeLike
 from vitspur.models import vit_families
 from vitspur.models.family import Family
 from vitspur.models.layers import (
+    ON_TENSOR_CORES,
     Dense,
     Dropout,
     Kernels,
@@ -53,6 +54,7 @@ class MultiHeadDotProductAttention(nn.Module):
     num_heads: int
     dtype: DTypeLike
     kernels: Kernels = "plain"
+    padding: int = 0  # tokens at the end of each image that are not real, and that nothing attends to
 
     @nn.compact
     def __call__(self, queries: jax.Array, tokens: jax.Array, batch: int, mask: jax.Array | None) -> jax.Array:
@@ -65,7 +67,7 @@ class MultiHeadDotProductAttention(nn.Module):
         query, key, value = project("query", queries), project("key", tokens), project("value", tokens)
         cudnn_takes_it = self.dtype == jnp.bfloat16 and heads[1] % 8 == 0 and query.shape == key.shape
         if self.kernels == "cudnn" and cudnn_takes_it and mask is None:
-            mixed = fused_attention(query, key, value)
+            mixed = fused_attention(query, key, value, self.padding)
         else:
             mixed = self.attend(query, key, value, mask)
         return Dense(heads, (width,), self.dtype, self.kernels, name="out")(mixed.reshape(-1, width))
@@ -74,11 +76,15 @@ class MultiHeadDotProductAttention(nn.Module):
         query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
         query, in_blas = query / math.sqrt(query.shape[-1]), self.kernels == "blas" and self.dtype == jnp.float32
         scores = matmul(query, key.swapaxes(2, 3), self.kernels) if in_blas else attention_scores(query, key)
+        count = key.shape[2] - self.padding
         if mask is not None:
+            mask = jnp.pad(mask, (0, self.padding), constant_values=True)
             scores = jnp.where(mask[: scores.shape[2]], scores, -jnp.inf)
+        if self.padding:
+            scores = jnp.where(jnp.arange(key.shape[2]) < count, scores, -jnp.inf)
         weights = softmax(scores)
         for collection in filter(self.is_mutable_collection, ("intermediates", "class_token")):
-            self.sow(collection, "attention", weights.mean(axis=1))
+            self.sow(collection, "attention", weights.mean(axis=1)[:, :count, :count])
         return matmul(weights.astype(self.dtype), value, self.kernels if in_blas else "plain").swapaxes(1, 2)
 
 
@@ -90,9 +96,15 @@ class MlpBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, dropout: Dropout) -> jax.Array:
+        # Recomputed in the backward pass: that is cheaper than storing its intermediates, the widest in the network.
+        # With the dropout inside, the gradient takes one sweep through memory.
+        @jax.checkpoint
+        def activate(x: jax.Array, kept: jax.Array | None) -> jax.Array:
+            return dropout.applied(gelu(x, self.gelu), kept)
+
         width = x.shape[-1]
         x = Dense((width,), (self.mlp_dim,), self.dtype, self.kernels)(x)
-        x = dropout.at(0)(gelu(x, self.gelu))
+        x = activate(x, dropout.at(0).mask(x))
         x = Dense((self.mlp_dim,), (width,), self.dtype, self.kernels)(x)
         return dropout.at(1)(x)
 
@@ -106,6 +118,7 @@ class Encoder1DBlock(nn.Module):
     class_token_only: bool
     layer_scale: bool = False
     kernels: Kernels = "plain"
+    padding: int = 0
 
     @nn.compact
     def __call__(self, x: jax.Array, batch: int, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
@@ -115,7 +128,8 @@ class Encoder1DBlock(nn.Module):
         queries = tokens = nn.LayerNorm(self.norm_epsilon)(x)
         if self.class_token_only:
             x, queries = class_tokens(x, batch), class_tokens(tokens, batch)
-        y = MultiHeadDotProductAttention(self.num_heads, self.dtype, self.kernels)(queries, tokens, batch, mask)
+        attention = MultiHeadDotProductAttention(self.num_heads, self.dtype, self.kernels, self.padding)
+        y = attention(queries, tokens, batch, mask)
         x = x + scaled("attention_scale", dropout.at(0)(y))
         y = nn.LayerNorm(self.norm_epsilon)(x)
         return x + scaled("mlp_scale", MlpBlock(self.mlp_dim, self.gelu, self.dtype, self.kernels)(y, dropout.at(1)))
@@ -136,8 +150,13 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
-        batch, _, width = x.shape
-        x = AddPositionEmbs(name="posembed_input")(x).reshape(-1, width)
+        batch, count, width = x.shape
+        x = AddPositionEmbs(name="posembed_input")(x)
+        # cuBLAS and cuDNN want a multiple of 8. Padding once here spares copies around every product of every block.
+        padding = -count % 8 if self.kernels in ON_TENSOR_CORES and self.dtype == jnp.bfloat16 else 0
+        if padding:
+            x = jnp.pad(x, ((0, 0), (0, padding), (0, 0)))
+        x = x.reshape(-1, width)
         x = dropout.at(0)(x)
         # The head never sees what the last block makes of the patches; only a whole rollout needs that work.
         wants_attention = self.is_mutable_collection("intermediates")
@@ -151,13 +170,14 @@ class Encoder(nn.Module):
                 class_token_only=layer == self.num_layers - 1 and not (wants_attention or self.pool_patches),
                 layer_scale=self.layer_scale,
                 kernels=self.kernels,
+                padding=padding,
                 name=f"encoderblock_{layer}",
             )
             x = block(x, batch, mask, dropout.at(layer + 1))
         norm = nn.LayerNorm(self.norm_epsilon, name="encoder_norm")
         if not self.pool_patches:
             return norm(class_tokens(x, batch))
-        tokens = norm(x).reshape(batch, -1, width)
+        tokens = norm(x).reshape(batch, -1, width)[:, :count]
         if not self.is_initializing():
             self.sow("patches", "tokens", tokens[:, 1:])
         return jnp.concatenate([tokens[:, 0], tokens[:, 1:].mean(axis=1)], axis=-1)

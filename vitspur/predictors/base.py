@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from vitspur.analysis.groups import GroupCounts
 from vitspur.analysis.heads import Sample
 from vitspur.analysis.scored import units_of
 from vitspur.data.image_sets import ImageSet
@@ -38,7 +39,7 @@ class Predictor(abc.ABC):
 
     @abc.abstractmethod
     def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
-        """Returns all of `kinds`, from one pass over the images."""
+        """Returns all of `kinds`, and whatever else comes free with one pass over the images."""
 
     def fingerprint(self) -> str:
         """Returns the key under which outputs are stored. By default nothing that was stored is ever reused."""
@@ -49,6 +50,10 @@ class Predictor(abc.ABC):
 
     def predicted(self, images: ImageSet) -> np.ndarray:
         return np.asarray(self.logits(images).argmax(axis=-1))
+
+    def counts(self, images: ImageSet, mask: AttentionMask | None = None) -> GroupCounts | None:
+        """Returns the groups' counts, if the pass that gave the images' logits counted them as it went."""
+        return None
 
     def view(self, image: Image.Image) -> Image.Image:
         """Returns the part of the image that the model sees, which attention maps are laid over."""
@@ -82,7 +87,7 @@ class Predictor(abc.ABC):
         if images.whole and on_whole and kind in {"logits", *on_whole}:
             return self._get(images.whole, kind)[images.rows]
         expected = self._expected[images.fingerprint] - known.keys() if mask is None else set()
-        known |= self._compute(images, {kind, "logits", *expected}, mask)
+        known |= self._compute(images, {kind, *expected}, mask)
         return known[kind]
 
 

@@ -4,28 +4,34 @@ import collections
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from vitspur.analysis.groups import GroupCounts
 from vitspur.analysis.heads import Head
-from vitspur.analysis.rollout import class_token_map, rollout
 from vitspur.data import pipeline, views
 from vitspur.data.image_sets import ImageSet
+from vitspur.data.records import Record, labels_and_attributes
+from vitspur.data.views import Example
 from vitspur.errors import DivergedError
-from vitspur.models.layers import Kernels, Params
+from vitspur.models.layers import Params
+from vitspur.models.linear import LinearHead
 from vitspur.models.zoo import Network
 from vitspur.predictors import feature_cache
 from vitspur.predictors.base import AttentionMask, Outputs, Predictor
 from vitspur.progress import Progress
-from vitspur.training import compiling, hosts, sharding
+from vitspur.training import hosts, sharding, streams
+from vitspur.training.evaluation import EvalStep, GroupCounter
 from vitspur.weights.pretrained import Pretrained, digest_of_weights
 
 BATCHES_IN_FLIGHT = 2
 # Several hosts must gather to learn of a stop, which makes them wait for each other.
 BATCHES_BETWEEN_GATHERS = 16
+FEATURES_PER_DEVICE = 512
 
 
 def lacks(network: Network, name: str = "the model") -> dict[str, str]:
@@ -33,40 +39,11 @@ def lacks(network: Network, name: str = "the model") -> dict[str, str]:
     return dict.fromkeys(("attention", "masking"), f"{name} {reason}") if reason else {}
 
 
-def make_eval_step(model: Pretrained, layout: sharding.BatchLayout) -> Callable[..., dict[str, jax.Array]]:
-    """Returns the jitted pass from a batch to `kinds`. The distance is traced, so a sweep compiles once."""
-    network: Any = model.network
-    normalise = model.normalisation
-
-    def eval_step(
-        params: Params,
-        images: jax.Array,
-        kinds: frozenset[str],
-        distance: int | None = None,
-        metric: str = "",
-        *,
-        kernels: Kernels,
-    ) -> dict[str, Any]:
-        if kinds == {"features"}:
-            masking = {} if distance is None else {"attention_distance": distance, "attention_metric": metric}
-            return {"features": network.run(params, normalise(images), features_only=True, kernels=kernels, **masking)}
-        features, attention = network.features_and_attention(
-            params, normalise(images), "rollouts" in kinds, kernels=kernels
-        )
-        flow = rollout(attention)
-        outputs = {"features": features, "attention_maps": class_token_map(flow), "rollouts": flow}
-        return {kind: outputs[kind] for kind in kinds}
-
-    return compiling.inference(
-        eval_step, layout.mesh, static_argnums=(2, 4), out_shardings=sharding.replicated(layout.mesh)
-    )
-
-
 class FlaxPredictor(Predictor):
-    """The devices compute features and the host applies the head, so that cached features give the same logits.
+    """Every pass goes through the evaluation step, which gives the logits and counts the groups on the devices.
 
     The model's parameters must be whole on the devices by the first pass. `check_stop` may raise between batches.
-    With `frozen`, every pass without a mask goes through the cache; otherwise only those whose features are wanted.
+    With `frozen`, the backbone's features are always cached, and the step takes the head alone over them.
     """
 
     def __init__(
@@ -76,12 +53,19 @@ class FlaxPredictor(Predictor):
         progress: Progress,
         check_stop: Callable[[], None] = lambda: None,
         frozen: bool = False,
+        num_attributes: int = 1,
     ) -> None:
         super().__init__(lacks(model.network))
-        self.model, self._layout, self._progress = model, layout, progress
+        self.model = model
         self.grid = model.image_size // model.network.patch_size
-        self._check_stop, self._frozen = check_stop, frozen
-        self._step, self._cache = make_eval_step(model, layout), feature_cache.FeatureCache(model)
+        self._layout = layout
+        self._progress = progress
+        self._check_stop = check_stop
+        self._frozen = frozen
+        self._step = EvalStep(model.network, model.normalisation, num_attributes, layout.mesh)
+        self._head_step = EvalStep(LinearHead(model.network.num_classes), jnp.asarray, num_attributes, layout.mesh)
+        self._cache = feature_cache.FeatureCache(model)
+        self._counts: dict[tuple[str, AttentionMask | None], tuple[Sequence[Record], GroupCounts]] = {}
 
     @property
     def head(self) -> Head:
@@ -97,10 +81,18 @@ class FlaxPredictor(Predictor):
             self.expect(images, "features")
         return super().features(images)
 
+    def counts(self, images: ImageSet, mask: AttentionMask | None = None) -> GroupCounts | None:
+        records, counts = self._counts.get((images.fingerprint, mask), ((), None))
+        # A fingerprint is of the pixels alone, which another set may have under other labels.
+        same_groups = np.array_equal(labels_and_attributes(records), labels_and_attributes(images.records))
+        return counts if same_groups else None
+
     def with_params(self, params: Params, final: bool = True) -> Self:
         """Returns a predictor that shares the compiled pass. Only for `final` weights does it keep what is expected."""
         other = copy.copy(self)
-        other.model, other._known = dataclasses.replace(self.model, params=params), {}
+        other.model = dataclasses.replace(self.model, params=params)
+        other._known = {}
+        other._counts = {}
         other._cache = feature_cache.FeatureCache(other.model)
         other._expected = self._expected if final else collections.defaultdict(set)
         return other
@@ -110,61 +102,115 @@ class FlaxPredictor(Predictor):
         other._cache = self._cache  # Its digest of the backbone still holds.
         return other
 
-    def batches(
-        self, examples: Sequence[pipeline.Example], kinds: Set[str], mask: AttentionMask | None, title: str
-    ) -> Iterator[Outputs]:
-        """Yields each batch's outputs, less its padding, while the devices already work on the next batches."""
-        layout, size, pending = self._layout, self._layout.pass_size, collections.deque[tuple[Any, int]]()
+    def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
+        if not self._frozen or mask:
+            return self._through_network(images, kinds, mask, with_logits=True)
+        outputs = self._through_network(images, {"features", *kinds} - {"logits"}, None, with_logits=False)
+        if "logits" in kinds:
+            outputs["logits"] = self._through_head(images, outputs["features"])
+        return {kind: outputs[kind] for kind in kinds}
 
-        def oldest() -> Outputs:
-            on_devices, count = pending.popleft()
-            outputs = {kind: np.array(rows)[:count] for kind, rows in on_devices.items()}
+    def _through_network(
+        self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None, with_logits: bool
+    ) -> Outputs:
+        """Returns `kinds`, which the cache serves if they include features and no logits.
+
+        `with_logits`, it also returns the logits and keeps the counts, unless the cache served some of the images.
+        """
+        examples = self._examples(images)
+        uses_cache = mask is None and "features" in kinds
+        kept = {*kinds, "logits"} if with_logits else kinds
+        name = f"{images.name} at distance {mask.distance}" if mask else images.name
+        starts = range(0, len(examples), feature_cache.PART)
+        counter = self._step.empty_counter()
+        parts = []
+        for number, start in enumerate(starts, start=1):
+            rows = range(len(examples))[start : start + feature_cache.PART]
+            digests = images.digests[rows.start : rows.stop]
+            part = self._cache.read(kinds, digests) if uses_cache and "logits" not in kinds else None
+            if part is None:
+                title = name if len(starts) == 1 else f"{name}, part {number} of {len(starts)}"
+                counter, part = self._pass(views.rows_of(examples, rows), counter, kept, mask, title)
+                if uses_cache:
+                    self._cache.write({kind: part[kind] for kind in kinds - {"logits"}}, digests)
+            parts.append(part)
+        if all("logits" in part for part in parts):
+            self._keep_counts(images, mask, counter)
+            return streams.joined(parts)
+        return streams.joined([{kind: part[kind] for kind in kinds} for part in parts])
+
+    def _pass(
+        self,
+        examples: Sequence[Example],
+        counter: GroupCounter,
+        kinds: Set[str],
+        mask: AttentionMask | None,
+        title: str,
+    ) -> tuple[GroupCounter, Outputs]:
+        """Reads each batch's outputs, less its padding, while the devices already work on the next batches."""
+        size = self._layout.pass_size
+        own = self._layout.own_rows(size)
+        options: dict[str, Any] = mask._asdict() if mask else {}
+        options["attention"] = next((kind for kind in ("rollouts", "attention_maps") if kind in kinds), "none")
+        pending = collections.deque[Outputs]()
+        parts: list[Outputs] = []
+
+        def read_oldest() -> None:
+            on_devices = pending.popleft()
+            count = min(size, len(examples) - len(parts) * size)
+            parts.append(finite({kind: np.array(on_devices[kind])[:count] for kind in kinds}, title))
             advance(count)
-            return _finite(outputs, title)
 
-        own = layout.own_rows(size)
         with (
             pipeline.eval_batches(examples, size=self.model.image_size, batch_size=size, own_rows=own) as read,
-            contextlib.closing(sharding.prefetch(read, layout.put_eval)) as batches,
+            contextlib.closing(sharding.prefetch(read, self._layout.put_eval)) as batches,
             self._progress(f"Evaluating {title}", "images", 0, len(examples)) as advance,
         ):
             for index, batch in enumerate(batches):
                 if hosts.count() == 1 or index % BATCHES_BETWEEN_GATHERS == 0:
                     self._check_stop()
-                outputs = self._step(self.model.params, batch["image"], frozenset(kinds), *(mask or ()))
-                pending.append((outputs, min(size, len(examples) - index * size)))
+                counter, outputs = self._step(self.model.params, counter, batch, **options)
+                pending.append(outputs)
                 if len(pending) > BATCHES_IN_FLIGHT:
-                    yield oldest()
+                    read_oldest()
             while pending:
-                yield oldest()
+                read_oldest()
+        return counter, streams.joined(parts)
 
-    def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
-        examples, head, parts = images.examples(), self.head, []
-        from_backbone, cached = {"features", *kinds} - {"logits"}, not mask and (self._frozen or "features" in kinds)
-        starts, name = range(0, len(examples), feature_cache.PART), images.name
-        name += f" at distance {mask.distance}" if mask else ""
-        for number, start in enumerate(starts, start=1):
-            rows = range(len(examples))[start : start + feature_cache.PART]
-            digests = images.digests[rows.start : rows.stop]
-            if not (part := self._cache.read(from_backbone, digests) if cached else None):
-                title = name if len(starts) == 1 else f"{name}, part {number} of {len(starts)}"
-                part = _joined(list(self.batches(views.rows_of(examples, rows), from_backbone, mask, title)))
-                if cached:
-                    self._cache.write(part, digests)
-            with np.errstate(all="ignore"):
-                part |= _finite({"logits": self._logits(head, part["features"])}, name)
-            parts.append({kind: part[kind] for kind in kinds})
-        return _joined(parts)
+    def _through_head(self, images: ImageSet, features: np.ndarray) -> np.ndarray:
+        """Returns the logits of cached features, and keeps their counts."""
+        mesh = self._layout.mesh
+        layout = sharding.BatchLayout(mesh, FEATURES_PER_DEVICE * mesh.size, FEATURES_PER_DEVICE)
+        labels, attributes = _groups_of(images)
+        counter = self._head_step.empty_counter()
+        parts = []
+        for start in range(0, len(features), layout.pass_size):
+            count = min(layout.pass_size, len(features) - start)
+            own = start + np.array(layout.own_rows(count), int)
+            batch = layout.put_eval({"image": features[own], "label": labels[own], "attribute": attributes[own]})
+            counter, outputs = self._head_step({"head": self.model.params["head"]}, counter, batch)
+            parts.append({"logits": np.array(outputs["logits"])[:count]})
+        self._keep_counts(images, None, counter)
+        return finite(streams.joined(parts), images.name)["logits"]
 
-    def _logits(self, head: Head, features: np.ndarray) -> np.ndarray:
-        return head.logits(features)
+    def _examples(self, images: ImageSet) -> Sequence[Example]:
+        return views.with_groups(images.examples(), *_groups_of(images))
 
-
-def _joined(parts: Sequence[Outputs]) -> Outputs:
-    return {kind: np.concatenate([part[kind] for part in parts]) for kind in parts[0]}
+    def _keep_counts(self, images: ImageSet, mask: AttentionMask | None, counter: GroupCounter) -> None:
+        totals = {name: np.array(values, int) for name, values in counter.compute().items()}
+        self._counts[images.fingerprint, mask] = images.records, GroupCounts(**totals)
 
 
-def _finite(outputs: Outputs, title: str) -> Outputs:
+def _groups_of(images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the labels and attributes. A whole stored split has no records, and no one asks for its counts."""
+    if not images.records:
+        zeros = np.zeros(len(images.digests), np.int32)
+        return zeros, zeros
+    labels, attributes = labels_and_attributes(images.records)
+    return labels.astype(np.int32), attributes.astype(np.int32)
+
+
+def finite(outputs: Outputs, title: str) -> Outputs:
     if not all(np.isfinite(rows).all() for rows in outputs.values()):
         raise DivergedError(f"The model's outputs on {title} are not finite.")
     return outputs

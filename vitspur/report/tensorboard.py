@@ -8,17 +8,31 @@ import contextlib
 import io
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import metadata as hparams
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData, SessionStartInfo
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from vitspur import buckets
 from vitspur.buckets import Location
+from vitspur.errors import without_folders
 from vitspur.report.history import Entry, History
 
 SECONDS_BETWEEN_UPLOADS = 30
+# These are logged a second time, under tags that sort first. TensorBoard unfolds only its first two sections, and
+# its HParams tab starts with the first five tags.
+LEADING = {
+    "test/average": "1_accuracy/test_average",
+    "test/worst_group": "1_accuracy/test_worst_group",
+    "val/average": "1_accuracy/val_average",
+    "val/worst_group": "1_accuracy/val_worst_group",
+    "train/loss": "2_loss/train",
+    "val/loss": "2_loss/val",
+}
 
 
 class Board:
@@ -39,8 +53,25 @@ class Board:
             self.write(entry)
 
     def write(self, entry: Entry) -> None:
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in entry["scalars"].items()]
+        scalars = entry["scalars"] | {LEADING[tag]: value for tag, value in entry["scalars"].items() if tag in LEADING}
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         self._append(Event(wall_time=entry["time"], step=entry["step"], summary=Summary(value=values)))
+
+    def write_settings(self, settings: Mapping[str, Any]) -> None:
+        """Writes the run's row of the HParams tab, which shows first the settings in which a sweep's runs differ."""
+        start = SessionStartInfo(start_time_secs=time.time())
+        for key, value in settings.items():
+            if isinstance(value, bool):
+                start.hparams[key].bool_value = value
+            elif isinstance(value, int | float):
+                start.hparams[key].number_value = value
+            elif isinstance(value, tuple):
+                start.hparams[key].string_value = ",".join(map(str, value))
+            else:
+                start.hparams[key].string_value = without_folders(value)
+        about = hparams.create_summary_metadata(HParamsPluginData(session_start_info=start))
+        value = Summary.Value(tag=hparams.SESSION_START_INFO_TAG, metadata=about, tensor=hparams.NULL_TENSOR)
+        self._append(Event(wall_time=time.time(), summary=Summary(value=[value])))
 
     def write_picture(self, step: int, tag: str, png: bytes) -> None:
         width, height = Image.open(io.BytesIO(png)).size

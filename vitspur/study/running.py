@@ -13,13 +13,15 @@ import jax
 
 from vitspur import files, probes
 from vitspur.buckets import Location
-from vitspur.config import ANALYSES, EVALUATION_KEYS, OPTIONAL, PROBE_PATHS, flatten
+from vitspur.config import ANALYSES, EVALUATION_KEYS, OPTIONAL, PROBE_PATHS, flatten, update
 from vitspur.data import preparation
 from vitspur.errors import InputError, StoppedError, VitspurError
 from vitspur.experiment import Experiment, reevaluate
 from vitspur.progress import Progress
 from vitspur.study.metrics import METRICS
-from vitspur.study.spec import Run, Study
+from vitspur.study.spec import METHOD, Run, Study
+from vitspur.workdir import earlier_defaults
+from vitspur.workdir.earlier_defaults import TEST_COLOURS
 from vitspur.workdir.folder import RunFolder
 from vitspur.workdir.settings import CHANGEABLE, merged_config
 
@@ -58,6 +60,31 @@ class StudyFolder:
             return State.FINISHED if _is_evaluated(run, folder) else State.UNEVALUATED, ""
         except InputError as error:
             return State.FAILED, _one_line(error)
+
+
+def keep_earlier_settings(study: Study, runs: Sequence[Run], folder: StudyFolder) -> None:
+    """Gives the runs that an earlier release began their own settings.
+
+    If one of them has four test colours, so have all on that dataset: a table must not average two test sets.
+    """
+    colours = None
+    for run in runs:
+        with contextlib.suppress(InputError):  # `state` reports a folder that cannot be read.
+            stored = folder.run(run).stored_config()
+            settings = earlier_defaults.own_settings(stored, run.config, _keys_set_by(study, run))
+            update(run.config, settings)
+            colours = settings.get(TEST_COLOURS, colours)
+    if colours:
+        log.info("An earlier release began this study, so it keeps its %s=%s.", TEST_COLOURS, colours)
+        for run in runs:
+            if run.config.data.name == "cmnist" and TEST_COLOURS not in _keys_set_by(study, run):
+                update(run.config, {TEST_COLOURS: colours})
+
+
+def _keys_set_by(study: Study, run: Run) -> set[str]:
+    scoped = [study.scoped.get(name, {}) for name in (run.config.data.name, run.config.model.name)]
+    method = study.methods.get(run.keys.get(METHOD, ""), {})
+    return set().union(study.settings, study.vary, method, *scoped)
 
 
 def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> None:

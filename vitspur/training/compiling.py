@@ -12,13 +12,20 @@ import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh
 
-from vitspur.models.layers import ON_CPU, Kernels
+from vitspur.models.layers import Kernels
 from vitspur.training import matmul_race, streams
 
 # Less scratch memory and wider vectors: some percent off a ViT-B step.
 CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
-# cuBLAS instead: trying out Triton's kernels for true float32 matmuls takes many minutes.
-GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+GPU_OPTIONS = {
+    # cuBLAS instead: trying out Triton's kernels for true float32 matmuls takes many minutes.
+    "xla_gpu_enable_triton_gemm": False,
+    # Merging the query's, key's and value's matmuls takes copies of the activations, to split and to join them.
+    "xla_gpu_dot_merger_threshold_mb": 0,
+    # One all-reduce for the whole gradient.
+    "xla_gpu_all_reduce_combine_threshold_bytes": 1 << 30,
+}
+AMPERE = 8  # The first of NVIDIA's generations with bfloat16 units, and with cuDNN's fused attention.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
@@ -35,14 +42,19 @@ def kernels(mesh: Mesh) -> Kernels:
     device = mesh.devices.flat[0]
     if device.platform == "cpu":
         return "blas" if mesh.devices.size == 1 and matmul_race.blas_is_taken() else "cpu"
-    # cuDNN's fused attention starts with Ampere. An AMD card has a name here, not a number.
-    generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    return "cudnn" if generation.isdecimal() and int(generation) >= 8 else "plain"
+    return "cudnn" if (nvidia_generation(device) or 0) >= AMPERE else "plain"
+
+
+def nvidia_generation(device: Any) -> int | None:
+    """Returns the major compute capability, or None for another maker's device. An AMD card has a name there."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return int(major) if major.isdecimal() else None
 
 
 def inference_kernels(mesh: Mesh) -> Kernels:
     """Leaves out cuDNN's attention, which takes no mask: masked passes and their baseline must round alike."""
-    return chosen if (chosen := kernels(mesh)) in ON_CPU else "plain"
+    chosen = kernels(mesh)
+    return "tensor_cores" if chosen == "cudnn" else chosen
 
 
 def inference(function: Callable[..., Any], mesh: Mesh | None = None, **options: Any) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """`train.loss` gives each example's loss, and its weight in the batch's."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -40,19 +40,26 @@ class Loss:
         return optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
 
     def weights(self, batch: Mapping[str, Any]) -> jax.Array:
-        """Returns a whole batch's weights, but for GroupDRO. They sum to 1 on average, to keep the learning rate."""
-        weights: jax.Array = batch["mask"] / batch["mask"].sum()
+        """Returns the examples' weights, but for GroupDRO. They are 1 on average, to keep the learning rate."""
+        weights: jax.Array = batch["mask"].astype(np.float32)
         if self.name == "class_weighted":
             return weights * _evening_out(self.shares.sum(axis=1))[batch["label"]]
         if self.name == "group_weighted":
             return weights * _evening_out(self.shares)[batch["label"], batch["attribute"]]
         return weights
 
-    def dro_weights(self, losses: jax.Array, batch: Mapping[str, Any], log_q: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Returns the examples' weights under q, once updated by a whole batch's losses, and that q's logarithm."""
+    def dro_weights(
+        self, losses: jax.Array, batch: Mapping[str, Any], log_q: jax.Array, total: Callable[[Any], Any]
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns the examples' weights under q, once updated by a whole batch's losses, and that q's logarithm.
+
+        The weights add up to 1. `total` adds up over the devices, each of which has a part of the batch.
+        """
         group, mask, present = (batch["label"], batch["attribute"]), batch["mask"], self.counts > 0
-        sizes = jnp.maximum(jnp.zeros_like(log_q).at[group].add(mask), 1)
-        means = jnp.zeros_like(log_q).at[group].add(jnp.where(mask, losses, 0)) / sizes
+        by_group = jnp.zeros_like(log_q).at[group]
+        sizes, sums = total((by_group.add(mask), by_group.add(jnp.where(mask, losses, 0))))
+        sizes = jnp.maximum(sizes, 1)
+        means = sums / sizes
         raised = log_q + self.dro_step_size * (means + _ratio(self.dro_adjustment, np.sqrt(self.counts)))
         log_q = jnp.where(present, raised - jax.nn.logsumexp(raised, where=present), log_q)
         return jnp.where(mask, (jnp.exp(log_q) / sizes)[group], 0), log_q

@@ -1,13 +1,12 @@
 """Training and evaluation start the devices and lay out their batches here."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import jax
 from ml_collections import ConfigDict
 
 from vitspur.config import BY_CONTENT, flatten
-from vitspur.errors import InputError, VitspurError
+from vitspur.errors import InputError
 from vitspur.training import compiling, devices, hosts, sharding
 from vitspur.weights.pretrained import Pretrained
 
@@ -31,29 +30,16 @@ def check_hosts_agree(config: ConfigDict, inputs: Mapping[str, object]) -> None:
 def batch_layout(config: ConfigDict, model: Pretrained, taken_bytes: int = 0) -> sharding.BatchLayout:
     """Returns passes that fit beside the `taken_bytes` of each device."""
     mesh, limit = sharding.data_mesh(), devices.memory_limit()
-    largest = config.train.micro_batch_size or devices.micro_batch_that_fits(
-        model.network, model.image_size, limit and limit - taken_bytes, compiling.kernels(mesh)
-    )
+    largest = config.train.micro_batch_size
+    if not largest:
+        estimate = devices.estimate_memory(model.network, model.image_size, mesh)
+        largest = estimate.largest_micro_batch(limit and limit - taken_bytes)
     return sharding.BatchLayout(mesh, config.train.batch_size, min(hosts.gather(largest)))
 
 
 def eval_layout(config: ConfigDict) -> sharding.BatchLayout:
     """Returns one pass of `eval.batch_size`. If that is 0, a micro-batch that the user set holds here too."""
     mesh = sharding.data_mesh()
-    per_device = config.train.micro_batch_size or devices.eval_batch_that_fits(config.data.image_size)
+    per_device = config.train.micro_batch_size or devices.eval_batch_that_fits(config.data.image_size, mesh)
     size = config.eval.batch_size or per_device * mesh.size
     return sharding.BatchLayout(mesh, size, size)
-
-
-@contextlib.contextmanager
-def explaining_out_of_memory() -> Iterator[None]:
-    try:
-        yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise VitspurError(
-            "The device ran out of memory. Run the same command with a smaller "
-            "--config.train.micro_batch_size or --config.eval.batch_size, or with --config.data.cropping=processes; "
-            "the result does not depend on them."
-        ) from None

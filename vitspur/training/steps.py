@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
-from jax.sharding import Mesh
+from jax.sharding import Mesh, PartitionSpec
 
 from vitspur.models.layers import Kernels, Params, Runnable
 from vitspur.training import compiling
@@ -66,9 +66,14 @@ def make_train_step(
 ) -> TrainStep:
     """Returns the step, which makes one update from a batch of `BatchLayout.put_train`, and donates `state`.
 
-    With `shard_weights`, the state and the summed gradient are sharded, and each pass gathers the weights.
+    Each device sums the gradient over its own rows of every pass, and one all-reduce in float32 adds those sums up.
+    With `shard_weights`, the state and the summed gradient are sharded instead, and each pass gathers the weights.
     The step also reports the rate of `schedule`, and the largest of each column of the hosts' `status`.
     """
+    by_device = mesh.size > 1 and not shard_weights
+
+    def total(tree: Tree) -> Tree:
+        return jax.lax.psum(tree, "data") if by_device else tree
 
     def placed(tree: Tree, sharded: bool = shard_weights) -> Tree:
         return jax.lax.with_sharding_constraint(tree, of_weights(tree, mesh, sharded))
@@ -83,7 +88,7 @@ def make_train_step(
             return loss.weights(batch), None
         if each is None:  # GroupDRO must see all the losses before it weighs any, so it makes each pass twice.
             each = jax.lax.map(lambda micro_batch: losses(state.params, micro_batch), batch)
-        return loss.dro_weights(each, batch, state.log_q)
+        return loss.dro_weights(each, batch, state.log_q, total)
 
     def in_one_pass(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
         """Differentiates a batch of one pass, without an accumulator the size of the model."""
@@ -93,15 +98,29 @@ def make_train_step(
         return (weights * each).sum(), backward(weights)[0], log_q
 
     def in_passes(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
-        def accumulate(total: tuple[jax.Array, Params], micro_batch: Batch) -> tuple[tuple[jax.Array, Params], None]:
+        def accumulate(sums: tuple[jax.Array, Params], micro_batch: Batch) -> tuple[tuple[jax.Array, Params], None]:
             share = jax.value_and_grad(lambda params: (micro_batch["weight"] * losses(params, micro_batch)).sum())
-            total = optax.tree.add(total, share(state.params))
-            return placed(total) if shard_weights else total, None
+            sums = optax.tree.add(sums, share(state.params))
+            return placed(sums) if shard_weights else sums, None
 
         weights, log_q = weigh(state, batch, None)
         nothing = jnp.zeros(()), optax.tree.zeros_like(state.params)
         (value, grads), _ = jax.lax.scan(accumulate, nothing, batch | {"weight": weights})
         return value, grads, log_q
+
+    def loss_and_gradient(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
+        value, grads, log_q = (in_one_pass if len(batch["mask"]) == 1 else in_passes)(state, batch)
+        value, grads, count = total((value, grads, batch["mask"].sum(dtype=jnp.float32)))
+        if log_q is None:  # GroupDRO's weights add up to 1 already.
+            value, grads = optax.tree.scale(1 / count, (value, grads))
+        return value, grads, log_q
+
+    if by_device:
+        whole, rows = PartitionSpec(), PartitionSpec(None, "data")
+        # Unchecked, since JAX would else sum the gradient of a replicated weight over the devices in every pass.
+        loss_and_gradient = jax.shard_map(
+            loss_and_gradient, mesh=mesh, in_specs=(whole, rows), out_specs=whole, check_vma=False
+        )
 
     def train_step(
         state: TrainState, batch: Batch, seed: int, status: jax.Array | None = None
@@ -110,7 +129,7 @@ def make_train_step(
         # By place in the whole batch, so that devices and passes have no say in an example's dropout.
         step_key = jax.random.fold_in(jax.random.key(seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, jnp.arange(mask.size)).reshape(mask.shape)
-        value, grads, log_q = (in_one_pass if len(mask) == 1 else in_passes)(state, batch | {"dropout_key": keys})
+        value, grads, log_q = loss_and_gradient(state, batch | {"dropout_key": keys})
 
         updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
         measured = {"loss": value, "gradient_norm": optax.tree.norm(grads)}

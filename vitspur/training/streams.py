@@ -4,7 +4,7 @@ A stream's activations stay in its core's cache, and no core waits for another b
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -20,19 +20,39 @@ PIXELS_AT_A_TIME = 4 * 224**2
 
 def in_streams(step: Callable[..., Any], kernels: Kernels) -> Callable[..., Any]:
     """Returns a jitted function of weights and images that divides its batch, if the only device is a CPU."""
-    if kernels not in ON_CPU or jax.device_count() > 1:
-        return step
 
     def streamed(params: Any, images: Any, *more: Any, **options: Any) -> Any:
-        # A power of two, so that it divides the usual batches and one program serves them all.
-        count = 2 ** (max(1, PIXELS_AT_A_TIME // (images.shape[1] * images.shape[2])).bit_length() - 1)
-        if len(images) <= count:
+        size = part_size(images, kernels)
+        if size is None:
             return step(params, images, *more, **options)
-        parts = np.split(np.asarray(images), range(count, len(images), count))
-        streams = min(threads.CORES, len(parts))
-        sharing = blas.shared_by(streams) if kernels == "blas" else contextlib.nullcontext()
-        with sharing, ThreadPoolExecutor(streams) as pool:
-            outputs = list(pool.map(lambda part: jax.device_get(step(params, part, *more, **options)), parts))
-        return jax.tree.map(lambda *rows: np.concatenate(rows), *outputs)
+        return joined(map_parts(lambda part: step(params, part, *more, **options), images, size, kernels))
 
     return streamed
+
+
+def part_size(images: Any, kernels: Kernels) -> int | None:
+    """Returns how many of a batch's images a stream takes at a time, or None if the batch is to stay whole."""
+    if kernels not in ON_CPU or jax.device_count() > 1 or images.ndim < 4:
+        return None
+    fitting = max(1, PIXELS_AT_A_TIME // (images.shape[1] * images.shape[2]))
+    # A power of two, so that it divides the usual batches and one program serves them all.
+    size = 2 ** (fitting.bit_length() - 1)
+    return size if size < len(images) else None
+
+
+def map_parts(function: Callable[[Any], Any], batch: Any, size: int, kernels: Kernels) -> list[Any]:
+    """Returns the function's result for every `size` rows of a batch, which is an array or a tree of them."""
+    batch = jax.device_get(batch)
+    starts = range(0, len(jax.tree.leaves(batch)[0]), size)
+
+    def of_part(start: int) -> Any:
+        return jax.device_get(function(jax.tree.map(lambda rows: rows[start : start + size], batch)))
+
+    streams = min(threads.CORES, len(starts))
+    sharing = blas.shared_by(streams) if kernels == "blas" else contextlib.nullcontext()
+    with sharing, ThreadPoolExecutor(streams) as pool:
+        return list(pool.map(of_part, starts))
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)

@@ -24,6 +24,7 @@ from vitspur.download import is_url
 from vitspur.errors import InputError
 from vitspur.training import hosts
 from vitspur.weights.description import ARITHMETIC
+from vitspur.workdir import earlier_defaults
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class RunFolder:
     def stored_config(self) -> dict[str, Any] | None:
         """Returns the run's config, or None for a folder in which a run can start."""
         if self.config.exists():
-            return read_versioned(self.config, "provenance")
+            return self._read_config()
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
         tables = (self.slices, self.path / "skipped_rows.csv", self.path / "groups.csv")
@@ -92,7 +93,7 @@ class RunFolder:
         """Returns the stored config and results."""
         if not self.config.is_file():
             raise InputError(f"--workdir: {self.path} holds no run: it has no {self.config.name}.")
-        config, results = read_versioned(self.config, "provenance"), self.stored_results()
+        config, results = self._read_config(), self.stored_results()
         if results is None:
             raise InputError(f"The run in {self.path} is not finished. Run its `vitspur train` command again first.")
         return config, results
@@ -180,6 +181,9 @@ class RunFolder:
             stored = {"format_version": FORMAT_VERSION, **config.to_dict(), "provenance": provenance}
             files.write_json(self.config, stored)
         return dict(files.read_json(self.config)["provenance"])
+
+    def _read_config(self) -> dict[str, Any]:
+        return earlier_defaults.in_todays_terms(read_versioned(self.config, "provenance"))
 
     def _refuse(self, changes: list[str]) -> None:
         listed = "".join(f"\n  {change}" for change in changes)

@@ -103,4 +103,4 @@ def relabelled(results: dict[str, Any], config: ConfigDict, provenance: dict[str
 
 
 def _has_four_colours(config: ConfigDict) -> bool:
-    return bool(config.data.name == "cmnist" and config.data.get("test_colours") != "paper")
+    return bool(config.data.name == "cmnist" and config.data.test_colours != "paper")

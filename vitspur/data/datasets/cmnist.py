@@ -17,7 +17,7 @@ FOUR_COLOURS = "; tested on four colours, not the paper's two (data.test_colours
 MNIST_COUNTS = {"train": [5923, 6742], "t10k": [980, 1135]}
 
 
-def read(source: str, test_colours: str = "all") -> Source:
+def read(source: str, *, test_colours: str) -> Source:
     parts = mnist.read(source)
     rng = np.random.RandomState(0)  # The dataset is the same for every run's seed.
     records: list[Record] = []

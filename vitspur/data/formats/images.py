@@ -90,6 +90,15 @@ def to_rgb(image: Image.Image, bits: int = FULL_DEPTH) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def as_plain_file(file: bytes) -> bytes:
+    """Returns a file that any decoder reads as `decode` does: an upright RGB JPEG or PNG as it is, else a new PNG."""
+    with contextlib.suppress(*UNREADABLE), _opened(file) as image:
+        is_rgb = image.format in ("JPEG", "PNG") and image.mode == "RGB" and not _colour_layout(image)
+        if is_rgb and not image.has_transparency_data and metadata.orientation(image) is None:
+            return file
+    return encode_png(np.asarray(decode(file)))
+
+
 def _opened(file: bytes | Path) -> ImageFile.ImageFile:
     image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
     if image.width * image.height > MAX_PIXELS:
