@@ -37,7 +37,7 @@ from vitspur.progress import silent
 from vitspur.workdir import arrays
 
 # On this grid of 4 x 4, distance 3 hides nothing.
-SETTINGS = {"data__image_size": 64, "train__learning_rate": 0.3}
+SETTINGS = {"data__image_size": 64, "train__learning_rate": 0.3, "eval__attention_distances": ""}
 ANALYSED = {"eval__analyses": ALL_ANALYSES, "eval__attention_distances": "3,0,1", "eval__splits": "train,val,test"}
 KEYS = ("splits", "consistency", "masked_attention", "rollout", "ood", "analyses", "skipped", "finding")
 
@@ -46,7 +46,7 @@ KEYS = ("splits", "consistency", "masked_attention", "rollout", "ood", "analyses
 def analysed(birds, probes, tmp_path_factory):
     """A run with everything, what it printed, and its model. Read only."""
     folder = tmp_path_factory.mktemp("analysed")
-    printed = run(*train_flags(birds, folder / "run", **SETTINGS, **ANALYSED, **probes), draws=True)
+    printed = run(*train_flags(birds, folder / "run", **SETTINGS | ANALYSED, **probes), draws=True)
     assert printed.status == 0, printed.stderr
     export(folder / "run", folder / "model")
     return folder / "run", printed, vitspur.load(folder / "model")

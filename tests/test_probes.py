@@ -2,6 +2,7 @@
 
 import collections
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -22,7 +23,8 @@ OWN = "first,second,label\nx/0.png,x/1.png,waterbird\nx/2.png,x/3.png,landbird\n
 def read(source="", name="waterbirds", **settings):
     flags = {key.replace("__", "."): str(value) for key, value in settings.items()}
     config = config_flags.load("vit_s16_waterbirds", {"data.source": str(source), "data.name": name, **flags})
-    return probe_reading.read(config, data.prepare(config, silent), silent)
+    evaluators = probe_reading.read(config, data.prepare(config, silent), silent).suite.all
+    return types.SimpleNamespace(pairs=evaluators["consistency"].pairs, ood=evaluators["ood"].ood)
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def repaired(flock, tmp_path_factory):
 @pytest.fixture
 def no_passes(monkeypatch, repaired):
     """The features must come from the cache."""
-    monkeypatch.setattr(FlaxPredictor, "batches", lambda *_: pytest.fail("images were passed through the network"))
+    monkeypatch.setattr(FlaxPredictor, "_pass", lambda *_: pytest.fail("images were passed through the network"))
 
 
 def test_what_a_repaired_run_says(repaired):
