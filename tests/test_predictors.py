@@ -17,6 +17,7 @@ from vitspur.errors import InputError
 from vitspur.evaluators import suite
 from vitspur.evaluators.base import Options
 from vitspur.predictors.function import FunctionPredictor
+from vitspur.predictors.outputs import Checked
 from vitspur.progress import silent
 
 MARGIN = """
@@ -55,7 +56,9 @@ def dataset(birds):
 
 def test_a_numpy_function_gets_groups_consistency_and_the_energy_score(dataset, birds, probes, tmp_path):
     seen, pairs = [], probes["data__pairs"]
-    predictor = FunctionPredictor(lambda images: seen.extend(images) or half_fooled(images), num_classes=2)
+    predictor = FunctionPredictor(
+        Checked(lambda images: seen.extend(images) or half_fooled(images), 2, is_repeatable=True)
+    )
     options = Options(["test"], pairs=str(pairs), ood=str(probes["data__ood"]), attention_distances=[1], slices="on")
     found = suite.Suite(dataset, options, predictor.lacks).evaluate(predictor, tmp_path).results
 
@@ -90,7 +93,7 @@ def test_a_numpy_function_gets_groups_consistency_and_the_energy_score(dataset, 
 )
 def test_a_function_that_returns_no_logits_is_refused(dataset, answer):
     with pytest.raises(InputError, match=r"finite logits of shape \(23, 2\) for test"):
-        FunctionPredictor(lambda images: answer(len(images)), num_classes=2).logits(dataset.images("test"))
+        FunctionPredictor(Checked(lambda images: answer(len(images)), num_classes=2)).logits(dataset.images("test"))
 
 
 def test_an_evaluator_is_one_file_and_one_line(birds, tmp_path):

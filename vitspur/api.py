@@ -17,10 +17,11 @@ from scipy.special import softmax
 from vitspur.auditing import audit as auditing
 from vitspur.auditing import comparison
 from vitspur.auditing.audit import Audit
+from vitspur.classifiers.base import both_names
 from vitspur.classifiers.opening import ModelLike, ModelOptions
-from vitspur.classifiers.preprocessing import stated as stated_preprocessing
+from vitspur.classifiers.preprocessing import UnsupportedError, of_weights
 from vitspur.config import CHOICES, check_bit_depth, defaults, flatten
-from vitspur.data.formats import images
+from vitspur.data.formats import depths, images, scores
 from vitspur.data.formats.framing import Framing
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
@@ -29,7 +30,7 @@ from vitspur.models.vit import VisionTransformer
 from vitspur.shorthands import AUDIT_NAMES
 from vitspur.training import compiling, devices
 from vitspur.weights import adapt, exported, loading, stated
-from vitspur.weights.pretrained import SQUASHED, Pretrained
+from vitspur.weights.pretrained import Pretrained
 
 log = logging.getLogger(__name__)
 
@@ -49,14 +50,14 @@ class Model:
 
     def __init__(self, pretrained: Pretrained, framing: Framing | None = None) -> None:
         """Without a `framing`, pictures are squashed."""
-        self._framing, self._unfollowed = framing, "" if framing else pretrained.unfollowed
+        self._framing = framing
+        self._not_single_label = _not_single_label(pretrained)
         self.network = pretrained.network
         self.params = jax.device_put(pretrained.params)
         self.image_size = pretrained.image_size
         self.class_names = pretrained.class_names or tuple(map(str, range(self.network.num_classes)))
         self.normalisation = pretrained.normalisation
-        self.bit_depth = pretrained.bit_depth or images.FULL_DEPTH
-        self._warns_of_depth = self.bit_depth == images.FULL_DEPTH
+        self.bit_depth = pretrained.bit_depth
         # The heads of Google's ImageNet-21k files are zeros.
         head = pretrained.params.get("head")
         self._has_head = head is not None and (pretrained.from_a_run or np.any(head["kernel"]))
@@ -65,20 +66,20 @@ class Model:
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:
         """Returns files or Pillow images, brought to the model's size and normalised."""
-        if self._unfollowed:
-            log.warning(f'{SQUASHED.format(self._unfollowed)} To follow it, load the model with preprocessing="own".')
-            self._unfollowed = ""
         framing = self._framing or (lambda image: images.squash(image, self.image_size))
         squares = np.stack([np.asarray(framing(self._open(picture))) for picture in pictures])
         return np.asarray(self.normalisation(squares))
 
     def predict(self, pictures: Iterable[ImageLike] | ImageLike) -> list[Prediction]:
         """Returns the likeliest class of each picture."""
+        if self._not_single_label:
+            raise InputError(self._not_single_label)
         remaining = iter([pictures] if isinstance(pictures, str | os.PathLike | Image.Image) else pictures)
+        names = both_names(self.class_names[0]) if len(self.class_names) == 1 else self.class_names
         predictions = []
         while batch := list(itertools.islice(remaining, BATCH_SIZE)):
-            for probabilities in softmax(self.logits(self.preprocess(batch)), axis=-1):
-                predictions.append(Prediction(self.class_names[probabilities.argmax()], float(probabilities.max())))
+            for probabilities in softmax(scores.for_each_class(self.logits(self.preprocess(batch))), axis=-1):
+                predictions.append(Prediction(names[probabilities.argmax()], float(probabilities.max())))
         return predictions
 
     def logits(
@@ -107,20 +108,9 @@ class Model:
 
     def _open(self, picture: ImageLike) -> Image.Image:
         try:
-            if isinstance(picture, Image.Image):
-                image, level = images.to_rgb(picture, self.bit_depth), images.brightest(picture)
-            else:
-                image = images.decode(images.Shallow(Path(picture), self.bit_depth))
-                level = images.brightest(Path(picture)) if self._warns_of_depth else None
+            return depths.decode(picture if isinstance(picture, Image.Image) else Path(picture), self.bit_depth)
         except images.UNREADABLE as error:
             raise InputError(f"Cannot read the image {picture}: {error}") from None
-        if self._warns_of_depth and level is not None and (used := images.bits_for(level)) <= 14:
-            self._warns_of_depth = False
-            log.warning(
-                f"A 16-bit image uses only its low {used} bits, so it is nearly black to the model. If that is the "
-                f"depth of all your images, load the model with bit_depth={used}."
-            )
-        return image
 
     def _transformer(self) -> VisionTransformer:
         if reason := self.network.family.why_no_rollout:
@@ -145,7 +135,7 @@ def load(
     image_size: int | None = None,
     precision: str = "float32",
     bit_depth: int = 0,
-    preprocessing: str = "",
+    preprocessing: str = "own",
 ) -> Model:
     """Returns a model with the head that its weights file has.
 
@@ -154,9 +144,9 @@ def load(
         weights: a path, URL, hub name or export, or "random". By default the model's published weights.
         image_size: in pixels. By default the size that the weights were made for.
         precision: "float32" (in full, on every device), "bfloat16" or "auto".
-        bit_depth: the bits that 16-bit images use. By default an export's own, and else all 16.
-        preprocessing: "own" resizes and crops as the weights' config says, and "squash" as vitspur's runs do. By
-            default pictures are squashed, with a warning if the config says otherwise.
+        bit_depth: the bits that 16-bit images use. By default an export's own, and else each file's.
+        preprocessing: "own", the default, resizes and crops as the weights' config says, and squashes if there is
+            none. "squash" always does, as vitspur's runs do.
     """
     if preprocessing not in ("", "own", "squash"):
         raise InputError(f"preprocessing cannot be {preprocessing!r}. {suggest(preprocessing, ('own', 'squash'))}")
@@ -171,11 +161,10 @@ def load(
     if image_size is not None:
         zoo.check_image_size(name, image_size)
     pretrained, _ = loading.load(name, weights)
-    framing = _own_framing(pretrained, image_size) if preprocessing == "own" else None
-    pretrained = dataclasses.replace(pretrained, unfollowed="") if preprocessing else pretrained
-    image_size = (
-        framing.size[0] if framing and framing.size else image_size or pretrained.usual_size or pretrained.image_size
-    )
+    framing = None if preprocessing == "squash" else _own_framing(pretrained)
+    own_size = framing.size[0] if framing and framing.size else pretrained.usual_size or pretrained.image_size
+    image_size = image_size or own_size
+    framing = framing.scaled(image_size / own_size) if framing else None
     zoo.check_image_size(name, image_size)
     pretrained = adapt.with_image_size(pretrained, image_size)
     pretrained = adapt.with_settings(pretrained, dtype=np.dtype(devices.compute_dtype(precision)))
@@ -253,18 +242,21 @@ def _as_text(value: Any, separator: str) -> str:
     return "" if value is None else str(value)
 
 
-def _own_framing(model: Pretrained, image_size: int | None) -> Framing | None:
-    if model.from_a_run:  # Its own way is to squash.
-        return None
-    if not model.folder:
-        raise InputError("These weights have no config of timm's or transformers', and so no preprocessing=\"own\".")
-    framing = stated_preprocessing(model.folder, stated.config(model.folder)).framing
-    height, width = framing.size or (0, 0)
-    if height != width or image_size not in (None, height):
+def _own_framing(model: Pretrained) -> Framing | None:
+    try:
+        return of_weights(model)
+    except UnsupportedError as error:
         raise InputError(
-            f"The weights' own preprocessing gives {height} x {width}. It must be square, and any image_size that."
-        )
-    return framing
+            f'{error}\n`vitspur predict` runs such a model in its own library. Here, preprocessing="squash" ignores '
+            "the config."
+        ) from None
+
+
+def _not_single_label(model: Pretrained) -> str:
+    if not model.folder:
+        return ""
+    config = stated.config(model.folder)
+    return stated.single_label_problem(config, model.network.num_classes, model.folder / stated.CONFIG)
 
 
 def _exported_model(name: str) -> str:

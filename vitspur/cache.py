@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import tokenize
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
@@ -32,12 +32,71 @@ KINDS = {
     "compiled": "compiled programs",
 }
 CHECKSUM_BYTES = 4
+# How its files begin, by their suffix.
+SIGNATURES = {"": b"\x93NUMPY", ".npy": b"\x93NUMPY", ".sqlite": b"SQLite format 3"}
 
 
 def entries(kind: str) -> list[Path]:
-    """Returns only what is named after a digest, in case VITSPUR_CACHE is a folder that holds other things too."""
-    found = (files.cache_root() / kind).glob("*/*" if kind == "datasets" else "*")
-    return sorted(path for path in found if re.search(r"(^|-)[0-9a-f]{32}", path.name))
+    """Returns what vitspur has written, by its name and its content. VITSPUR_CACHE may hold the user's files too."""
+    folders = [files.cache_root() / kind]
+    if kind == "datasets":
+        folders = [folder for folder in _children(folders[0]) if folder.is_dir()]
+    return [path for folder in folders for path in _children(folder) if _is_ours(path)]
+
+
+def _children(folder: Path) -> list[Path]:
+    """Follows no link."""
+    if folder.is_symlink() or not folder.is_dir():
+        return []
+    return sorted(path for path in folder.iterdir() if not path.is_symlink())
+
+
+def _is_ours(path: Path) -> bool:
+    if re.fullmatch(r".+-[0-9a-f]{64}-(cache|atime)", path.name):  # JAX's
+        return path.is_file()
+    named = re.fullmatch(r"[0-9a-f]{32}(.*)", path.name)
+    if not named:
+        return False
+    if path.is_dir():
+        return _seal_of(path).is_file() or named[1] == ".partial"
+    if named[1] in (".lock", ".seal.lock") or (path.parent.name, named[1]) == ("checked", ""):
+        return path.stat().st_size == 0
+    if path.suffix == ".seal":
+        return bool(_sealed(path.with_suffix("")))
+    if named[1] in SIGNATURES:
+        with path.open("rb") as file:
+            return file.read(16).startswith(SIGNATURES[named[1]]) and (named[1] == ".sqlite" or _has_checksum(path))
+    return _seal_of(path).is_file()
+
+
+def _has_checksum(path: Path) -> bool:
+    content = path.read_bytes()
+    return content.endswith(_tail(memoryview(content)[:-CHECKSUM_BYTES]))
+
+
+def _sealed(entry: Path) -> dict[str, list[int]]:
+    """Returns the size, time and checksum of each of the entry's files, or nothing if it has no seal."""
+    with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
+        notes = json.loads(_seal_of(entry).read_bytes())
+        return {f"{entry}{name}": [size, time, checksum] for name, (size, time, checksum) in notes.items()}
+    return {}
+
+
+def clear(doomed: Sequence[Path]) -> None:
+    """Removes entries, less any file in them that was changed or added since they were sealed."""
+    for entry in sorted(doomed, key=lambda path: path.suffix == ".seal"):
+        sealed = _sealed(entry)
+        if not sealed:
+            remove(entry)
+            continue
+        for path in _files_in(entry).values():
+            if path in sealed and not Path(path).is_symlink():
+                *stamp, checksum = sealed[path]
+                if _stamp(path) == stamp or _checksum(path) == checksum:
+                    Path(path).unlink()
+        for folder, _, _ in os.walk(entry, topdown=False):
+            with contextlib.suppress(OSError):  # It holds something of the user's.
+                Path(folder).rmdir()
 
 
 def size(entry: Path) -> int:

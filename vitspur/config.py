@@ -202,6 +202,12 @@ def defaults() -> ConfigDict:
     return config.lock()
 
 
+def began_before_0_4(stored: Mapping[str, Any]) -> bool:
+    """Tells a run that keeps the defaults, and the reading of its data, that the releases up to 0.3 had."""
+    major, minor, *_ = stored["provenance"]["versions"]["vitspur"].split(".")
+    return (int(major), int(minor)) < (0, 4)
+
+
 def fill_in(config: ConfigDict) -> None:
     """Gives the optional keys that a config lacks their defaults."""
     with config.unlocked():

@@ -2,8 +2,10 @@
 
 import contextlib
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
+from urllib.parse import urlsplit
 
 NEWER = "was written by a newer vitspur. Upgrade to open it."
 
@@ -30,6 +32,12 @@ class NotMetError(VitspurError):
     """An audit is complete, and the model falls short of what was asked of it."""
 
     exit_status = 3
+
+
+class NotShownError(VitspurError):
+    """An audit is complete, and has too little evidence that the model meets what was asked of it."""
+
+    exit_status = 4
 
 
 class DivergedError(VitspurError):
@@ -93,6 +101,8 @@ def first_line(error: BaseException) -> str:
 
 
 def without_folders(path: str) -> str:
-    """Returns an absolute path's last part, for what is shown to others. A relative path or a URL stays."""
-    pure = PureWindowsPath(path)  # It knows both kinds of separator.
-    return pure.name if pure.root or path.startswith("~") else path
+    """Returns the last part of a path or a URL, for what is shown to others. A name on the hub stays whole."""
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path) and not Path(path).parent.exists():
+        return path
+    location = urlsplit(path).path if "://" in path else path  # Its query may hold a token.
+    return PureWindowsPath(location).name or path  # It knows both kinds of separator.

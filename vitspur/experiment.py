@@ -17,6 +17,7 @@ from vitspur.data import preparation
 from vitspur.data.records import Record, Source
 from vitspur.data.sampling import Sampling, named
 from vitspur.errors import InputError, explaining_out_of_memory
+from vitspur.evaluators.base import Findings
 from vitspur.job import Job, Trained
 from vitspur.models import zoo
 from vitspur.predictors.network import FlaxPredictor
@@ -137,9 +138,20 @@ def _carry_out(job: Job, model: Pretrained, stored: Mapping[str, Any] | None = N
         job.probes.suite.announce(predictor)
         refitting.announce(job.config, job.dataset, predictor)
         trained = _restore(job, predictor, stored) if stored else train(job, predictor, _sampling(job, model))
-        findings = job.probes.suite.evaluate(trained.predictor, job.folder.analyses)
+        findings = job.probes.suite.evaluate(trained.predictor, job.folder.analyses, stored)
+        _refuse_a_lesser_repair(job, findings, stored)
         refits = refitting.run(job.config, job.dataset, trained.predictor, job.probes.groups, job.probes.annotators)
     return outputs.write(job, trained, findings, refits)
+
+
+def _refuse_a_lesser_repair(job: Job, findings: Findings, stored: Mapping[str, Any] | None) -> None:
+    """Refuses to fit a stored repair anew without the evidence that it was fitted on."""
+    lost = [name for name in findings.kept if name in job.probes.suite.evaluators]
+    if lost and stored and stored.get("repair") and refitting.infers(job.config, job.dataset, job.probes.groups):
+        raise InputError(
+            f"This run's repair rests on the check {lost[0]}, which cannot run now, so its results stay as they are. "
+            "Connect to the hub, or give the folders of the weights as eval.mask_weights and eval.word_weights."
+        )
 
 
 def _predictor(job: Job, model: Pretrained) -> FlaxPredictor:

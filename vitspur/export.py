@@ -1,6 +1,7 @@
 """A finished run is exported as a model to take away."""
 
 import dataclasses
+import filecmp
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,11 +45,8 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
     if "transformers" in formats and not zoo.lookup(name).network.family.torch_names:
         raise InputError(f"transformers has no classifier that pools as {name} does. Take it out of --format.")
 
-    model, refit = scored_model(folder), {}
-    if (head := results.get("refitted_head")) and not trained_head:
-        params = model.params | {"head": refitting.stored_head(folder, results)._asdict()}
-        model = dataclasses.replace(model, params=params)
-        refit = {"refit": {"name": head, "method": results["refit"][head]["method"]}}
+    model, head = final_model(folder, trained_head)
+    refit = {"refit": {"name": head, "method": results["refit"][head]["method"]}} if head else {}
     run = refit | {
         "step": results["step"],
         "selection": results["selection"],
@@ -63,9 +61,28 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
     with files.filling(output, last=exported.CONFIG, may_hold_files=same_model) as draft:
         exported.write(model, described, draft)
         notes = {output / FORMATS[kind][0]: FORMATS[kind][1](model, draft / FORMATS[kind][0]) for kind in formats}
-    for told in notes.values() if "bit_depth" in described else ():
+        _refuse_to_replace(draft, output)
+    for told in notes.values() if 0 < model.bit_depth < FULL_DEPTH else ():
         told.append(f"It was trained on 16-bit images with {2**model.bit_depth - 1:,} as white. Scale yours alike.")
     return Export(described, notes, sections.gains_and_costs(results) if refit else "")
+
+
+def _refuse_to_replace(draft: Path, output: Path) -> None:
+    """Refuses if a file of the earlier export has been changed, or if a link would lead the new one elsewhere."""
+    for new in sorted(draft.rglob("*")):
+        old = output / new.relative_to(draft)
+        if old.is_symlink() or (old.is_file() and not filecmp.cmp(old, new, shallow=False)):
+            raise InputError(f"--output: {old} is not as this export would write it. Move it, or name another folder.")
+
+
+def final_model(folder: RunFolder, trained_head: bool = False) -> tuple[Pretrained, str]:
+    """Returns the model that a run stands for, and the name of its refitted head if it has been repaired."""
+    model = scored_model(folder)
+    results = folder.finished()[1]
+    if trained_head or not results.get("refitted_head"):
+        return model, ""
+    params = model.params | {"head": refitting.stored_head(folder, results)._asdict()}
+    return dataclasses.replace(model, params=params), results["refitted_head"]
 
 
 def scored_model(folder: RunFolder) -> Pretrained:
@@ -81,5 +98,5 @@ def scored_model(folder: RunFolder) -> Pretrained:
         config["data"]["image_size"],
         zoo.Normalisation(**flatten(provenance["normalisation"])),
         tuple(provenance["data"]["classes"]),
-        bit_depth=provenance["data"].get("bit_depth", FULL_DEPTH),
+        bit_depth=provenance["data"].get("bit_depth", 0),
     )

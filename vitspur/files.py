@@ -1,10 +1,15 @@
 """This module has the cache folder, digests and atomic writes."""
 
+import atexit
 import contextlib
+import errno
+import functools
 import hashlib
 import json
+import logging
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +21,8 @@ from etils import epath
 from vitspur import buckets
 from vitspur.buckets import Location
 from vitspur.errors import NEWER, InputError, NewerFormatError
+
+log = logging.getLogger(__name__)
 
 AUDIT_FORMAT = "vitspur audit"  # tells an audit's folder from a run's
 DRAFT = ".vitspur-draft"
@@ -32,11 +39,33 @@ def cache_folder(kind: str) -> Path:
     folder = cache_root() / kind
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
     except OSError as error:
-        raise InputError(
-            f"Cannot create {folder} ({error.strerror}). Set VITSPUR_CACHE to a writable folder."
-        ) from None
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise InputError(
+                f"Cannot create {folder} ({error.strerror}). Set VITSPUR_CACHE to a writable folder."
+            ) from None
+    return _stand_in_for(folder)
+
+
+@functools.cache
+def _stand_in_for(read_only: Path) -> Path:
+    """Returns a temporary folder with links to the entries of a folder that cannot be written."""
+    _say_read_only(cache_root())
+    folder = Path(tempfile.mkdtemp(prefix="vitspur-cache-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for entry in read_only.glob("*"):
+        if entry.suffix == ".sqlite":  # It is changed in place.
+            shutil.copyfile(entry, folder / entry.name)
+        elif entry.suffix not in (".lock", ".partial"):
+            (folder / entry.name).symlink_to(entry)
     return folder
+
+
+@functools.cache
+def _say_read_only(root: Path) -> None:
+    log.warning("The cache %s is read-only, so nothing new is kept. VITSPUR_CACHE names another folder.", root)
 
 
 def sha256(path: Location) -> str:

@@ -13,20 +13,20 @@ from vitspur.buckets import Location
 from vitspur.config import flatten
 from vitspur.data import preparation
 from vitspur.data.store import Dataset
-from vitspur.errors import without_folders
 from vitspur.evaluators import groups, suite
 from vitspur.evaluators.base import Findings
 from vitspur.job import Job, Trained
 from vitspur.repair import jtt
 from vitspur.repair import sections as repairs
 from vitspur.repair.refitting import Refits
-from vitspur.report import attributes, epochs, figures, page, tensorboard, titles, verdicts
+from vitspur.report import attributes, epochs, figures, page, privacy, tensorboard, titles, verdicts
 from vitspur.report.gallery import Gallery
 from vitspur.report.sections import Section
 from vitspur.report.tables import Table, group_table
 from vitspur.training import hosts, recipe
 from vitspur.workdir import cost, provenance
 from vitspur.workdir.folder import FORMAT_VERSION
+from vitspur.workdir.written import Written
 
 
 @hosts.on_leader
@@ -57,26 +57,36 @@ def write(job: Job, trained: Trained, findings: Findings, refits: Refits) -> dic
     drafts = {
         name: text for name, text in (findings.drafts | refits.drafts).items() if not (folder.path / name).exists()
     }
-    for name, content in {**findings.files, **drafts, **{f"refit/{k}": v for k, v in refits.files.items()}}.items():
-        files.write_atomically(folder.path / name, content)
+    numbers = privacy.numbers(source.records, findings.galleries.values())
+    tables = {privacy.NUMBERS_FILE: privacy.numbers_table(numbers)}
+    written = Written(folder.path)
+    for name, content in {**findings.files, **drafts, **tables}.items():
+        written.write(name, content)
+    for name, content in refits.files.items():
+        written.write(f"refit/{name}", content)
     seconds = cost.of_steps(trained.history, config.train.batch_size) + (jtt_stage["seconds"] if jtt_stage else 0)
     cost.write(folder, seconds, refits.seconds)
 
     plots = {"curves": lambda _: figures.curves(trained.history, source.group_names)} | findings.figures
     plots |= {"epochs": lambda _: epochs.plot(results["epochs"])} if results["epochs"] else {}
+    kept = suite.picture_names(findings.kept)
+    anew = {"curves", "epochs", *suite.picture_names()} - set(kept)
+    figure_files = [f"figures/{name}.{suffix}" for name in sorted(anew) for suffix in ("png", "pdf")]
+    written.save_changed(figure_files)
     pngs = draw(dataclasses.replace(findings, figures=plots), results, folder.figures)
-    for name in {"epochs", *suite.picture_names()} - set(pngs):  # Such as pairs that flipped before others were given.
+    for name in anew - set(pngs):  # Such as pairs that flipped before others were given.
         figures.remove(folder.figures, name)
+    written.note(figure_files)
+    pngs |= {name: png.read_bytes() for name in kept if (png := folder.figures / f"{name}.png").exists()}
 
     scalars, logged_in_training = suite.scalars(results), flatten(folder.stored_config() or {})["eval.splits"]
     for split, result in results["splits"].items():
         scalars |= {} if split in logged_in_training else groups.scalars(split, result)
     tensorboard.write_findings(folder.tensorboard, trained.step, scalars, pngs)
 
-    files.write_atomically(
-        folder.report,
-        report(results, flatten(config), group_table(source, attributes.MAX_ROWS), pngs, findings.galleries),
-    )
+    counts = group_table(source, attributes.MAX_ROWS)
+    written.write(folder.report.name, report(results, flatten(config), counts, pngs, findings.galleries, numbers))
+    written.store()
     files.write_json(folder.results, results)
     folder.write_evaluation(config, job.probes.fingerprints)
     return results
@@ -102,13 +112,14 @@ def report(
     settings: Mapping[str, Any],
     counts: Table,
     pngs: Mapping[str, bytes],
-    galleries: Mapping[str, Gallery] | None = None,
+    galleries: Mapping[str, Gallery],
+    numbers: Mapping[str, int],
 ) -> str:
     """Returns the text of `report.html`."""
     accuracy, mistakes = groups.GroupAccuracy.sections(results)
     analyses = [*suite.analyses(results), *repairs.sections(results)]
     listed: list[Sequence[str]] = [
-        [key, without_folders(str(value))] for key, value in settings.items() if value not in ("", None, ())
+        [key, privacy.setting(key, value)] for key, value in settings.items() if value not in ("", None, ())
     ]
     curves, data = [Section("Curves", pictures=["curves", "epochs"])], [Section("Data", tables=[counts])]
     by_attribute = attributes.sections(results)
@@ -125,7 +136,8 @@ def report(
     findings = [results["finding"], *further_findings(results, analyses)]
     lead = verdicts.lead(results) if results.get("verdict") else None
     title = results["audit"]["title"] if "audit" in results else _title(results, settings)
-    return page.frame(title, findings, results["warnings"], results["notes"], parts, pngs, galleries, lead)
+    warned, not_checked = results["warnings"], suite.not_checked(results)
+    return page.frame(title, findings, warned, results["notes"], parts, pngs, galleries, lead, not_checked, numbers)
 
 
 def further_findings(results: Mapping[str, Any], sections: Sequence[Section]) -> list[str]:

@@ -15,4 +15,8 @@ Progress = Callable[[str, str, int, int], contextlib.AbstractContextManager[Adva
 
 @contextlib.contextmanager
 def silent(title: str, unit: str, done: int, total: int) -> Iterator[Advance]:
-    yield lambda amount, note="": None
+    yield unseen
+
+
+def unseen(amount: int, note: str = "") -> None:
+    """Takes the place of an `Advance` where nobody is watching."""

@@ -11,6 +11,7 @@ SHORTHANDS = {
     "keep": ("data.keep", "keep rows by value, as in 'modality=X-ray;view=PA|AP'"),
     "label_map": ("data.label_map", "rename or merge labels, as in 'COVID*=covid;*=other'"),
     "skip": ("data.skip", "leave out and list such rows: unreadable,repeated,unlabelled"),
+    "bit_depth": ("data.bit_depth", "of 16-bit files, such as 12, where neither they nor the model state one"),
     "masks": ("data.masks", "a folder of object masks, named as the images are (default: found by DINOv2)"),
     "words": ("eval.words", "your own suspects, beside the vocabulary, as in 'ruler,skin marker'"),
     "positive_class": ("eval.positive_class", "the class that sensitivity is of (default: the second of two)"),

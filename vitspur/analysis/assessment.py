@@ -52,6 +52,7 @@ def assess(
     return {
         "verdict": verdict.strongest(one["verdict"] for one in attributes.values()),
         "judged_on": split,
+        "beats_chance": verdict.beats_chance(scored),
         "finding": " ".join(filter(None, [finding.against_the_baseline(judged, split), sentence])),
         "attributes": attributes,
     }

@@ -33,6 +33,10 @@ class Masked:
     sound: float | None  # the share of the found masks that passed the checks, if any were sought
 
     @property
+    def finds_no_objects(self) -> bool:
+        return not self.rows and self.sound is not None
+
+    @property
     def failure(self) -> str:
         """Returns the reason if there are no masks to go by."""
         if self.rows:
@@ -55,6 +59,10 @@ class ObjectFinder:
     @functools.cached_property
     def path(self) -> Path:
         return fetching.weights(MODEL, self._weights, KEY)
+
+    def add(self, given: Mapping[str, Mask]) -> None:
+        """Takes the user's masks of further images."""
+        self._given = {**given, **self._given}
 
     def masked(self, images: ImageSet, find: Callable[[ImageSet], np.ndarray] | None = None) -> Masked:
         """Returns the images that have a mask. `find` stands in for `grids`, for a caller that has stored them."""

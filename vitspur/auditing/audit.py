@@ -63,18 +63,18 @@ def run(
     config = settings.config_for(data, changes, fits_a_head)
     model_text = "" if model is None or callable(model) else os.fspath(model)
     naming.check(model_text)
-    place = workdir or _default_folder(data, model_text or predictions or getattr(model, "__name__", ""))
-    path = folder.checked(place, [data, predictions, model_text, config.data.pairs, config.data.ood, config.data.masks])
+    inputs = [data, predictions, model_text, config.data.pairs, config.data.ood, config.data.masks]
+    name = _default_folder(data, model_text or predictions or getattr(model, "__name__", ""))
+    path = folder.checked(workdir, inputs) if workdir else None
 
-    source, which = rows.read(config, needs_images=not predictions, fits_a_head=fits_a_head)
+    audited = rows.read(config, needs_images=not predictions, fits_a_head=fits_a_head)
     # Else JAX takes three quarters of a GPU at its first use, and starves a model that another library runs there.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from vitspur.auditing import examining  # Not above, so that bad data is refused without waiting for JAX.
 
-    wishes = examining.Wishes(model, predictions, quick, options, write_training_data)
+    wishes = examining.Wishes(model, predictions, quick, options, write_training_data, path, name, inputs)
     with explaining_out_of_memory(TO_SAVE_MEMORY):
-        results, page = examining.examine(wishes, config, source, which, path, progress)
-    return Audit(results, path, page)
+        return Audit(*examining.examine(wishes, config, audited, progress))
 
 
 def _check_wishes(model: ModelLike | None, predictions: str, options: ModelOptions) -> None:

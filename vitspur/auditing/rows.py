@@ -1,37 +1,89 @@
-"""An audit judges a source's test rows, or all of its rows if it marks none as held out."""
+"""An audit judges a source's held-out rows, or all of its rows if it marks none."""
 
 import dataclasses
 import logging
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from vitspur.config import READER_OPTIONS
-from vitspur.data import preparation, readers
+from vitspur.data import copies, leaks, readers
 from vitspur.data.datasets import own
-from vitspur.data.records import Source
+from vitspur.data.formats import split_names, tables
+from vitspur.data.records import Record, Source
+from vitspur.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> tuple[Source, str]:
-    """Returns the source and a sentence on its rows. Other splits are kept, as train, only to fit a head on."""
-    options = {key: config.data[key] for key in READER_OPTIONS}
-    if config.data.name == "table":
-        options |= {"val_share": 0.0, "test_share": 0.0, "join_copies": fits_a_head and config.data.join_copies}
-        options = readers.accepted("table", options)
-        source = own.read(config.data.source, **options, needs_training=False, needs_images=needs_images)
-        log.info("Read as: %s.", source.reading)
-    else:
-        source = readers.read(config.data.name, config.data.source, **options)
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    source: Source  # with the judged rows as test, and the training rows only if a head is to be fitted on them
+    which: str  # the judged rows, in words
+    for_training: list[Record]  # what training data may be made of
+    judges_training: bool = False  # whether those are the judged rows themselves
 
+
+def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
+    source = _source(config, needs_images)
     splits = {record.split for record in source.records}
-    judged = "test" if "test" in splits else "val" if "val" in splits and not fits_a_head else ""
-    if not judged or len(splits) == 1:
+    if len(splits) == 1:
         records = [dataclasses.replace(record, split="test") for record in source.records]
-        return dataclasses.replace(source, records=records), f"all {len(records):,} images"
-    kept = {judged: "test"} | ({"train": "train"} if fits_a_head else {})
+        is_held_out = splits != {"train"} or split_names.of(Path(config.data.source).stem) in ("val", "test")
+        for_training = [] if is_held_out else records
+        return Rows(dataclasses.replace(source, records=records), f"all {len(records):,} images", for_training, True)
+
+    judged = "test" if "test" in splits else "val"
+    for_training = leaks.safe_to_train_on(source)
+    source = _without_copies_of_training(source, judged)
+    kept = {judged: "test", "train": "train"} if fits_a_head else {judged: "test"}
     records = [dataclasses.replace(one, split=kept[one.split]) for one in source.records if one.split in kept]
-    # Among the rows that stay, the dataset tells of them itself.
-    leaks = [] if fits_a_head else preparation.shared_units(source)
-    audited = dataclasses.replace(source, records=records, warnings=[*source.warnings, *leaks])
-    return audited, f"its {len(audited.in_split('test')):,} {judged} images"
+    # Among the rows that stay, the dataset gives this warning itself.
+    shared = [] if fits_a_head else leaks.shared_units(source)
+    audited = dataclasses.replace(source, records=records, warnings=[*source.warnings, *shared])
+    return Rows(audited, f"its {len(audited.in_split('test')):,} {judged} images", for_training)
+
+
+def only_held_out_by(run: Path, rows: Rows) -> Rows:
+    """Leaves out the images that a run may have trained on, if it drew its test split from these very rows."""
+    table = run / "predictions" / "test.csv"
+    held_out = {row.cells["id"] for row in tables.read_rows(table, ["id"])} if table.is_file() else set()
+    records = rows.source.records
+    if not held_out or not held_out < {record.id for record in records}:
+        return rows
+    others = [record for record in records if record.id not in held_out]
+    warning = (
+        f"Only {len(held_out):,} of these {len(records):,} images were the run's test images. It may have been "
+        "trained on the others, so they are left out. --split-column=none audits them all."
+    )
+    source = leaks.without(rows.source, others, "no test image of the run", warning)
+    for_training = [record for record in rows.for_training if record.id not in held_out]
+    return Rows(source, f"the run's {len(held_out):,} test images", for_training)
+
+
+def _source(config: ConfigDict, needs_images: bool) -> Source:
+    options = {key: config.data[key] for key in READER_OPTIONS}
+    if config.data.name != "table":
+        source = readers.read(config.data.name, config.data.source, **options | {"join_copies": True})
+        records = copies.marked(source.records) if config.data.join_copies else source.records
+        return dataclasses.replace(source, records=records)
+    options = readers.accepted("table", options | {"val_share": 0.0, "test_share": 0.0})
+    source = own.read(config.data.source, **options, needs_training=False, needs_images=needs_images)
+    log.info("Read as: %s.", source.reading)
+    return source
+
+
+def _without_copies_of_training(source: Source, judged: str) -> Source:
+    trained_on = copies.in_splits(source.records, ["train"])
+    records = source.in_split(judged)
+    leaked = [record for record in records if record.same_as in trained_on]
+    if len(leaked) == len(records):
+        raise InputError(
+            f"data.source: all {len(records):,} {judged} images have a copy among the training images, so none is held "
+            "out. Give other images. To audit these all the same, set --config.data.join_copies=False."
+        )
+    warning = (
+        f"{len(leaked):,} of the {len(records):,} {judged} images have a copy among the training images, so they are "
+        "left out. skipped_rows.csv lists them."
+    )
+    return leaks.without(source, leaked, "a copy of a training image", warning)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from vitspur.auditing import stored_predictions
-from vitspur.classifiers import class_map, opening
+from vitspur.auditing import class_order, stored_predictions
+from vitspur.classifiers import opening
 from vitspur.classifiers.opening import ModelLike, ModelOptions
-from vitspur.data import image_sets, splitting, store
+from vitspur.data import image_sets, scanning, splitting, store
+from vitspur.data.formats import class_map
 from vitspur.data.formats.tables import as_text, line
 from vitspur.data.records import Source
 from vitspur.errors import InputError, first_few, without_folders
@@ -21,13 +22,13 @@ from vitspur.predictors.cross_validated import CrossValidated
 from vitspur.predictors.framed import FramedPredictor
 from vitspur.predictors.function import FunctionPredictor
 from vitspur.predictors.network import FlaxPredictor
+from vitspur.predictors.outputs import UNCLEAR, Checked
 from vitspur.predictors.stored import StoredPredictor
-from vitspur.progress import Progress
-from vitspur.report import predictions, titles
+from vitspur.progress import Progress, unseen
+from vitspur.report import titles
 from vitspur.training import compiling, devices, runtime, sharding
 from vitspur.weights import adapt, loading
 from vitspur.weights.pretrained import Pretrained
-from vitspur.workdir.folder import RunFolder
 
 FOLDS = 5
 
@@ -38,18 +39,21 @@ class Subject:
     predictor: Predictor
     dataset: store.Dataset  # of the images to judge, all as the test split
     notes: Sequence[str]
-    warnings: Callable[[], Sequence[str]] = list  # known once the predictor has run
+    warnings: Callable[[], Sequence[str]] = list  # known once the predictor has run; it may then refuse
     files: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def of_predictions(path: Path, options: ModelOptions, config: ConfigDict, source: Source) -> Subject:
-    found = stored_predictions.read(path, source.records, source.classes, options.class_map, config.data.path_column)
-    source = dataclasses.replace(source, classes=found.classes)
-    dataset = store.in_place(source, [record.id for record in source.records])
-    predictor = StoredPredictor(found.predicted, found.logits, len(found.classes))
-    return Subject(
-        f"The predictions in {path.name}", predictor, dataset, [" ".join([f"Predictions: {path.name}.", *found.notes])]
+    found, notes = stored_predictions.read(
+        path, source.records, source.classes, options.class_map, config.data.path_column
     )
+    source = dataclasses.replace(source, classes=found.classes)
+    # The images need not be here. One that is not has no digest.
+    scans, _ = scanning.scan([Path(str(record.image)) for record in source.records], unseen)
+    dataset = store.in_place(source, [digest.decode() for digest in scans["sha256"].tolist()])
+    predictor = StoredPredictor(found.predicted, found.logits, len(found.classes))
+    note = " ".join([f"Predictions: {path.name}.", *notes])
+    return Subject(f"The predictions in {path.name}", predictor, dataset, [note], lambda: found.warnings)
 
 
 def of_model(
@@ -57,28 +61,40 @@ def of_model(
 ) -> Subject:
     compiling.run_cpu_steps_inline()
     found = opening.open_model(model, options, offline=quick)
-    if found.class_names is None and options.class_map:
-        raise InputError(f"{class_map.KEY} needs the model's own class names. Give them as --class-names.")
-    names = found.class_names or source.classes
+    names = class_order.names_of(found, source, options.class_map)
+    against_one_output = class_order.against_one_output(found, source)
     matched = class_map.match(names, source.classes, options.class_map)
     source = dataclasses.replace(source, classes=matched.classes)
-    dataset = _checked(source, config.data.bit_depth or (found.network.bit_depth if found.network else 0), progress)
+    dataset = _checked(source, config.data.bit_depth or found.bit_depth, progress, infers_depth=False)
 
     how = f" Images are {found.preprocessing}." if found.preprocessing else ""
     notes = [" ".join([f"Model: {found.name}, {found.runs}.{how}", *matched.notes()])]
-    order = first_few(names, 10)
-    unnamed = f"The model has no class_names, so its columns are taken to be the data's classes in order: {order}."
-    warnings = [unnamed] * (found.class_names is None) + _trained_on_it(model, source)
     if found.network and found.preprocessing:
         runtime.start()  # Not before, as JAX would take the GPU from a model of PyTorch's.
         framing, layout = found.preprocessing.framing, _layout(config, found.network.image_size)
         flax = FramedPredictor(_on_devices(found.network, config), layout, progress, framing, matched.merge)
         flax.lacks = {**flax.lacks, **({"whole_view": f"{found.name} crops the image"} if framing.crop else {})}
-        return Subject(found.name, flax, dataset, notes, lambda: warnings)
+        return Subject(found.name, flax, dataset, notes)
+
     assert found.scores
-    function = FunctionPredictor(found.scores, len(names), found.prepare, matched.merge, progress)
+    checked = Checked(found.scores, len(names), found.outputs, found.is_repeatable, against_one_output)
+    function = FunctionPredictor(checked, found.prepare, matched.merge, progress)
     function.lacks = dict.fromkeys(function.lacks, f"{found.name} gives only its scores")
-    return Subject(found.name, function, dataset, notes, lambda: warnings + function.checked.doubts())
+
+    def warnings() -> list[str]:
+        listed = []
+        if found.class_names is None:
+            order = first_few(names, 10)
+            listed.append(
+                f"The model has no class_names, so its columns are taken to be the data's classes in order: {order}."
+            )
+        if "scores" in function.lacks:
+            if config.eval.threshold:
+                raise InputError(f"A threshold needs probabilities. {UNCLEAR}")
+            listed.append(f"{UNCLEAR} Until then there is no AUROC or calibration error.")
+        return listed
+
+    return Subject(found.name, function, dataset, notes, warnings)
 
 
 def of_backbone(config: ConfigDict, source: Source, quick: bool, progress: Progress) -> Subject:
@@ -111,8 +127,8 @@ def of_backbone(config: ConfigDict, source: Source, quick: bool, progress: Progr
     return Subject(f"A linear head on {name}", predictor, both, [note], files={"folds.csv": table})
 
 
-def _checked(source: Source, bit_depth: int, progress: Progress) -> store.Dataset:
-    images = image_sets.checked(source.records, "data.source", progress, bit_depth=bit_depth)
+def _checked(source: Source, bit_depth: int, progress: Progress, infers_depth: bool = True) -> store.Dataset:
+    images = image_sets.checked(source.records, "data.source", progress, bit_depth=bit_depth, infers_depth=infers_depth)
     changes: dict[str, Any] = {"bit_depth": images.bit_depth, "warnings": [*source.warnings, *images.notes]}
     return store.in_place(dataclasses.replace(source, records=list(images.records), **changes), images.digests)
 
@@ -136,17 +152,3 @@ def _layout(config: ConfigDict, image_size: int) -> sharding.BatchLayout:
 def _on_devices(model: Pretrained, config: ConfigDict) -> Pretrained:
     model = adapt.with_settings(model, dtype=np.dtype(devices.compute_dtype(config.precision)))
     return dataclasses.replace(model, params=sharding.replicate(model.params, sharding.data_mesh()))
-
-
-def _trained_on_it(model: ModelLike, source: Source) -> list[str]:
-    """Warns if a run is audited on the table from which it drew its own test split."""
-    if callable(model) or not opening.is_run(model):
-        return []
-    table = RunFolder(str(model)).predictions / "test.csv"
-    held_out = {row["id"] for row in predictions.read(table)} if table.exists() else set()
-    if not held_out or not held_out < {as_text(record.id) for record in source.records}:
-        return []
-    return [
-        f"Only {len(held_out):,} of these {len(source.records):,} images were the run's test images. If it was trained "
-        "on the others, the figures are too high: `vitspur eval` judges a run on its own test split."
-    ]

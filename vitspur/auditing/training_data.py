@@ -1,18 +1,20 @@
 """For a model that was trained elsewhere, the audit writes edited images and inferred groups to retrain it on."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from vitspur import files, threads
-from vitspur.auditing import rows
+from vitspur.auditing.rows import Rows
 from vitspur.data import image_sets
 from vitspur.data.formats import images as image_files
 from vitspur.data.formats.tables import LABELLED_BY, as_text, line
 from vitspur.data.image_sets import ImageSet
+from vitspur.data.probes import masks
 from vitspur.errors import InputError
 from vitspur.interventions.investigation import Investigation
 from vitspur.predictors.base import sample
@@ -29,28 +31,37 @@ class Request:
     images: ImageSet
     classes: tuple[str, ...]
     which: str
+    masks: Mapping[str, Path | np.ndarray]  # the user's
 
 
-def read(output: str, config: ConfigDict, progress: Progress) -> Request:
-    """Checks the folder, and the images to edit: the source's training rows, or all if it marks none."""
+def read(output: str, config: ConfigDict, rows: Rows, progress: Progress) -> Request:
+    """Checks the folder, and the images to edit: the source's training rows, or all if it marks none as held out."""
     folder = Path(output).expanduser()
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
         raise InputError(f"{FLAG}: {folder} is not empty. Name a new or empty folder.")
-    source = rows.read(config, needs_images=True, fits_a_head=True)[0]
-    records, which = source.in_split("train"), "training images"
-    if not records:
-        records, which = source.records, "audited images, on which a retrained model can no longer be judged"
-    return Request(
-        folder,
-        image_sets.checked(records, "data.source", progress, "training images", config.data.bit_depth),
-        source.classes,
-        which,
+    if not rows.for_training:
+        raise InputError(
+            f"{FLAG}: every image of the data is held out, or shares a copy or a unit with one that is. "
+            "Give data that has training rows too."
+        )
+    which = (
+        "audited images, on which a retrained model can no longer be judged"
+        if rows.judges_training
+        else "training images"
     )
+    images = image_sets.checked(rows.for_training, "data.source", progress, "training images", config.data.bit_depth)
+    given: Mapping[str, Path | np.ndarray] = {}
+    if config.data.masks:
+        records = {record.id: record for record in (*rows.source.records, *rows.for_training)}
+        every = dataclasses.replace(rows.source, records=list(records.values()))
+        given = masks.read(config.data.masks, every, every_split=True).by_id
+    return Request(folder, images, rows.source.classes, which, given)
 
 
 def write(request: Request, work: Investigation, config: ConfigDict) -> dict[str, Any]:
     """Writes what `refit.method=combined` would fit on, and returns a description of it."""
     images, predictor, progress = request.images, work.subject.predictor, work.annotators.progress
+    work.annotators.objects.add(request.masks)
     evidence = Evidence(work, images, config.refit.sample)
     copies, words = [*evidence.swapped(only_if_proven=True), *evidence.transplanted()], evidence.from_words()
     marked = None

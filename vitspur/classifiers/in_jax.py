@@ -1,6 +1,5 @@
 """A folder of transformers or timm runs in JAX if its config describes one of vitspur's families."""
 
-import dataclasses
 import re
 from pathlib import Path
 from typing import Any
@@ -57,8 +56,8 @@ def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing |
     fits = height == model.image_size if family.name == "vit" else height % model.network.patch_size == 0
     if height != width or not fits:
         raise UnsupportedError(f"{name} is to get images of {height} x {width}, which its network here does not take")
-    names = base.stated_names(config, model.network.num_classes, folder / "config.json")
-    return base.from_network(name, dataclasses.replace(adapt.with_image_size(model, height), class_names=names), steps)
+    found = base.from_network(name, adapt.with_image_size(model, height), steps)
+    return base.as_stated(found, config, model.network.num_classes, folder / "config.json")
 
 
 def _of_transformers(config: dict[str, Any]) -> zoo.Network:

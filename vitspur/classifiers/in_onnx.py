@@ -1,5 +1,8 @@
 """An ONNX file runs through onnxruntime, with the configs beside it or with flags."""
 
+import ast
+import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +13,11 @@ from vitspur.classifiers import base, preprocessing
 from vitspur.classifiers.base import Classifier
 from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.errors import InputError, first_few, first_line
+from vitspur.weights import stated
 
 TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+# Where exporters put the classes in a file's metadata.
+NAME_KEYS = ("names", "class_names", "classes", "labels", "label_names", "id2label", "label2id", "class_to_idx")
 
 
 def read(path: Path, given: Preprocessing | None) -> Classifier:
@@ -41,12 +47,53 @@ def read(path: Path, given: Preprocessing | None) -> Classifier:
         parts = [session.run([logits.name], {pixels.name: part})[0] for part in np.split(padded, len(padded) // size)]
         return np.concatenate(parts)[: len(images)]
 
-    listed = config.get("id2label") or config.get("label_names") or ()
-    count = logits.shape[-1] if logits.shape and isinstance(logits.shape[-1], int) else len(listed)
-    if count == 1:
-        raise InputError(f"{path} gives one score an image. It must give one for each class.")
-    names = base.stated_names(config, count, folder / "config.json") if count else None
-    return Classifier(path.name, f"run by onnxruntime {runtime.__version__}", names, steps, scores, preprocessing=steps)
+    config, stated_in = _with_metadata(
+        config, folder / stated.CONFIG, session.get_modelmeta().custom_metadata_map, path
+    )
+    found = Classifier(path.name, f"run by onnxruntime {runtime.__version__}", None, steps, scores, preprocessing=steps)
+    return base.as_stated(found, config, _count(logits.shape) or len(stated.class_names(config)), stated_in)
+
+
+def _count(shape: list[Any]) -> int:
+    """Returns how many scores an image gets, or 0 if the file leaves that open."""
+    return math.prod(shape[1:]) if shape and all(isinstance(side, int) for side in shape[1:]) else 0
+
+
+def _with_metadata(
+    config: dict[str, Any], config_path: Path, metadata: dict[str, str], path: Path
+) -> tuple[dict[str, Any], Path]:
+    """Returns the config with what the file says of itself, and which of the two files to name in an error."""
+    own: dict[str, Any] = {}
+    for key, text in metadata.items():
+        if key.lower() in NAME_KEYS:
+            own["id2label"] = _names(text, f"{path}: its metadata's {key}")
+        elif key == "problem_type":
+            own[key] = text
+    beside = stated.class_names(config)
+    if base.are_names(beside) and own.get("id2label", beside) != beside:
+        raise InputError(f"{path} names other classes in its metadata than {config_path} does. Remove the wrong ones.")
+    return config | own, path if own else config_path
+
+
+def _names(text: str, where: str) -> dict[str, str]:
+    """Parses a list or a dictionary as JSON or Python writes them, or names with commas or line breaks between."""
+    if not text.lstrip().startswith(("[", "{", "(")):
+        listed = text.splitlines() if "\n" in text.strip() else text.split(",")
+        return {str(number): name.strip() for number, name in enumerate(filter(str.strip, listed))}
+    try:
+        parsed = json.loads(text)
+    except ValueError:
+        try:
+            parsed = ast.literal_eval(text.strip())  # It runs no code.
+        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            parsed = None
+    if isinstance(parsed, list | tuple):
+        parsed = dict(enumerate(parsed))
+    if not isinstance(parsed, dict):
+        raise InputError(f"{where} is neither a list of names nor a dictionary of them.")
+    if all(isinstance(value, int) for value in parsed.values()) and not all(str(key).isdecimal() for key in parsed):
+        parsed = {number: name for name, number in parsed.items()}  # as torchvision's class_to_idx
+    return {str(number): str(name) for number, name in parsed.items()}
 
 
 def _input(path: Path, inputs: list[Any], steps: Preprocessing) -> Any:

@@ -33,7 +33,8 @@ def read(path: Path, name: str) -> Classifier:
 
 def of(function: Callable[..., Any], name: str = "") -> Classifier:
     names = getattr(function, "class_names", None)
-    if names is not None and (isinstance(names, str | dict | set) or not hasattr(names, "__len__") or len(names) < 2):
+    if names is not None and (isinstance(names, str | dict | set) or not hasattr(names, "__len__") or not len(names)):
         raise InputError("The function's class_names must be a list with the name of each of its columns, in order.")
     name = name or getattr(function, "__name__", type(function).__name__)
-    return Classifier(name, "a Python function", None if names is None else tuple(map(str, names)), scores=function)
+    listed = None if names is None else tuple(map(str, names))
+    return Classifier(name, "a Python function", listed, scores=function, has_names=listed is not None)

@@ -1,6 +1,7 @@
 """Other architectures run through transformers or timm. No code or pickle from the model's folder is ever run."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -38,9 +39,11 @@ def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing |
         return getattr(outputs, "logits", outputs).cpu().numpy()
 
     count = model.num_classes if library == "timm" else model.config.num_labels
-    names = base.stated_names(config, count, folder / "config.json")
     runs = f"run by {library} {module.__version__}" + ", with that library's own preprocessing" * (not given)
-    return Classifier(name, runs, names, given or own, scores, preprocessing=given)
+    found = Classifier(
+        name, runs, None, given or own, scores, preprocessing=given, outputs="logits", is_repeatable=True
+    )
+    return base.as_stated(found, config, count, folder / "config.json")
 
 
 def _refuse_code_and_pickles(folder: Path, config: dict[str, Any]) -> None:
@@ -53,10 +56,8 @@ def _refuse_code_and_pickles(folder: Path, config: dict[str, Any]) -> None:
     index = folder / f"{SAFETENSORS}.index.json"
     shards = files.read_json(index).get("weight_map", {}).values() if index.exists() else ()
     odd = [key for key in redirects(config) if not key.endswith("_autoset")]
-    odd += [
-        *(str(one) for one in shards if not str(one).endswith(".safetensors")),
-        *(one.name for one in folder.glob("adapter_config.json")),
-    ]
+    odd += [str(one) for one in shards if not str(one).endswith(".safetensors")]
+    odd += [key for key in config.get("model_args") or {} if re.search("pretrained|checkpoint|weights", key)]
     if odd:
         raise InputError(
             f"{folder} has {first_few(odd, 3)}, with which its library could run code or open a pickle. "
@@ -88,12 +89,14 @@ def _from_timm(
     weights = {name: tensors[key] for key, name in tensor_files.plain_names(tensors, folder).items()}
     arguments: dict[str, Any] = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
     arguments = {"num_classes": len(stated.class_names(config)) or settings.get("num_classes", 0)} | arguments
-    # Not `create_model`, whose arguments could name a checkpoint or a repository.
-    build = timm.models.model_entrypoint(str(config["architecture"]).partition(".")[0])
-    model = build(pretrained=False, **arguments | (config.get("model_args") or {}))
-    if not model.num_classes:
+    arguments |= config.get("model_args") or {}
+    if not arguments["num_classes"]:
         raise InputError(f"{folder} has no head, so it gives no classes.")
-    model.load_state_dict(weights)
+    # Some architectures are built otherwise when they are pretrained. Only the settings that shape a network go in,
+    # and not through `create_model`: the others could name a pickle or a repository.
+    shaping = {key: settings[key] for key in ("input_size", "fixed_input_size") if key in settings}
+    build = timm.models.model_entrypoint(str(config["architecture"]).partition(".")[0])
+    model = build(pretrained=True, pretrained_cfg=shaping | {"state_dict": weights}, **arguments)
     if not flags and (absent := {"input_size", "interpolation", "crop_pct", "mean", "std"} - settings.keys()):
         raise InputError(f"{folder / 'config.json'} lacks {', '.join(sorted(absent))}. Give {preprocessing.FLAGS}")
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=settings))

@@ -1,7 +1,6 @@
 """This module tells which kind of model `--model` names, and opens it."""
 
 import dataclasses
-import logging
 import os
 import re
 from pathlib import Path
@@ -17,25 +16,64 @@ from vitspur.classifiers.preprocessing import Preprocessing, UnsupportedError
 from vitspur.errors import InputError, first_line, suggest
 from vitspur.models import zoo
 from vitspur.weights import adapt, exported, hub, loading, locate, stated, tensor_files
-from vitspur.weights.pretrained import SQUASHED
 from vitspur.workdir.folder import RunFolder
 
-log = logging.getLogger(__name__)
-
-OWN_FUNCTION = "Turn its outputs into classes in a function of your own: --model=file.py:name."
+CHOICES = {"outputs": ("logits", "probabilities"), "head": ("refitted", "trained")}
 
 
 def open_model(model: ModelLike, options: ModelOptions, offline: bool = False) -> Classifier:
+    for name, choices in CHOICES.items():
+        value = getattr(options, name)
+        if value and value not in choices:
+            raise InputError(f"--{name} cannot be {value!r}. {suggest(value, choices)}")
+    if options.head and not is_run(model):
+        raise InputError("--head picks among a run's heads, and --model is no run's folder.")
     given = preprocessing.from_flags(options.resize, options.crop, options.filter, options.mean, options.std)
-    found = in_python.of(model) if callable(model) else _open(os.fspath(model), given, offline)
+    if callable(model):
+        found = in_python.of(model)
+    elif is_run(model):
+        found = _from_run(os.fspath(model), options.head)
+    else:
+        found = _open(os.fspath(model), given, offline)
     if given and found.preprocessing != given:
         raise InputError(f"{found.name} does its own preprocessing, so it takes no --resize or the like.")
-    if not options.class_names:
-        return found
-    names = tuple(name.strip() for name in options.class_names.split(";" if ";" in options.class_names else ","))
-    if found.class_names and len(names) != len(found.class_names):
-        raise InputError(f"--class-names has {len(names):,} names, but {found.name} has {len(found.class_names):,}.")
-    return dataclasses.replace(found, class_names=names)
+    if options.outputs and found.outputs not in ("", options.outputs):
+        raise InputError(f"{found.name} gives {found.outputs}. Leave out --outputs.")
+    return _named(dataclasses.replace(found, outputs=found.outputs or options.outputs), options.class_names)
+
+
+def _named(found: Classifier, listed: str) -> Classifier:
+    """Returns the classifier with the user's names, and with two classes if it has one output."""
+    if listed:
+        names = tuple(name.strip() for name in listed.split(";" if ";" in listed else ","))
+        counts = (1, 2) if found.has_one_output else (len(found.class_names or names),)
+        if len(names) not in counts:
+            raise InputError(f"--class-names has {len(names):,} names, but {found.name} has {counts[-1]:,}.")
+        found = dataclasses.replace(found, class_names=names, has_names=True)
+    if found.class_names and len(found.class_names) == 1:
+        return dataclasses.replace(found, class_names=base.both_names(found.class_names[0]), has_one_output=True)
+    return found
+
+
+def _from_run(text: str, head: str) -> Classifier:
+    if text in zoo.MODELS:
+        raise _both_name_and_folder(text)
+    path = Path(text).expanduser()
+    folder = RunFolder(path)
+    model, refitted = export.final_model(folder, trained_head=head == "trained")
+    if head == "refitted" and not refitted:
+        raise InputError(
+            f"--head: the run in {path} has no refitted head. `vitspur eval` fits one, given refit.method."
+        )
+    found = base.from_network(
+        path.resolve().name, model, preprocessing.squashing(model.image_size, model.normalisation)
+    )
+    which = f"refitted head, {refitted}" if refitted else "trained head"
+    return dataclasses.replace(found, runs=f"run in JAX with its {which}")
+
+
+def _both_name_and_folder(text: str) -> InputError:
+    return InputError(f"{text} is both a model's name and a folder here. Write ./{text}, or rename that folder.")
 
 
 def is_run(model: ModelLike) -> bool:
@@ -64,8 +102,8 @@ def _open(text: str, given: Preprocessing | None, offline: bool) -> Classifier:
     if path.suffix.lower() == ".onnx" and not path.is_dir():
         return in_onnx.read(path, given)
     if text in zoo.MODELS:
-        if (path / exported.WEIGHTS).is_file() or is_run(path):
-            raise InputError(f"{text} is both a model's name and a folder here. Write ./{text}, or rename that folder.")
+        if (path / exported.WEIGHTS).is_file():
+            raise _both_name_and_folder(text)
         if offline:
             check_at_hand(text, "")
         return _ours(text, text, "")
@@ -85,10 +123,7 @@ def _open(text: str, given: Preprocessing | None, offline: bool) -> Classifier:
 def _from_folder(name: str, folder: Path, given: Preprocessing | None) -> Classifier:
     if described := exported.stored_description(folder):
         return _ours(name, str(described.get("model")), str(folder))
-    if is_run(folder):
-        model = export.scored_model(RunFolder(folder))
-        found = base.from_network(name, model, preprocessing.squashing(model.image_size, model.normalisation))
-        return dataclasses.replace(found, runs="run in JAX with its trained head")
+    stated.refuse_adapter(folder)
     if not any(folder.glob("model.safetensors*")):
         if len(onnx := [*folder.glob("*.onnx")]) == 1:
             return in_onnx.read(onnx[0], given)
@@ -97,10 +132,6 @@ def _from_folder(name: str, folder: Path, given: Preprocessing | None) -> Classi
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} has no config.json: it is not a folder that `vitspur export` wrote, or a library.")
     config = stated.config(folder)
-    if (problem := config.get("problem_type")) not in (None, "single_label_classification"):
-        raise InputError(
-            f"{folder / 'config.json'} sets problem_type to {problem!r}, but images have one class. {OWN_FUNCTION}"
-        )
     if not config.keys() & {"model_type", "pretrained_cfg"}:
         raise InputError(f"{folder / 'config.json'} was written by neither transformers nor timm. {OTHER_WAYS}")
     try:
@@ -115,12 +146,12 @@ def _ours(title: str, name: str, weights: str) -> Classifier:
     head = model.params.get("head")
     if head is None or not (model.from_a_run or np.any(head["kernel"])):
         raise InputError(f"The weights of {title} were published without a head, so they give no classes.")
-    if model.unfollowed:
-        log.warning(
-            f"{SQUASHED.format(model.unfollowed)} To follow it, give the weights' folder or hub name as --model."
-        )
-    model = adapt.with_image_size(model, model.usual_size or model.image_size)
-    return base.from_network(title, model, preprocessing.squashing(model.image_size, model.normalisation))
+    framing = preprocessing.of_weights(model)
+    size = framing.size[0] if framing and framing.size else model.usual_size or model.image_size
+    steps = (
+        Preprocessing(framing, model.normalisation) if framing else preprocessing.squashing(size, model.normalisation)
+    )
+    return base.from_network(title, adapt.with_image_size(model, size), steps)
 
 
 def _from_hub(name: str, offline: bool) -> Path:

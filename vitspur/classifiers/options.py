@@ -19,3 +19,5 @@ class ModelOptions:
     filter: str = ""
     mean: str = ""
     std: str = ""
+    outputs: str = ""
+    head: str = ""

@@ -13,12 +13,21 @@ from vitspur.config import RANGES
 from vitspur.data.formats.framing import Framing
 from vitspur.errors import InputError, suggest
 from vitspur.models.zoo import Normalisation
-from vitspur.weights.pretrained import normalisation
+from vitspur.weights.pretrained import Pretrained, normalisation
 from vitspur.weights.stated import PREPROCESSOR, PROCESSORS, processor, processor_kind
+from vitspur.weights.stated import config as stated_config
 
 FILE = PREPROCESSOR
 FILTERS = {one.name.lower(): one for one in Image.Resampling}
 FLAGS = "--resize=256 --crop=224 --filter=bilinear --mean=0.485,0.456,0.406 --std=0.229,0.224,0.225"
+# The settings of transformers' processors that vitspur follows, and those that have no say in the pixels.
+FOLLOWED = {
+    "do_resize", "size", "default_to_square", "resample", "do_center_crop", "crop_size", "crop_pct", "do_rescale",
+    "rescale_factor", "do_normalize", "image_mean", "image_std", "do_convert_rgb", "square",
+}  # fmt: skip
+WITHOUT_EFFECT = re.compile(
+    r"_.*|.*_type|processor_class|transformers_version|(input_)?data_format|device|return_tensors|disable_grouping"
+)
 
 
 class UnsupportedError(InputError):
@@ -41,7 +50,7 @@ class Preprocessing:
 
 
 def squashing(size: int, normalise: Normalisation) -> Preprocessing:
-    """Returns what vitspur's own runs do."""
+    """Returns the preprocessing of vitspur's own runs: resize to a square, then normalise."""
     return Preprocessing(Framing((size, size), None, Image.Resampling.BILINEAR), normalise)
 
 
@@ -64,6 +73,21 @@ def from_flags(resize: str, crop: str, resample: str, mean: str, std: str) -> Pr
     )
     where = Path("--mean and --std")
     return _checked(framing, normalisation(where, mean.split(","), std.split(",")), Path("--resize and --crop"))
+
+
+def of_weights(model: Pretrained) -> Framing | None:
+    """Returns the resize and crop that the config beside the weights asks for, or None if it has none."""
+    if not model.folder:
+        return None
+    config = stated_config(model.folder)
+    is_stated = "crop_pct" in config["pretrained_cfg"] if "pretrained_cfg" in config else processor(model.folder)[1]
+    if not is_stated:
+        return None
+    framing = stated(model.folder, config).framing
+    height, width = framing.size or (0, 0)
+    if height != width:
+        raise UnsupportedError(f"The preprocessing in {model.folder} gives {height} x {width}, which is not square.")
+    return framing
 
 
 def stated(folder: Path, config: dict[str, Any]) -> Preprocessing:
@@ -101,20 +125,24 @@ def _as_transformers(path: Path, written: dict[str, Any], model_type: str) -> Pr
     # A file that names no processor has to say everything itself.
     unnamed = {"square": not ("crop_pct" in written or written.get("do_center_crop")), "resample": 2}
     settings = PROCESSORS.get(kind, unnamed) | {key: value for key, value in written.items() if value is not None}
-    known = ("do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_convert_rgb")
-    if odd := [key for key, value in settings.items() if key.startswith("do_") and value and key not in known]:
-        raise ValueError(f"it sets {odd[0]}")
+    for key, value in settings.items():
+        if value and key not in FOLLOWED and not WITHOUT_EFFECT.fullmatch(key):
+            raise ValueError(f"it sets {key}")
     if not settings.get("do_resize", True):
         raise ValueError("it does not resize")
 
     resize = _sides(settings["size"], settings.get("default_to_square", settings["square"]))
     crop = _sides(settings["crop_size"], square=True) if settings.get("do_center_crop") else None
     if "crop_pct" in settings and (kind == "convnext" or kind not in PROCESSORS) and isinstance(resize, int):
+        if settings.get("do_center_crop"):
+            raise ValueError("it sets both crop_pct and do_center_crop")
         # ConvNeXt's processor, which ResNet's is too, squashes from 384 px on.
         crop = resize, resize
         resize = int(resize / settings["crop_pct"]) if resize < 384 else crop
     if isinstance(crop, int):
         raise ValueError("its crop_size has no height and width")
+    if crop and (np.array(crop) > resize).any():
+        raise ValueError("its crop_size is larger than its size, so it pads the image")
     mean, std = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize", True) else (0, 1)
     scale = 255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1)
     normalise = normalisation(path, np.divide(mean, scale), np.divide(std, scale))
@@ -124,7 +152,9 @@ def _as_transformers(path: Path, written: dict[str, Any], model_type: str) -> Pr
 def _sides(size: Any, square: bool) -> int | tuple[int, int]:
     if isinstance(size, dict):
         given = {key: value for key, value in size.items() if value}
-        return given["shortest_edge"] if given.keys() == {"shortest_edge"} else (given["height"], given["width"])
+        if given.keys() not in ({"shortest_edge"}, {"height", "width"}):
+            raise ValueError(f"it has a size of {given}")
+        return given.get("shortest_edge") or (given["height"], given["width"])
     if isinstance(size, int):
         return (size, size) if square else size
     height, width = size

@@ -18,8 +18,8 @@ def run(clear: Sequence[str] | None, terminal: Terminal) -> None:
     if clear is not None:
         doomed = [entry for kind in dict.fromkeys(named or cache.KINDS) for entry in cache.entries(kind)]
         freed = sum(map(cache.size, doomed))
-        for entry in doomed:
-            cache.remove(entry)
+        cache.clear(doomed)
+        freed -= sum(cache.size(entry) for entry in doomed if entry.exists())
         terminal.say(f"Cleared {decimal(freed)}.")
     sizes = {kind: sum(map(cache.size, cache.entries(kind))) for kind in cache.KINDS}
     rows: list[Sequence[str]] = [
@@ -27,6 +27,7 @@ def run(clear: Sequence[str] | None, terminal: Terminal) -> None:
     ]
     notes = [
         "`vitspur cache --clear` removes it all, and `--clear datasets features` some. No run's folder depends on it.",
+        "Files that vitspur did not write or that were changed, and whatever a link leads to, are left alone.",
         "Weights from the Hugging Face hub are in the hub's own cache: see `hf cache --help`.",
     ]
     total = ["total", decimal(sum(sizes.values()))]

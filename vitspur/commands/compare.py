@@ -30,6 +30,8 @@ def run(first: Path, second: Path, as_json: bool, terminal: Terminal) -> None:
     ]
     counted = f" in {found['units']:,} units" if found["units"] else ""
     notes = [f"The intervals are paired, over {found['count']:,} images{counted}. Each holds for its own row."]
+    if found["paired_by"] == "path":
+        notes.append("They are paired by path: one of the two has no record of its images' content.")
     notes += [f"Not in both alike: {first_few(found['not_compared'])}."] * bool(found["not_compared"])
     header = ["", "first", "second", "points", "95% interval", "better"]
     verdicts = ["verdict", *((verdict or "n/a").replace("_", " ") for verdict in found["verdicts"]), "", "", ""]

@@ -25,6 +25,8 @@ MODEL_FLAGS = {
     "filter": "such as bilinear or bicubic",
     "mean": "of red, green and blue from 0 to 1, such as 0.485,0.456,0.406",
     "std": "their deviations",
+    "outputs": "logits or probabilities, where a function's or an ONNX file's scores could be either",
+    "head": "of a repaired run: refitted (the default) or trained",
 }
 STUDY_HELP = (
     "A key overrides every run (--config.train.steps=100), or those of one dataset or model "
@@ -102,8 +104,13 @@ def _audit_flags(command: argparse.ArgumentParser) -> None:
     add("--workdir", help="the audit's folder (default: audits/<data>_<model>)")
     add("--quick", action="store_true", help="only what the predictions alone can show; downloads nothing")
     add("--write-training-data", default="", metavar="DIR", help="write edited images and groups to retrain on")
-    add("--fail-on-shortcut", action="store_true", help="end with status 3 if the verdict is shortcut")
-    add("--min-worst-group", type=_share, metavar="SHARE", help="end with status 3 if a group's accuracy is below it")
+    add("--fail-on-shortcut", action="store_true", help="end with status 3 for a shortcut, and 4 if none is ruled out")
+    add(
+        "--min-worst-group",
+        type=_share,
+        metavar="SHARE",
+        help="end with status 3 if a group is below it, and 4 if one is empty",
+    )
     table = command.add_argument_group("the data")
     for name, (key, summary) in SHORTHANDS.items():
         table.add_argument(f"--{name.replace('_', '-')}", metavar="X", help=f"{summary} [{key}]")
@@ -173,7 +180,7 @@ def _predict_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", required=True, help=f"{MODEL_HELP}; or a name such as resnet50")
     _model_flags(command)
     command.add_argument(
-        "--bit-depth", type=int, default=0, metavar="N", help="of 16-bit files, in place of the model's"
+        "--bit-depth", type=int, default=0, metavar="N", help="of 16-bit files, in place of the model's or their own"
     )
     command.add_argument("--precision", default="float32", help="float32 (default), bfloat16 or auto")
     command.add_argument("inputs", nargs="+", type=_path, metavar="IMAGE_OR_FOLDER", help="folders with all below them")

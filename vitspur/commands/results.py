@@ -28,7 +28,7 @@ def show_results(results: Mapping[str, Any], report: Location, terminal: Termina
         verdict.show_figures(results, terminal)
     else:
         terminal.say()
-    for note in [*([] if brief else suite.skipped(results)), *results["notes"]]:
+    for note in [*(suite.not_checked(results) if brief else suite.skipped(results)), *results["notes"]]:
         terminal.say(note)
     for warning in results["warnings"]:
         log.warning(warning)

@@ -1,6 +1,5 @@
 """Every image is read before training, so that a bad one does not stop a run hours in."""
 
-import collections
 import dataclasses
 import hashlib
 import re
@@ -12,36 +11,37 @@ import numpy as np
 
 from vitspur import files, threads
 from vitspur.data import scanning
-from vitspur.data.formats import images
+from vitspur.data.formats import depths, images
 from vitspur.data.formats.other_images import MissingExtraError
 from vitspur.data.records import Record
 from vitspur.errors import InputError
-from vitspur.progress import Advance, Progress
+from vitspur.progress import Advance, Progress, unseen
 
 # A source that is refused anyway has its damaged images listed too, unless finding them would take minutes.
 DECODED_BEFORE_REFUSING = 20_000
-# An image that leaves so many of its depth's bits unused has at most a quarter of the contrast.
-DARK_BITS = 2
 
 
 class Scanned(NamedTuple):
     records: Sequence[Record]  # each with its depth
     digests: list[str]
-    bit_depth: int  # 0 if none was given and no file has 16 bits
+    bit_depth: int  # 0 unless all 16-bit files share one
     notes: list[str]
 
 
-def scanned(records: Sequence[Record], key: str, progress: Progress, bit_depth: int = 0) -> Scanned:
+def scanned(
+    records: Sequence[Record], key: str, progress: Progress, bit_depth: int = 0, infers_depth: bool = True
+) -> Scanned:
     """Reads every image. Errors name `key`, the setting that they came from.
 
-    Without a `bit_depth`, that of all 16-bit files is the least that holds the brightest pixel of any.
+    Without a `bit_depth`, each 16-bit file has its own. Data that a model is yet to be fitted on `infers_depth`
+    instead, unless every file states one: all then share the least depth that holds them.
     """
     rows = [row for row, record in enumerate(records) if isinstance(record.image, Path)]
     with progress("Reading", "images", 0, len(rows)) as advance:
         scans, errors = scanning.scan([cast(Path, records[row].image) for row in rows], advance)
     problems = [problem(records[rows[place]], error) for place, error in sorted(errors.items())]
     if problems and len(records) <= DECODED_BEFORE_REFUSING:
-        problems += undecodable([records[row] for place, row in enumerate(rows) if place not in errors], _unseen)
+        problems += undecodable([records[row] for place, row in enumerate(rows) if place not in errors], unseen)
     refuse(problems, len(records), key)
 
     found = [
@@ -51,21 +51,42 @@ def scanned(records: Sequence[Record], key: str, progress: Progress, bit_depth: 
         found[row] = digest.decode()
     if not (deep := scans["brightest"] >= 0).any():
         return Scanned(records, found, bit_depth, [])
-    levels, records = scans["brightest"][deep], list(records)
-    depth = bit_depth or images.bits_for(int(levels.max()))
-    for row in np.array(rows)[deep].tolist() if depth < images.FULL_DEPTH else ():
-        records[row], found[row] = dataclasses.replace(records[row], bit_depth=depth), files.digest([found[row], depth])
-    return Scanned(records, found, depth, _on_depth(levels, depth, bool(bit_depth), key))
+    deep_rows = np.array(rows)[deep].tolist()
+    levels = [images.Levels(*one) for one in scans[deep][["brightest", "stated_bits"]].tolist()]
+    shared = bit_depth or (_shared_depth(levels) if infers_depth else 0)
+    records = list(records)
+    for row, own in zip(deep_rows, levels, strict=True):
+        depth = shared or _own_depth(records[row], own, key)
+        if depth < images.FULL_DEPTH:
+            records[row] = dataclasses.replace(records[row], bit_depth=depth)
+            found[row] = files.digest([found[row], depth])
+    notes = _on_depth(scans["brightest"][deep], shared, bool(bit_depth), key) if shared else []
+    return Scanned(records, found, shared, notes)
+
+
+def _shared_depth(levels: Sequence[images.Levels]) -> int:
+    """Returns 0 if each file states a depth of its own."""
+    stated = [one.stated_bits for one in levels if 0 < one.stated_bits < images.FULL_DEPTH]
+    if len(stated) == len(levels):
+        return 0
+    return max([depths.bits_for(max(one.brightest for one in levels)), *stated])
+
+
+def _own_depth(record: Record, levels: images.Levels, key: str) -> int:
+    try:
+        return depths.own_depth(levels)
+    except depths.UnknownDepthError as error:
+        raise InputError(f"{key}: cannot read {record.image}: {error}.") from None
 
 
 def _on_depth(levels: np.ndarray, depth: int, given: bool, key: str) -> list[str]:
-    notes, usual = [], images.bits_for(int(np.quantile(levels, 0.5, method="higher")))
+    notes, usual = [], depths.bits_for(int(np.quantile(levels, 0.5, method="higher")))
     if not given and depth < images.FULL_DEPTH:
         notes.append(
             f"{key}: the 16-bit images use only their low {depth} bits (the brightest pixel is {levels.max():,}), so "
             f"all {len(levels):,} are read with {2**depth - 1:,} as white. data.bit_depth sets another depth."
         )
-    if usual <= depth - DARK_BITS:
+    if usual <= depth - depths.DARK_BITS:
         notes.append(
             f"{key}: most 16-bit images use only their low {usual} bits, so at a depth of {depth} they are nearly "
             f"black. A new run or audit with data.bit_depth={usual} keeps their contrast."
@@ -75,10 +96,6 @@ def _on_depth(levels: np.ndarray, depth: int, given: bool, key: str) -> list[str
     return notes
 
 
-def _unseen(amount: int, note: str = "") -> None:
-    pass
-
-
 def undecodable(records: Sequence[Record], advance: Advance) -> list[str]:
     problems = []
     for record, file in zip(records, threads.in_order(checked_file, records), strict=True):
@@ -86,22 +103,6 @@ def undecodable(records: Sequence[Record], advance: Advance) -> list[str]:
             problems.append(problem(record, file))
         advance(1)
     return problems
-
-
-def with_copies_marked(records: Sequence[Record]) -> list[Record]:
-    """Sets `same_as` for files that are equal byte for byte. One that cannot be read is refused later."""
-    rows = [row for row, record in enumerate(records) if isinstance(record.image, Path)]
-    scans, errors = scanning.scan([cast(Path, records[row].image) for row in rows], _unseen)
-    found = {
-        row: digest
-        for place, (row, digest) in enumerate(zip(rows, scans["sha256"].tolist(), strict=True))
-        if place not in errors
-    }
-    counts, marked = collections.Counter(found.values()), list(records)
-    for row, digest in found.items():
-        if counts[digest] > 1:
-            marked[row] = dataclasses.replace(records[row], same_as=digest.decode())
-    return marked
 
 
 def checked_file(record: Record) -> bytes | Exception:

@@ -59,10 +59,15 @@ def joined(first: ImageSet, second: ImageSet, name: str) -> ImageSet:
 
 
 def checked(
-    records: Sequence[Record], key: str, progress: Progress, name: str = "images", bit_depth: int = 0
+    records: Sequence[Record],
+    key: str,
+    progress: Progress,
+    name: str = "images",
+    bit_depth: int = 0,
+    infers_depth: bool = True,
 ) -> ImageSet:
     """Refuses an image that does not decode. The cache remembers the sets that passed."""
-    records, digests, bit_depth, notes = checking.scanned(records, key, progress, bit_depth)
+    records, digests, bit_depth, notes = checking.scanned(records, key, progress, bit_depth, infers_depth)
     images = ImageSet(records, digests, name, notes=notes, bit_depth=bit_depth)
     passed = files.cache_folder("checked") / images.fingerprint[:32]
     if not passed.exists():

@@ -1,6 +1,5 @@
 """A run's data is read, checked against the config, and stored."""
 
-import collections
 import dataclasses
 import logging
 from collections.abc import Mapping
@@ -9,10 +8,10 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from vitspur.config import BEFORE_THE_KEY, PIXELS_BEFORE_THE_KEY, READER_OPTIONS, fill_in
-from vitspur.data import readers, splitting, store
+from vitspur.config import BEFORE_THE_KEY, PIXELS_BEFORE_THE_KEY, READER_OPTIONS, began_before_0_4, fill_in
+from vitspur.data import leaks, readers, splitting, store
 from vitspur.data.records import SPLITS, Source
-from vitspur.errors import InputError, first_few, without_folders
+from vitspur.errors import InputError, first_few
 from vitspur.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -25,13 +24,14 @@ def read(config: ConfigDict, stored: Mapping[str, Any] | None = None) -> Source:
     """Returns the source. With the config that a run `stored`, it has the groups and splits that the run had."""
     fill_in(config)
     options = {key: config.data[key] for key in READER_OPTIONS}
-    if stored and config.data.name == "table":
+    if config.data.name != "table":
+        source = readers.read(config.data.name, config.data.source, **options)
+    elif stored and began_before_0_4(stored):
         options |= {key: value for key, value in BEFORE_THE_KEY.items() if key not in stored["data"]}
-    source = readers.read(config.data.name, config.data.source, **options)
-    if options["infer_layout"] != config.data.infer_layout:
-        source = dataclasses.replace(
-            source, warnings=[*source.warnings, *_read_otherwise_today(source, config, options)]
-        )
+        source = readers.read("table", config.data.source, **options, as_before_0_4=True)
+        source = dataclasses.replace(source, warnings=[*source.warnings, *_read_otherwise_today(source, config)])
+    else:
+        source = _read_table(config)
     _check_splits(config, source)
     return source
 
@@ -41,11 +41,14 @@ def prepare(
 ) -> store.Dataset:
     """Returns the dataset, from the `source` that `read` gave if there is one."""
     source, before = source or read(config, stored), stored["data"] if stored else config.data
+    is_earlier = bool(stored and began_before_0_4(stored))
     trained_with = {record.id: record for record in source.in_split("train")}
     unbinned = config.data.name == "table" and "bins" not in before and config.data.bins
     if config.eval.attributes or config.eval.unit_column or unbinned:
-        source = _with_other_columns(source, config, config.data.infer_layout and "infer_layout" in before)
+        source = _with_other_columns(source, config, config.data.infer_layout and "infer_layout" in before, is_earlier)
     depth, reduces = (config.data[key] if key in before else old for key, old in PIXELS_BEFORE_THE_KEY.items())
+    if stored and is_earlier:  # It did not go by the depth that a DICOM file states.
+        depth = stored["provenance"]["data"].get("bit_depth", depth)
     dataset = dataclasses.replace(store.store(config.data.name, source, progress, depth), reduces_photographs=reduces)
     if config.data.drop_minority:
         dataset = _drop_minority(dataset, config.data.drop_minority, config.seed)
@@ -54,6 +57,9 @@ def prepare(
         training = [trained_with[record.id] for record in dataset.records("train")]  # `eval` may name other units.
         held = splitting.holdout(training, config.data.holdout, config.seed)
         dataset = dataset.holding_out(held, f"{dataset.source.description}; {len(held):,} training images withheld")
+    if dataset.leaks:
+        pairs = [f"{later.id} ({later.split}) is {first.id} ({first.split})" for first, later in dataset.leaks]
+        log.info("In two splits: %s.", first_few(pairs, 3))
     for warning in warnings(dataset):
         log.warning(warning)
     return dataset
@@ -63,49 +69,48 @@ def warnings(dataset: store.Dataset) -> list[str]:
     """Returns what could make a result on this data worthless."""
     source = dataset.source
     sizes = [*_missing_classes(source), *empty_groups(source), *_tiny_groups(source)]
-    return [*source.warnings, *sizes, *_leaks(dataset), *shared_units(source)]
+    return [*source.warnings, *sizes, *_leaks(dataset), *leaks.shared_units(source)]
 
 
-def shared_units(source: Source) -> list[str]:
-    splits = collections.defaultdict(set)
-    for record in source.records:
-        splits[record.unit].add(record.split)
-    shared = {unit for unit, found in splits.items() if unit and len(found) > 1}
-    count = sum(record.unit in shared for record in source.records if record.split != "train")
-    return [
-        f"{count:,} held-out images share their {source.unit_name} with another split "
-        f"({first_few(sorted(shared), 3)}), so accuracy on them may be too high."
-    ] * bool(shared)
+def _read_table(config: ConfigDict) -> Source:
+    source = readers.read("table", config.data.source, **{key: config.data[key] for key in READER_OPTIONS})
+    return leaks.without_copies_of_held_out(source)
 
 
-def _read_otherwise_today(source: Source, config: ConfigDict, options: Mapping[str, Any]) -> list[str]:
+def _read_otherwise_today(source: Source, config: ConfigDict) -> list[str]:
     """Returns a warning if an older run's reading of its source is not what a new run's would be."""
+
+    def rows(one: Source) -> list[tuple[Any, ...]]:
+        return [(record.image, record.label, record.attribute, record.split) for record in one.records]
+
     logging.disable(logging.WARNING)  # The notes of the other reading are not this run's.
     try:
-        today = readers.read("table", config.data.source, **{**options, "infer_layout": True})
-        same = [(r.image, r.label, r.attribute, r.split) for r in today.records] == [
-            (r.image, r.label, r.attribute, r.split) for r in source.records
-        ]
-        other = "" if same and today.group_names == source.group_names else f"read it as {today.reading}."
+        today = _read_table(config)
+        if rows(today) == rows(source) and today.group_names == source.group_names:
+            return []
+        verb, detail = "read other rows, groups or splits", " ".join([f"Read as: {today.reading}.", *today.warnings])
     except InputError as error:
-        other = f"refuse it: {error}"
+        verb, detail = "refuse it", str(error)
     finally:
         logging.disable(logging.NOTSET)
-    return [f"This run keeps its reading of data.source, which may be wrong. A new run would {other}"] * bool(other)
+    log.info("A new run would say: %s", detail)  # It may name files, which a report must not.
+    return [f"This run keeps its reading of data.source, which may be wrong. A new run would {verb}."]
 
 
-def _with_other_columns(source: Source, config: ConfigDict, infer_layout: bool) -> Source:
+def _with_other_columns(source: Source, config: ConfigDict, infer_layout: bool, is_earlier: bool) -> Source:
     """Returns the source with the attributes and units that the verdict is to go by. Groups and splits stay."""
     if config.data.name != "table":
         raise InputError(f"Only a table's attributes and units can be changed, and data.name is {config.data.name}.")
     options = {key: config.data[key] for key in READER_OPTIONS} | {"val_share": 0, "test_share": 0}
     options["attribute_column"] = config.eval.attributes or config.data.attribute_column
     options["unit_column"] = config.eval.unit_column or config.data.unit_column
-    other = readers.read("table", config.data.source, **options | {"join_copies": False, "infer_layout": infer_layout})
-    records = [
-        dataclasses.replace(record, values=new.values, unit=new.unit)
-        for record, new in zip(source.records, other.records, strict=True)
-    ]
+    options |= {"join_copies": False, "infer_layout": infer_layout, "as_before_0_4": is_earlier}
+    other = readers.read("table", config.data.source, **options)
+    listed = {(record.id, record.split): record for record in other.records}
+    records = []
+    for record in source.records:
+        new = listed.get((record.id, record.split)) or listed[record.id, "train"]  # Its split may have been drawn.
+        records.append(dataclasses.replace(record, values=new.values, unit=new.unit))
     changes = {name: getattr(other, name) for name in ("suspects", "unit_name", "warnings")}
     return dataclasses.replace(source, records=records, **changes)
 
@@ -156,11 +161,8 @@ def _tiny_groups(source: Source) -> list[str]:
 def _leaks(dataset: store.Dataset) -> list[str]:
     if not dataset.leaks:
         return []
-    pairs = [
-        " is ".join(f"{without_folders(one.id)} ({one.split})" for one in reversed(pair)) for pair in dataset.leaks
-    ]
     return [
-        f"The same image is in two splits, {len(pairs):,} times: {first_few(pairs, 3)}. "
+        f"The same image is in two splits, {len(dataset.leaks):,} times. "
         "Such duplicates are not held out, so accuracy on them is too high."
     ]
 

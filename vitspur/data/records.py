@@ -32,7 +32,7 @@ class Record:
     split: str
     values: tuple[int, ...] = ()  # one for each of its source's `suspects`
     unit: str = ""  # the same for images that belong together, such as one patient's
-    same_as: str = ""  # the same for files that are equal byte for byte
+    same_as: str = ""  # the same for all copies of an image, if it has any
     bit_depth: int = FULL_DEPTH  # if less, it is a 16-bit file of which only so many bits are used
 
     @property
@@ -95,6 +95,7 @@ class Entry(NamedTuple):
     cells: Mapping[str, str] = MappingProxyType({})  # of the attributes' columns
     unit: str = ""
     line: int = 0
+    split_name: str = ""  # as the source spells it
 
 
 @dataclasses.dataclass(frozen=True)

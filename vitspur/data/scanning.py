@@ -4,8 +4,9 @@ import contextlib
 import hashlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,20 +14,41 @@ from vitspur import cache, files, threads
 from vitspur.data.formats import images, metadata
 from vitspur.progress import Advance
 
-FORMAT_VERSION = 1
-# `brightest` is -1 unless the file has 16 bits. No program can set back the change time, which the stamp has.
-SCAN = np.dtype([("stamp", "i8", 4), ("sha256", "S64"), ("brightest", "i4")])
 # A file as new as this could change again within one tick of its clock.
 SETTLING_NANOSECONDS = 2 * 10**9
 FILES_AT_A_TIME = 64
 
 
-def scan(paths: Sequence[Path], advance: Advance) -> tuple[np.ndarray, dict[int, Exception]]:
-    """Returns a scan for each file, and by their places the reasons why some have none."""
-    names, problems, began = [str(path) for path in paths], dict[int, Exception](), time.time_ns()
-    key = hashlib.sha256(os.fsencode("\0".join([str(FORMAT_VERSION), os.getcwd(), *names])))  # noqa: PTH109
+class Measurement(NamedTuple):
+    """Says what a scan keeps of each file, beside its `sha256`."""
+
+    fields: list[Any]  # as for a NumPy record
+    measure: Callable[[bytes], tuple[Any, ...]]
+    version: int
+
+
+def _levels(content: bytes) -> images.Levels:
+    found = None if content.startswith(metadata.JPEG) else images.levels(content)
+    return found or images.Levels(-1)
+
+
+# `brightest` is -1 unless the file has 16 bits.
+DEPTHS = Measurement([("brightest", "i4"), ("stated_bits", "i1")], _levels, version=2)
+
+
+def scan(
+    paths: Sequence[Path], advance: Advance, measurement: Measurement = DEPTHS
+) -> tuple[np.ndarray, dict[int, Exception]]:
+    """Returns a record for each file, and by their places the reasons why some have none."""
+    names = [str(path) for path in paths]
+    problems: dict[int, Exception] = {}
+    began = time.time_ns()
+    identity = [str(measurement.version), str(measurement.fields), str(Path.cwd()), *names]
+    key = hashlib.sha256(os.fsencode("\0".join(identity)))
     stored_at = files.cache_folder("scans") / f"{key.hexdigest()[:32]}.npy"
-    scans = stored if (stored := cache.read_array(stored_at)) is not None else np.zeros(len(names), SCAN)
+    scans = cache.read_array(stored_at)
+    if scans is None:
+        scans = np.zeros(len(names), [("stamp", "i8", 4), ("sha256", "S64"), *measurement.fields])
 
     def stamp(place: int) -> tuple[int, ...]:
         try:
@@ -36,6 +58,7 @@ def scan(paths: Sequence[Path], advance: Advance) -> tuple[np.ndarray, dict[int,
         except (OSError, ValueError) as error:
             problems[place] = error
             return 0, 0, 0, 0
+        # No program can set back the change time.
         return status.st_size, status.st_ino % 2**63, status.st_mtime_ns, status.st_ctime_ns
 
     def read(places: np.ndarray) -> int:
@@ -45,8 +68,7 @@ def scan(paths: Sequence[Path], advance: Advance) -> tuple[np.ndarray, dict[int,
             except OSError as error:
                 problems[place] = error
                 continue
-            level = None if content.startswith(metadata.JPEG) else images.brightest(content)
-            scans[place] = stamps[place], hashlib.sha256(content).hexdigest(), -1 if level is None else level
+            scans[place] = stamps[place], hashlib.sha256(content).hexdigest(), *measurement.measure(content)
         return len(places)
 
     stamps: np.ndarray = np.fromiter(map(stamp, range(len(names))), np.dtype((np.int64, 4)), len(names))
@@ -54,7 +76,8 @@ def scan(paths: Sequence[Path], advance: Advance) -> tuple[np.ndarray, dict[int,
     advance(len(names) - len(stale))
     for count in threads.in_order(read, np.split(stale, range(FILES_AT_A_TIME, len(stale), FILES_AT_A_TIME))):
         advance(count)
-    if len(stale) and not problems:
+    scans[list(problems)] = np.zeros((), scans.dtype)
+    if len(stale):
         scans["stamp"][stamps[:, 3] > began - SETTLING_NANOSECONDS] = 0
         with contextlib.suppress(OSError):  # A full disk only costs time.
             cache.write_array(stored_at, scans)

@@ -74,6 +74,23 @@ def folds(records: Sequence[Record], count: int, seed: int) -> np.ndarray:
     return np.array([fold_of[record.id] for record in records])
 
 
+def bundle_numbers(records: Sequence[Record]) -> np.ndarray | None:
+    """Returns a number that is equal for records that share a unit or an image, or None if none could."""
+    if not any(record.unit or record.same_as for record in records):
+        return None
+    from scipy.sparse import coo_array, csgraph  # Not above: a refusal need not wait for it.
+
+    firsts: dict[tuple[str, str], int] = {}
+    links = [
+        (row, firsts.setdefault(key, row))
+        for row, record in enumerate(records)
+        for key in (("unit", record.unit), ("image", record.same_as))
+        if key[1]
+    ]
+    graph = coo_array((np.ones(len(links)), np.transpose(links)), (len(records),) * 2)
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1], int)
+
+
 def _strata(records: Sequence[Record], seed: int) -> list[list[list[Record]]]:
     """Returns the bundles, shuffled, under the rarest group of each."""
     sizes = collections.Counter((record.label, record.attribute) for record in records)
@@ -84,20 +101,11 @@ def _strata(records: Sequence[Record], seed: int) -> list[list[list[Record]]]:
 
 
 def _bundles(records: Sequence[Record]) -> list[list[Record]]:
-    """Joins the records that share a unit or a file."""
-    if not any(record.unit or record.same_as for record in records):
+    """Joins the records that share a unit or an image."""
+    components = bundle_numbers(records)
+    if components is None:
         return [[record] for record in records]
-    from scipy.sparse import coo_array, csgraph  # Not above: a refusal need not wait for it.
-
-    firsts, bundles = dict[tuple[str, str], int](), collections.defaultdict(list)
-    links = [
-        (row, firsts.setdefault(key, row))
-        for row, record in enumerate(records)
-        for key in (("unit", record.unit), ("file", record.same_as))
-        if key[1]
-    ]
-    graph = coo_array((np.ones(len(links)), np.transpose(links)), (len(records),) * 2)
-    _, components = csgraph.connected_components(graph, directed=False)
+    bundles = collections.defaultdict(list)
     for record, component in zip(records, components.tolist(), strict=True):
         bundles[component].append(record)
     # By its least id, since a bundle would come early if the earliest of its many images placed it.

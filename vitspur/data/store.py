@@ -101,6 +101,6 @@ def _indexed(
         for record, content in zip(source.records, contents, strict=True):
             if record.split == split:
                 digests.append(content)
-                if (original := first.setdefault(content, record)).split != split:
+                if content and (original := first.setdefault(content, record)).split != split:
                     leaks.append((original, record))
     return kind(source, fingerprint, folder, leaks, first, digests=by_split)

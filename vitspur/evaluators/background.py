@@ -38,7 +38,7 @@ class Background(Intervening):
         work = self.investigation(predictor)
         swaps, masked = work.swaps, work.masked
         if not swaps or not masked:
-            return Findings({self.name: None}, skipped={self.name: work.skipped[self.name]})
+            return self.without_result(work)
         orders = {"by_class": swaps.versions.pairs, "by_leaning": swaps.by_leaning}
         figures = {key: _figures(pairs, SIDES[key]) for key, pairs in orders.items()}
         decisive = "by_leaning" if swaps.verdicts[0] != swaps.verdict == "shortcut" else "by_class"
@@ -120,7 +120,7 @@ def _masks(masked: Masked) -> Gallery:
     for row, mask in enumerate(cutouts.masks[:MASKS_SHOWN]):
         lit = spotlight(thumbnail(np.asarray(read(row))), swapping.covered(mask, (SIDE, SIDE)))
         blank = thumbnail(np.asarray(swapping.blanked(read(row), mask)))
-        tiles.append(Tile([lit, blank], ["object", "background"], cutouts.images.records[row].id))
+        tiles.append(Tile([lit, blank], ["object", "background"], [cutouts.images.records[row].id]))
     return Gallery("The first masks of the sample", tiles)
 
 

@@ -54,6 +54,9 @@ class Findings:
     files: dict[str, str | bytes] = dataclasses.field(default_factory=dict)  # by their place in the run's folder
     drafts: dict[str, str] = dataclasses.field(default_factory=dict)  # files to correct, which are never replaced
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # the reasons that showed only as it ran
+    failed: set[str] = dataclasses.field(default_factory=set)  # those of the skipped that should have run
+    unanswered: set[str] = dataclasses.field(default_factory=set)  # the checks that were tried, and gave no result
+    kept: list[str] = dataclasses.field(default_factory=list)  # the checks whose results are an earlier evaluation's
 
 
 class Evaluator(abc.ABC):

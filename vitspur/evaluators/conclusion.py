@@ -5,6 +5,7 @@ from typing import Any
 
 from vitspur.analysis import finding
 from vitspur.analysis.verdict import VERDICTS
+from vitspur.config import INTERVENTIONS
 from vitspur.evaluators import background, names, properties
 from vitspur.evaluators.base import Findings, Results
 
@@ -16,7 +17,7 @@ def conclude(found: Findings) -> None:
     """Adds `cues` to the results. If an intervention says more than the attributes do, it takes the lead."""
     results = found.results
     results |= {"cues": _cues(results), "leading": None}
-    if not results.get("verdict") or not (candidates := _candidates(results)):
+    if not results.get("verdict") or not (candidates := [*_candidates(results), *_unchecked(found)]):
         return
     leading = min(candidates, key=lambda one: VERDICTS.index(one["verdict"]))
     # Without the background or an attribute, clearing a few properties clears little.
@@ -74,6 +75,15 @@ def _candidates(results: Results) -> list[dict[str, Any]]:
     ]
     tested.sort(key=lambda one: -one["gap"])
     return tested + [_one(name, "inconclusive", said, 0.0, {}, "") for name, said in untested]
+
+
+def _unchecked(found: Findings) -> list[dict[str, Any]]:
+    """Returns an inconclusive candidate for each intervention that should have had a say, and had none."""
+    candidates = []
+    for name in (name for name in INTERVENTIONS if name in found.unanswered):
+        said = f"The model cannot be cleared: the {name} check did not run, as {found.skipped[name]}."
+        candidates.append(_one(f"{name} not checked", "inconclusive", said, 0.0, {}, "") | {"unchecked": True})
+    return candidates
 
 
 def _one(name: str, verdict: str, said: str, gap: float, bars: dict[str, Any], picture: str) -> dict[str, Any]:

@@ -103,5 +103,7 @@ def _flipped(pairs: Pairs, logits: np.ndarray, classes: tuple[str, ...]) -> Gall
         rows = (pairs.first[pair], pairs.second[pair])
         said = [answer(logits[row], classes) for row in rows]
         caption = f"class {classes[pairs.labels[pair]]}"
-        tiles.append(Tile([thumbnail(records[row].file) for row in rows], said, records[rows[1]].id, caption))
+        tiles.append(
+            Tile([thumbnail(records[row].file) for row in rows], said, [records[row].id for row in rows], caption)
+        )
     return Gallery(f"The most confident pairs that flipped: {len(shown)} of {len(flipped):,}", tiles)

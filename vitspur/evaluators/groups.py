@@ -35,9 +35,10 @@ class GroupAccuracy(Evaluator):
         found = Findings({"verdict": None, "finding": None, "splits": splits, "attributes": {}})
         for split in filter(self.options.splits.__contains__, SPLITS):
             images = self.dataset.images(split)
-            records, logits = images.records, None if "scores" in predictor.lacks else predictor.logits(images)
+            records, predicted = images.records, predictor.predicted(images)
+            logits = None if "scores" in predictor.lacks else predictor.logits(images)  # A pass may show that it does.
             (labels, values), units = labels_and_attributes(records), units_of(records)
-            scored = Scored(source.classes, labels, predictor.predicted(images), logits, units)
+            scored = Scored(source.classes, labels, predicted, logits, units)
             answers[split] = Answers(scored, source.columns(records))
             loss = None if logits is None else metrics.loss(logits, labels)
             accuracy = by_group(scored, values, groups, predictor.counts(images))
@@ -47,6 +48,7 @@ class GroupAccuracy(Evaluator):
             found.files[f"analyses/attributes_{split}.csv"] = predictions.render_attributes(
                 records, answers[split].columns
             )
+            found.files[f"analyses/digests_{split}.csv"] = predictions.render_digests(records, images.digests)
         if source.skipped:
             found.files["skipped_rows.csv"] = predictions.render_skipped(source.skipped)
         if splits:  # The last is test, or else the nearest thing to it.

@@ -7,7 +7,7 @@ from vitspur.annotators.words import WordScorer
 from vitspur.data.probes import masks
 from vitspur.data.store import Dataset
 from vitspur.errors import InputError
-from vitspur.evaluators.base import Evaluator, Options
+from vitspur.evaluators.base import Evaluator, Findings, Options
 from vitspur.interventions.investigation import Annotators, Investigation
 from vitspur.interventions.subject import Subject
 from vitspur.predictors.base import Predictor
@@ -51,6 +51,11 @@ class Intervening(Evaluator):
         self._first = next((one for one in self.earlier.values() if isinstance(one, Intervening)), self)
         if will_run and self._first is self:
             self._annotators = annotators_for(self.dataset, self.options, progress)
+
+    def without_result(self, work: Investigation) -> Findings:
+        return Findings(
+            {self.name: None}, skipped={self.name: work.skipped[self.name]}, failed=work.failed & {self.name}
+        )
 
     def investigation(self, predictor: Predictor) -> Investigation:
         if not self._first._investigation:

@@ -37,7 +37,7 @@ class Names(Intervening):
     def evaluate(self, predictor: Predictor, stored: ArrayFolder) -> Findings:
         self._work = work = self.investigation(predictor)
         if not (answers := work.answers):
-            return Findings({self.name: None}, skipped={self.name: work.skipped[self.name]})
+            return self.without_result(work)
         found = [(_entry(one, word, work), one, word) for one in answers for word in one.of_classes()]
         # Any model leans some way on a background alone, which matters only if it does so with the object there.
         found = [
@@ -162,9 +162,8 @@ def _own_words(answers: Answers, work: Investigation) -> list[dict[str, Any]]:
 def _tile(answers: Answers, word: naming.Word, class_name: str) -> Tile:
     best, examples = np.argsort(-answers.logits @ word.contrast)[:VIEWS].tolist(), answers.images.examples()
     caption = f"“{answers.words[word.index]}”, which goes with {class_name}"
-    return Tile(
-        [thumbnail(examples[row]["image"]) for row in best], [""] * len(best), answers.words[word.index], caption
-    )
+    pictures = [thumbnail(examples[row]["image"]) for row in best]
+    return Tile(pictures, [""] * len(best), [answers.images.records[row].id for row in best], caption)
 
 
 def _table(answers: Sequence[Answers], work: Investigation) -> str:

@@ -46,7 +46,7 @@ class Occlusion(Intervening):
             picture = np.asarray(read(row).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
             labels = [answer(logits[row], subject.classes), f"up to {np.abs(maps[row]).max():.1f}"]
             tiles.append(
-                Tile([picture, _overlay(picture, maps[row])], labels, record.id, subject.classes[record.label])
+                Tile([picture, _overlay(picture, maps[row])], labels, [record.id], subject.classes[record.label])
             )
         gallery = Gallery("Mistakes first, then right answers, drawn at random", tiles, large=True)
         return Findings({self.name: {"count": len(tiles), "grid": GRID}}, galleries={self.name: gallery})

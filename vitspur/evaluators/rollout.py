@@ -124,6 +124,6 @@ def _attention(dataset: Dataset, arrays: Arrays, predictor: Predictor) -> Galler
         views = [picture, heat_map(picture, flow[0, 1:].reshape(predictor.grid, predictor.grid))]
         views += [spotlight(picture, rollout.top_patches(flow, count)) for count in TOP_PATCHES]
         labels = [answer(logits[row], source.classes), "class token", *(f"top {count}" for count in TOP_PATCHES)]
-        tiles.append(Tile(views, labels, record.id, str(names[record.label, record.attribute])))
+        tiles.append(Tile(views, labels, [record.id], str(names[record.label, record.attribute])))
     title = "Test images drawn at random from the groups: the class token's map, and every patch's top patches, lit"
     return Gallery(title, tiles)

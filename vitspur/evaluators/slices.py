@@ -14,7 +14,7 @@ from vitspur.data import splitting
 from vitspur.data.formats.tables import LABELLED_BY, as_text, line
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import SPLITS, Record
-from vitspur.errors import first_few, without_folders
+from vitspur.errors import first_few
 from vitspur.evaluators.base import Evaluator, Findings, Results
 from vitspur.evaluators.names import Names
 from vitspur.predictors.base import Predictor, sample
@@ -197,6 +197,6 @@ def _gallery(number: int, one: slices.Slice, val: Sequence[Record], class_name: 
     for start in range(0, shown - views + 1, views):
         for caption, side in (("in the slice", inside), ("the rest of the class", rest)):
             row = side[start : start + views]
-            names = ", ".join(without_folders(record.id) for record in row)
-            tiles.append(Tile([thumbnail(r.file) for r in row], [""] * views, names, caption))
+            ids = [record.id for record in row]
+            tiles.append(Tile([thumbnail(r.file) for r in row], [""] * views, ids, caption))
     return Gallery(f"Slice {number}, of class {class_name}: validation images drawn at random", tiles)

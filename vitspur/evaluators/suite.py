@@ -1,8 +1,9 @@
 """The suite decides which evaluators apply, and runs them in the order of the report."""
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
+from vitspur.analysis import verdict
 from vitspur.buckets import Location
 from vitspur.config import ANALYSES, INTERVENTIONS, flatten
 from vitspur.data.store import Dataset
@@ -48,11 +49,14 @@ class Suite:
         self.evaluators: dict[str, Evaluator] = {}  # those that will run
         self.all: dict[str, Evaluator] = {}
         self.skipped: dict[str, str] = {}
+        self.failed: set[str] = set()
         self.fingerprints: dict[str, str] = {}
         for kind in EVALUATORS:
             evaluator = self.all[kind.name] = kind(dataset, options, dict(self.evaluators))
             if evaluator.is_asked_for() and (reason := reason_to_skip(evaluator, lacks)):
                 self.skipped[kind.name] = reason
+                if kind.name in INTERVENTIONS and kind.needs not in lacks:  # There are too few images.
+                    self.failed.add(kind.name)
             elif evaluator.is_asked_for():
                 self.evaluators[kind.name] = evaluator
             evaluator.read(kind.name in self.evaluators, progress)
@@ -63,10 +67,15 @@ class Suite:
         for evaluator in self.evaluators.values():
             evaluator.announce(predictor)
 
-    def evaluate(self, predictor: Predictor, folder: Location) -> Findings:
-        """Returns all the findings as one, with null for what did not run. Raw arrays go into `folder`."""
+    def evaluate(self, predictor: Predictor, folder: Location, earlier: Results | None = None) -> Findings:
+        """Returns all the findings as one. Raw arrays go into `folder`.
+
+        What did not run is null, unless the `earlier` results of the same model have it.
+        """
         self.announce(predictor)
         stored, merged = ArrayFolder(folder, predictor.fingerprint()), Findings(dict.fromkeys(self.all))
+        merged.skipped |= self.skipped
+        merged.failed |= self.failed
         for name, evaluator in self.evaluators.items():
             found = evaluator.evaluate(predictor, stored)
             merged.results |= found.results
@@ -76,9 +85,53 @@ class Suite:
             merged.files |= found.files
             merged.drafts |= found.drafts
             merged.skipped |= found.skipped
+            merged.failed |= found.failed
+        _keep_earlier(merged, earlier or {})
+        merged.unanswered = merged.failed | {name for name in self.evaluators if not merged.results[name]}
+        merged.results |= {"analyses": merged.about, "skipped": merged.skipped, "checks": _checks(merged)}
         conclusion.conclude(merged)
-        merged.results |= {"analyses": merged.about, "skipped": self.skipped | merged.skipped}
         return merged
+
+
+def _keep_earlier(found: Findings, earlier: Results) -> None:
+    """Takes over the results that were not computed again."""
+    found.kept = [kind.name for kind in EVALUATORS[1:] if earlier.get(kind.name) and not found.results[kind.name]]
+    if "background" in found.kept and earlier.get("names") and "names" not in found.kept:
+        found.kept.append("names")  # Without swaps, the new ones are untested.
+        found.galleries.pop("names", None)
+        found.files.pop("analyses/words.csv", None)
+    for name in found.kept:
+        found.results[name] = earlier[name]
+        found.skipped.pop(name, None)
+        found.failed.discard(name)
+        if name in earlier.get("analyses", {}):
+            found.about[name] = earlier["analyses"][name]
+
+
+def _checks(found: Findings) -> list[dict[str, str | None]]:
+    """Lists every check, with whether it ran, failed or was skipped."""
+    results = found.results
+    verdicts = {
+        "splits": results["verdict"] if results["attributes"] else None,
+        "background": (results["background"] or {}).get("verdict"),
+        "properties": _strongest((results["properties"] or {}).get("measured", [])),
+        "names": _strongest((results["names"] or {}).get("found", [])),
+    }
+    checks = []
+    for name in (kind.name for kind in EVALUATORS):
+        if results[name]:
+            status, reason = "ran", "It is kept from an earlier evaluation." if name in found.kept else None
+        else:
+            status = "failed" if name in found.failed else "skipped"
+            reason = f"Not run, as {found.skipped.get(name, 'it was not asked for')}."
+        shown = "groups" if name == "splits" else name
+        checks.append({"name": shown, "status": status, "reason": reason, "verdict": verdicts.get(name)})
+    return checks
+
+
+def _strongest(cues: Iterable[Results]) -> str | None:
+    given = [cue["verdict"] for cue in cues if cue["verdict"]]
+    return verdict.strongest(given) if given else None
 
 
 def reason_to_skip(evaluator: Evaluator, lacks: Mapping[str, str]) -> str | None:
@@ -95,12 +148,29 @@ def analyses(results: Results) -> list[Section]:
 
 
 def skipped(results: Results) -> list[str]:
+    """Returns a sentence for each reason why checks did not run, the failures first."""
     titles = {kind.name: kind.title for kind in EVALUATORS} | {rollout.ON_OBJECT: rollout.ON_OBJECT_TITLE}
+    statuses = {check["name"]: check["status"] for check in results.get("checks", [])}
     by_reason = collections.defaultdict(list)
     for name, reason in results.get("skipped", {}).items():
-        # The interventions come and go together, and would else take four lines to say so.
-        by_reason[reason, "" if name in INTERVENTIONS else name].append(titles[name])
-    return [f"{'; '.join(listed)}: skipped, as {reason}." for (reason, _), listed in by_reason.items()]
+        by_reason["failed" if statuses.get(name) == "failed" else "skipped", reason].append(titles[name])
+    in_order = sorted(by_reason.items(), key=lambda item: item[0][0])
+    return [f"{'; '.join(listed)}: {status}, as {reason}." for (status, reason), listed in in_order]
+
+
+def not_checked(results: Results) -> list[str]:
+    """Returns the same for a first screen: in full for the interventions, and the analyses by their titles."""
+    reasons = results.get("skipped", {})
+    sentences = skipped({**results, "skipped": {name: reasons[name] for name in INTERVENTIONS if name in reasons}})
+    others = [kind.title for kind in EVALUATORS if kind.name in reasons and kind.name not in INTERVENTIONS]
+    if others:
+        sentences.append(f"Skipped, for the reasons at the end of the report: {'; '.join(others)}.")
+    if "audit" in results:
+        idle = [name for name in INTERVENTIONS if name not in reasons and not results.get(name)]
+        unasked = [kind.title for kind in EVALUATORS if kind.name in idle]
+        if unasked:
+            sentences.append(f"{'; '.join(unasked)}: skipped, as eval.interventions leaves that out.")
+    return sentences
 
 
 def scalars(results: Results) -> dict[str, float]:
@@ -114,5 +184,5 @@ def scalars(results: Results) -> dict[str, float]:
     }
 
 
-def picture_names() -> Iterable[str]:
-    return (name for kind in EVALUATORS for name in kind.pictures)
+def picture_names(checks: Container[str] | None = None) -> list[str]:
+    return [name for kind in EVALUATORS if checks is None or kind.name in checks for name in kind.pictures]

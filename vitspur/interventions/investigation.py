@@ -24,6 +24,7 @@ class Investigation:
     def __init__(self, subject: Subject, annotators: Annotators) -> None:
         self.subject, self.annotators = subject, annotators
         self.skipped: dict[str, str] = {}
+        self.failed: set[str] = set()  # those of the skipped that apply to this data
 
     @functools.cached_property
     def masked(self) -> Masked | None:
@@ -31,6 +32,7 @@ class Investigation:
             return self.annotators.objects.masked(self.subject.sample)
         except UnavailableError as error:
             self.skipped["background"] = str(error)
+            self.failed.add("background")
             return None
 
     @functools.cached_property
@@ -39,6 +41,8 @@ class Investigation:
             return None
         if not (swaps := background.swap(self.subject, self.masked) if self.masked.rows else None):
             self.skipped["background"] = self.masked.failure or "too few images of two classes have a mask"
+            if not self.masked.finds_no_objects:
+                self.failed.add("background")
         return swaps
 
     @functools.cached_property
@@ -51,4 +55,5 @@ class Investigation:
             return words.ask(self.subject, self.annotators.words, self.swaps)
         except UnavailableError as error:
             self.skipped["names"] = str(error)
+            self.failed.add("names")
             return None

@@ -1,6 +1,7 @@
 """Properties and marks are measured on many images. Those that the labels or the model follow are moved."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from vitspur import files, threads
 from vitspur.analysis import gaps, marks, naming, screening
 from vitspur.analysis.scored import units_of
 from vitspur.data.edits import edited, swapping
-from vitspur.data.edits.properties import PROPERTIES, Property
+from vitspur.data.edits.properties import PROPERTIES, Property, to_whole_cast, whole_cast
 from vitspur.data.formats import images as image_files
 from vitspur.data.image_sets import ImageSet
 from vitspur.interventions.subject import TRIED, Subject, Versions, labels_of
@@ -18,6 +19,7 @@ from vitspur.progress import Progress
 
 MEASURED = 3  # times the sample, as measuring is cheap
 PASSES = 6  # times the sample, shared among the cues; but each gets at least half of the sample
+REMEASURED = 60  # edited images
 LEAST_LINKS = 0.7, 0.15
 SHAPES = (("size", "large", "small"), ("aspect", "wide", "tall"))
 
@@ -42,6 +44,8 @@ class Cue:
     has_it: np.ndarray | None = None  # for each measured image, whether it is at the high level already
     versions: Versions | None = None
     verdict: str | None = None
+    # Given both versions, whether most images did reach the other level. A mark always does.
+    was_varied: Callable[[Versions], bool] | None = None
     favours: int = 0  # the class that the model answers more often at the high end
 
 
@@ -60,13 +64,16 @@ def _tested(cue: Cue, subject: Subject, count: int) -> Cue:
     versions = subject.versions(control, cue.move(images, True))
     had_it = cue.has_it[:count] if cue.one_way and cue.has_it is not None else None
     verdict, favours = gaps.between_levels(versions.pairs, TRIED, had_it)
+    if verdict == "none_found" and cue.was_varied and not cue.was_varied(versions):
+        verdict = "inconclusive"
     return dataclasses.replace(cue, versions=versions, verdict=verdict, favours=favours)
 
 
 def _screened(subject: Subject, progress: Progress) -> Iterator[Cue]:
     rows = subject.rows(MEASURED * subject.size)
     images = subject.images.subset(rows)
-    labels, (values, pixels) = labels_of(images), _measured(images, progress)
+    labels = labels_of(images)
+    values, pixels, casts = _measured(images, progress)
     found = marks.find(pixels, labels)
     values = np.column_stack([values, *(mark.presence for mark in found)])
     links = screening.links(values, labels, subject.logits[rows], units_of(images.records), LEAST_LINKS)
@@ -77,7 +84,8 @@ def _screened(subject: Subject, progress: Progress) -> Iterator[Cue]:
     signs = np.where(links.offered != 0, links.offered, links.followed)
     ranks = 2 * (links.offered != 0) + (links.followed != 0) + links.strength + 1e-6 * (links.auroc > 0.5)
     hues = [index for index, one in enumerate(PROPERTIES) if one.name == "colour cast"]
-    weaker_hues = sorted(hues, key=lambda index: ranks[index].max())[:-1]
+    # Several hues may part the classes perfectly. The one that varies most is then the cast's own.
+    weaker_hues = sorted(hues, key=lambda index: (round(ranks[index].max(), 2), values[:, index].std()))[:-1]
     for index in (index for index in range(len(ends)) if index not in weaker_hues):
         at = index, int(ranks[index].argmax())
         linked = bool(links.offered[at]), bool(links.followed[at])
@@ -87,28 +95,38 @@ def _screened(subject: Subject, progress: Progress) -> Iterator[Cue]:
         if any(linked) and index < len(PROPERTIES):
             medians = sorted([np.median(column[own]), np.median(column[~own])]) if cue.offered else None
             low, high = map(float, np.quantile(column, [0.1, 0.9]) if medians is None else medians)
-            move, one_way = _mover(PROPERTIES[index], low, high), PROPERTIES[index].one_way
-            cue = dataclasses.replace(cue, move=move, one_way=one_way, has_it=column >= (low + high) / 2)
+            move = _mover(PROPERTIES[index], low, high)
+            if index in hues and cue.offered:
+                ends_of_cast = [np.median(casts[side], axis=0) for side in (~own, own)]
+                move = _cast_mover(PROPERTIES[index], *(ends_of_cast if cue.is_high else ends_of_cast[::-1]))
+            cue = dataclasses.replace(
+                cue,
+                move=move,
+                one_way=PROPERTIES[index].one_way,
+                has_it=column >= (low + high) / 2,
+                was_varied=functools.partial(_was_varied, PROPERTIES[index], low, high),
+            )
         elif any(linked) and (place := index - len(PROPERTIES) - len(SHAPES)) >= 0 and not found[place].is_central:
             cue = dataclasses.replace(cue, move=_transplanter(found[place], images))
         yield cue
 
 
-def _measured(images: ImageSet, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each image's properties, size and aspect, and its pixels for the search for marks."""
+def _measured(images: ImageSet, progress: Progress) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each image's properties, size and aspect; its pixels for the search for marks; and its whole cast."""
     examples, measured = images.examples(), []
 
-    def measure(row: int) -> tuple[list[float], np.ndarray]:
+    def measure(row: int) -> tuple[list[float], np.ndarray, np.ndarray]:
         whole = image_files.decode(examples[row]["image"])
         shape, image = [whole.width * whole.height, whole.width / whole.height], edited.reduced(whole)
-        return [*(one.measure(image) for one in PROPERTIES), *shape], image_files.squash(image, marks.SIDE)
+        values = [*(one.measure(image) for one in PROPERTIES), *shape]
+        return values, image_files.squash(image, marks.SIDE), whole_cast(image)
 
     with progress("Measuring", "images", 0, len(examples)) as advance:
         for one in threads.in_order(measure, range(len(examples))):
             measured.append(one)
             advance(1)
-    values, pixels = zip(*measured, strict=True)
-    return np.array(values), np.stack(pixels)
+    values, pixels, casts = zip(*measured, strict=True)
+    return np.array(values), np.stack(pixels), np.stack(casts)
 
 
 def _mover(one: Property, low: float, high: float) -> Mover:
@@ -118,6 +136,28 @@ def _mover(one: Property, low: float, high: float) -> Mover:
         return edited.edited(images, rows, name, [recipe] * len(rows), lambda row: one.move(read(row), level))
 
     return move
+
+
+def _cast_mover(hue: Property, low: np.ndarray, high: np.ndarray) -> Mover:
+    """Returns a mover to the casts that the classes have. One hue alone would leave the rest of theirs in place."""
+
+    def move(images: ImageSet, to_high: bool) -> ImageSet:
+        read = edited.reader(images)
+        rows = range(len(images.records))
+        cast, words = (high, hue.high) if to_high else (low, hue.low)
+        recipes = [[hue.name, cast.tolist()]] * len(rows)
+        return edited.edited(images, rows, f"images, {words}", recipes, lambda row: to_whole_cast(read(row), cast))
+
+    return move
+
+
+def _was_varied(one: Property, low: float, high: float, versions: Versions) -> bool:
+    """Tells whether the edit moved most images by half the way or more. A black one cannot be brightened, say."""
+    rows = range(min(len(versions.pairs), REMEASURED))
+    before, after = (np.array([one.measure(read(row)) for row in rows]) for read in map(edited.reader, versions.images))
+    lacked_it = before < (low + high) / 2
+    moved = (after - before)[lacked_it] >= (high - low) / 2
+    return bool(high > low and lacked_it.any() and moved.mean() >= 0.5)
 
 
 def _transplanter(mark: marks.Mark, stock: ImageSet) -> Mover:

@@ -11,9 +11,9 @@ from PIL import Image
 
 from vitspur.analysis.groups import GroupCounts
 from vitspur.analysis.heads import Sample
-from vitspur.analysis.scored import units_of
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import labels_and_attributes
+from vitspur.data.splitting import bundle_numbers
 
 # Arrays with a row for each image, by kind: logits, features, attention_maps or rollouts.
 Outputs = dict[str, np.ndarray]
@@ -93,4 +93,4 @@ class Predictor(abc.ABC):
 
 def sample(predictor: Predictor, images: ImageSet) -> Sample:
     """Returns the features, labels and attributes of a split or the holdout."""
-    return Sample(predictor.features(images), *labels_and_attributes(images.records), units_of(images.records))
+    return Sample(predictor.features(images), *labels_and_attributes(images.records), bundle_numbers(images.records))

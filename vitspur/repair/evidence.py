@@ -46,7 +46,11 @@ class Evidence:
         elif only_if_proven and work.swaps.verdict != "shortcut":
             self.skipped["swap"] = "swapped backgrounds showed no shortcut"
         else:
-            masked = work.annotators.objects.masked(self._sample)
+            try:
+                masked = work.annotators.objects.masked(self._sample)
+            except UnavailableError as error:
+                self.skipped["swap"] = str(error)
+                return []
             donors = swapping.donors(masked.cutouts.images.records, same_class=False)
             if rows := np.flatnonzero(donors >= 0).tolist():
                 images = masked.cutouts.swapped(rows, donors[rows].tolist(), "swapped images to fit on")

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from vitspur.config import POOLED_METHODS
 from vitspur.data import image_sets
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.probes.relabelling import Relabelling
+from vitspur.data.records import Source
 from vitspur.data.store import Dataset
 from vitspur.errors import InputError
 from vitspur.interventions.investigation import Annotators, Investigation
@@ -67,15 +68,14 @@ def infers(config: ConfigDict, dataset: Dataset, relabelling: Relabelling | None
     """Tells whether the method makes its own evidence. `best` does if it has no groups that it may choose on."""
     if config.refit.method != "best":
         return config.refit.method in recipes.UNLABELLED
-    source = dataset.source
-    return from_errors(relabelling.values if relabelling else source.attributes) or not (
-        relabelling or source.has_attribute
-    )
+    source = relabelling.applied_to(dataset.source) if relabelling else dataset.source
+    return from_errors(source) or not source.has_attribute
 
 
-def from_errors(values: Sequence[str]) -> bool:
-    """Tells the groups of slices or XRM. A head's errors defined them, so any other head looks better on them."""
-    return bool({"slice", "unusual"} & set(values) and {"rest", "usual"} & set(values))
+def from_errors(source: Source) -> bool:
+    """Tells the groups that slices or XRM wrote. A head's errors defined them, so any other looks better on them."""
+    values = set(source.attributes)
+    return source.model_labelled and bool({"slice", "unusual"} & values and {"rest", "usual"} & values)
 
 
 def check(config: ConfigDict, dataset: Dataset) -> None:
@@ -145,7 +145,7 @@ def run(
         found = recipes.without_labels(config.refit.method, originals, gather, config.seed)
     if given and config.refit.method in ("best", "ridge_all"):
         found.by_name["ridge_all"] = Recipe(given)
-    trusted = given if given and not from_errors(given.names) else found.words
+    trusted = given if given and not from_errors(source) else found.words
     strata = np.zeros(len(originals), int) if trusted is None else trusted.codes + 1
     pool = Pool(
         originals, len(train), [(one, predictor.features(one.images)) for one in found.copies], strata, config.seed

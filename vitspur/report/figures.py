@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from vitspur import files
 from vitspur.buckets import Location
+from vitspur.report import fonts
 from vitspur.report.history import History, curve
 
 BLUE, ORANGE = "#0072b2", "#d55e00"
@@ -73,7 +74,7 @@ def legend(figure: Figure, handles: Iterable[Any], labels: Iterable[str], title:
 
 def short(name: str, limit: int = 36) -> str:
     """Shortens a label that would squeeze the plot. The middle goes, as both class and attribute must show."""
-    return name if len(name) <= limit else f"{name[: limit // 2]}…{name[1 - limit // 2 :]}"
+    return fonts.legible(name if len(name) <= limit else f"{name[: limit // 2]}…{name[1 - limit // 2 :]}")
 
 
 def worst(groups: dict[str, Any], limit: int, accuracy: Callable[[Any], float]) -> tuple[str, dict[str, Any]]:
@@ -86,6 +87,7 @@ def worst(groups: dict[str, Any], limit: int, accuracy: Callable[[Any], float]) 
 
 def render(figure: Figure, file_format: str) -> bytes:
     buffer = io.BytesIO()
+    fonts.use_fallbacks(figure)
     # TrueType, as many publishers refuse matplotlib's Type 3 fonts. No date, so that a figure's bytes repeat.
     with matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(buffer, format=file_format, dpi=200, metadata={"CreationDate": None})

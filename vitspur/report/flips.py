@@ -26,5 +26,5 @@ def gallery(
         order = sorted((0, 1), key=lambda side: logits[side][row].argmax() != pairs.labels[row])
         pictures = [thumbnail(examples[side][row]["image"]) for side in order]
         labels = [answer(logits[side][row], classes) for side in order]
-        tiles.append(Tile(pictures, labels, images[0].records[row].id, classes[pairs.labels[row]]))
+        tiles.append(Tile(pictures, labels, [images[0].records[row].id], classes[pairs.labels[row]]))
     return Gallery(title, tiles)

@@ -26,7 +26,7 @@ class Tile:
 
     pictures: Sequence[np.ndarray]
     labels: Sequence[str]  # one for each picture
-    id: str
+    ids: Sequence[str]  # of the images: one for all the pictures, or one for each. The page shows only their numbers.
     caption: str = ""
 
 

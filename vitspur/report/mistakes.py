@@ -49,5 +49,5 @@ def _tiles(records: Sequence[Record], scored: Scored, rows: np.ndarray, count: i
             said += f", {special.softmax(scored.logits[row].astype(float))[scored.predicted[row]]:.0%}"
         caption = f"is {scored.classes[scored.labels[row]]}" * captions
         with contextlib.suppress(*UNREADABLE):  # Stored predictions are audited without their images, if need be.
-            tiles.append(Tile([thumbnail(records[row].file)], ["says " * captions + said], records[row].id, caption))
+            tiles.append(Tile([thumbnail(records[row].file)], ["says " * captions + said], [records[row].id], caption))
     return tiles

@@ -8,7 +8,6 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from vitspur.errors import without_folders
 from vitspur.report.gallery import Gallery
 from vitspur.report.sections import Section
 from vitspur.report.verdicts import Lead
@@ -23,8 +22,13 @@ def frame(
     pngs: Mapping[str, bytes],
     galleries: Mapping[str, Gallery] | None = None,
     lead: Lead | None = None,
+    not_checked: Sequence[str] = (),
+    numbers: Mapping[str, int] | None = None,
 ) -> str:
-    """Returns the page's HTML. A `lead` takes its first screen and folds the rest; else the first finding leads."""
+    """Returns the page's HTML. A `lead` takes its first screen and folds the rest; else the first finding leads.
+
+    The page may be sent to anyone, so it knows the galleries' images only by their `numbers`.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vitspur.report", "."),
         autoescape=True,
@@ -34,11 +38,12 @@ def frame(
     environment.filters |= {
         "base64": lambda content: base64.b64encode(content).decode(),
         "jpeg": _jpeg,
-        "without_folders": without_folders,
     }
     return environment.get_template("page.html").render(
         title=title,
         lead=lead,
+        not_checked=not_checked,
+        numbers=numbers or {},
         findings=list(filter(None, findings)),
         warnings=warnings,
         notes=notes,

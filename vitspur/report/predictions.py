@@ -36,6 +36,12 @@ def render_attributes(records: Sequence[Record], columns: Sequence[Column]) -> s
     return "".join(line(map(as_text, row)) for row in [("id", "unit", *(column.name for column in columns)), *rows])
 
 
+def render_digests(records: Sequence[Record], digests: Sequence[str]) -> str:
+    """Returns each image's id, and the digest of its content if the file was there."""
+    rows = ([as_text(record.id), digest] for record, digest in zip(records, digests, strict=True))
+    return "".join(map(line, [["id", "digest"], *rows]))
+
+
 def render_skipped(rows: Sequence[SkippedRow]) -> str:
     return line(SkippedRow._fields) + "".join(line([row.line or "", *map(as_text, row[1:])]) for row in rows)
 

@@ -147,6 +147,8 @@ def _steps_after_intervening(results: Results) -> list[str]:
         return [f"Add training images of every class that vary in {name}."]
     if results["verdict"] == "none_found":
         return ["Nothing, for what was tried. A shortcut through anything else would not have shown here."]
+    if results["leading"].get("unchecked"):
+        return ["Give the check what it lacks, and ask again."]
     if results["leading"]["bars"]:
         return ["Ask again with more images, and a larger --config.eval.sample."]
     return [

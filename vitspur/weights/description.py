@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vitspur import files
-from vitspur.config import CHOICES, RANGES
+from vitspur.config import CHOICES, RANGES, check_bit_depth
 from vitspur.errors import InputError
 from vitspur.models.zoo import ModelSpec, Network
 from vitspur.weights import pretrained
@@ -25,7 +25,14 @@ def describe(model: Pretrained) -> dict[str, Any]:
         "image_size": model.image_size,
         "normalisation": {"mean": list(model.normalisation.mean), "std": list(model.normalisation.std)},
         "arithmetic": _arithmetic(model.network),
+        **({"bit_depth": model.bit_depth} if model.bit_depth else {}),
     }
+
+
+def bit_depth(path: Path, description: dict[str, Any]) -> int:
+    depth = description.get("bit_depth", 0)
+    check_bit_depth(depth, f"{path}: bit_depth")
+    return int(depth)
 
 
 def check_version(path: Path, description: dict[str, Any]) -> None:

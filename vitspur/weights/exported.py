@@ -9,7 +9,6 @@ import safetensors.numpy
 from flax import traverse_util
 
 from vitspur import files
-from vitspur.config import check_bit_depth
 from vitspur.errors import InputError
 from vitspur.models.zoo import ModelSpec
 from vitspur.weights import description, pretrained
@@ -33,7 +32,6 @@ def describe(model: Pretrained, name: str, run: dict[str, Any]) -> dict[str, Any
     return description.describe(model) | {
         "model": name,
         "class_names": list(model.class_names),
-        **({"bit_depth": model.bit_depth} if shallow else {}),
         "preprocessing": f"Shift 16-bit levels right by {model.bit_depth - 8}, and clip them to 255. " * shallow
         + "Squash RGB to image_size with Pillow's bilinear filter, divide by 255, then normalise.",
         "run": run,
@@ -60,7 +58,7 @@ def read(path: Path, described: dict[str, Any], spec: ModelSpec) -> Pretrained:
     if not isinstance(names, list) or len(names) != network.num_classes:
         raise InputError(f"{config} must list {network.num_classes} class_names, one for each of the head's outputs.")
     params = traverse_util.unflatten_dict(tensors, sep="/")
-    check_bit_depth(depth := described.get("bit_depth", 16), f"{config}: bit_depth")
+    depth = description.bit_depth(config, described)
     classes = tuple(map(str, names))
     return Pretrained(network, params, spec.image_size, spec.normalisation, classes, from_a_run=True, bit_depth=depth)
 

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from vitspur import files
-from vitspur.weights import adapt, pretrained, pytorch, torch_layout
+from vitspur.weights import adapt, pretrained, pytorch, stated, torch_layout
 from vitspur.weights.pretrained import Pretrained
 
 BILINEAR = 2  # Pillow's number for it
@@ -25,6 +25,8 @@ def write(model: Pretrained, folder: Path) -> list[str]:
         "id2label": dict(enumerate(model.class_names)),
         "label2id": {name: index for index, name in enumerate(model.class_names)},
     }
+    if model.bit_depth:
+        config[stated.BIT_DEPTH] = model.bit_depth
     fixed, own = (
         family.arithmetic.get("transformers", {}).get("weight_epsilon", 0),
         getattr(network, "weight_epsilon", 0),

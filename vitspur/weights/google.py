@@ -43,7 +43,8 @@ def read(path: Path, spec: ModelSpec) -> Pretrained:
     keys = {key: _file_key(network, key) for key in shapes}
     pretrained.check_tensors(path, tensors, {keys[key]: _file_shape(keys[key], shape) for key, shape in shapes.items()})
     params = {key: tensors[keys[key]].reshape(shape) for key, shape in shapes.items()}
-    return Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, spec.normalisation)
+    depth = description.bit_depth(path, described)
+    return Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, spec.normalisation, bit_depth=depth)
 
 
 def write(model: Pretrained, path: Path) -> list[str]:

@@ -1,11 +1,10 @@
 """A model's files are fetched from the Hugging Face hub by name, as a mirror may be unable to list them."""
 
-import contextlib
 import functools
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
 
 from vitspur import files
 from vitspur.weights import stated, tensor_files
@@ -21,15 +20,21 @@ def fetch(name: str, offline: bool = False) -> Path:
     # The same commit, which names the config's folder, so that the files lie side by side.
     one = functools.partial(huggingface_hub.hf_hub_download, name, revision=folder.name)
 
-    def first_of(*names: str) -> None:
-        for file in names:
-            with contextlib.suppress(RemoteEntryNotFoundError):
-                one(file)
-                return
+    def if_there(file: str) -> bool:
+        try:
+            one(file)
+        except EntryNotFoundError:  # Without the network, that is any file that the cache lacks.
+            return False
+        return True
 
     if "model_type" in files.read_json(folder / stated.CONFIG):  # timm has its preprocessing in the config.
-        first_of(stated.PREPROCESSOR, stated.PROCESSOR)
-    first_of(tensor_files.SAFETENSORS, tensor_files.INDEX)
+        for file in (stated.PROCESSOR, stated.PREPROCESSOR, stated.ADAPTER):
+            if_there(file)
+    try:
+        one(tensor_files.SAFETENSORS)
+    except EntryNotFoundError as error:
+        if not (if_there(tensor_files.INDEX) or isinstance(error, RemoteEntryNotFoundError)):
+            raise
     if (path := tensor_files.in_folder(folder)) and tensor_files.is_index(path):
         for shard in tensor_files.shard_names(path):
             one(shard)

@@ -46,7 +46,9 @@ def load(
     stored = _read(path, spec, as_before)
     if stands_in_for:
         network = stored.network.clone(**stored.network.family.arithmetic["google"])
-        stored = dataclasses.replace(stored, network=network, normalisation=spec.normalisation)
+        stored = dataclasses.replace(
+            stored, network=network, normalisation=spec.normalisation, folder=None, unfollowed=""
+        )
     # Google publishes no checksums, so the paper's weights are known by their name and their head.
     published_name = source == spec.hub_name or (spec.url != "" and file_name(source) == file_name(spec.url))
     paper = spec.in_paper and published_name and stored.network.num_classes == spec.network.num_classes

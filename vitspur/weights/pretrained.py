@@ -36,7 +36,7 @@ class Pretrained:
     class_names: tuple[str, ...] = ()
     usual_size: int = 0  # at which the weights' own config runs them, if it says
     from_a_run: bool = False  # Its head is then what the run scored, even if it is all zeros.
-    bit_depth: int = 0  # at which its run read 16-bit files; 0 if it comes from no run
+    bit_depth: int = 0  # at which its run read 16-bit files; 0 if it saw none, or that is not known
     folder: Path | None = None  # of timm's or transformers' config files
     unfollowed: str = ""  # the settings there that ask for a crop or another filter, where vitspur squashes
 

@@ -38,8 +38,8 @@ def read(path: Path, spec: ModelSpec, as_stated: bool = True, as_before: bool = 
     if not as_stated:
         return model
 
-    if (problem := config.get("problem_type")) not in (None, "single_label_classification"):
-        log.warning(f"{config_path} sets problem_type to {problem!r}. Its logits stand, but `predict` takes one class.")
+    if not as_before:
+        stated.refuse_adapter(path.parent)
     model = (
         as_transformers_states(model, path, config, as_before)
         if from_transformers
@@ -134,6 +134,7 @@ def _as_stated(model: Pretrained, path: Path, config: dict[str, Any], mean: Any,
     return dataclasses.replace(
         model,
         folder=path.parent,
+        bit_depth=stated.bit_depth(config, path.with_name(stated.CONFIG)),
         class_names=tuple(str(labels.get(str(index), index)) for index in range(model.network.num_classes)),
         normalisation=pretrained.normalisation(
             path.parent, usual.mean if mean is None else mean, usual.std if std is None else std

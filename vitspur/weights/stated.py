@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from vitspur import files
+from vitspur.config import check_bit_depth
 from vitspur.errors import InputError
 from vitspur.models.zoo import Network
 
 CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
+ADAPTER = "adapter_config.json"
+# In the config of a folder that vitspur exported: the depth at which its run read 16-bit files.
+BIT_DEPTH = "vitspur_bit_depth"
 BILINEAR = 2  # Pillow's number for it
 _HALVES = {"image_mean": 0.5, "image_std": 0.5, "resample": 3}
 _CLIP = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
@@ -70,6 +74,34 @@ def class_names(config: dict[str, Any]) -> Any:
         config.get("id2label") or config.get("label_names") or (config.get("pretrained_cfg") or {}).get("label_names")
     )
     return {str(number): name for number, name in enumerate(names)} if isinstance(names, list) else names or {}
+
+
+def bit_depth(config: dict[str, Any], path: Path) -> int:
+    depth = config.get(BIT_DEPTH, 0)
+    check_bit_depth(depth, f"{path}: {BIT_DEPTH}")
+    return int(depth)
+
+
+def refuse_adapter(folder: Path) -> None:
+    """Refuses weights with an adapter beside them. By themselves they are not the model that was trained."""
+    adapters = sorted([*folder.glob(ADAPTER), *folder.glob("adapter_model.*")])
+    if adapters:
+        raise InputError(
+            f"{adapters[0]} belongs to an adapter, such as LoRA, which vitspur cannot apply. Save the merged model "
+            "(in peft, merge_and_unload), or load both in a function of your own: --model=file.py:name."
+        )
+
+
+def single_label_problem(config: dict[str, Any], outputs: int, path: Path) -> str:
+    """Returns why the model's outputs cannot be read as one class an image, or nothing."""
+    problem = config.get("problem_type")
+    is_binary = problem == "multi_label_classification" and outputs == 1
+    if problem in (None, "single_label_classification") or is_binary:
+        return ""
+    return (
+        f"{path} sets problem_type to {problem!r}, but vitspur gives each image one class. To ask about one label, "
+        "return its output alone from a function of your own: --model=file.py:name."
+    )
 
 
 def check_timm(network: Network, config: dict[str, Any], path: Path) -> None:

@@ -6,20 +6,18 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vitspur.config import flatten, update
+from vitspur.config import began_before_0_4, flatten, update
 from vitspur.configs.common import figure_4_distances
 
 log = logging.getLogger(__name__)
 
-# The release from which the paper's configs mask attention, and ColorMNIST is tested on two colours.
-CHANGED_IN = (0, 4)
 TEST_COLOURS = "data.test_colours"
 DISTANCES = "eval.attention_distances"
 
 
 def in_todays_terms(stored: dict[str, Any]) -> dict[str, Any]:
     """Returns a run's `config.json`. Earlier releases stored four test colours for every dataset, or no key."""
-    if not _is_earlier(stored):
+    if not began_before_0_4(stored):
         return stored
     data = stored["data"]
     colours = data.get("test_colours", "all") if data["name"] == "cmnist" else "paper"
@@ -31,7 +29,7 @@ def own_settings(stored: Mapping[str, Any] | None, config: ConfigDict, given: Co
 
     `given` has the keys that the user set. Those stand, and so are refused if the run had other values.
     """
-    if stored is None or not _is_earlier(stored):
+    if stored is None or not began_before_0_4(stored):
         return {}
     then = flatten(stored)
     now = flatten(config)
@@ -49,8 +47,3 @@ def keep(stored: Mapping[str, Any] | None, config: ConfigDict, given: Collection
     update(config, settings)
     for key, value in settings.items():
         log.info("An earlier release began this run, so it keeps its %s=%s.", key, value)
-
-
-def _is_earlier(stored: Mapping[str, Any]) -> bool:
-    major, minor, *_ = stored["provenance"]["versions"]["vitspur"].split(".")
-    return (int(major), int(minor)) < CHANGED_IN

@@ -60,7 +60,7 @@ class RunFolder:
             return self._read_config()
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
-        tables = (self.slices, self.path / "skipped_rows.csv", self.path / "groups.csv")
+        tables = (self.slices, *(self.path / name for name in ("skipped_rows.csv", "groups.csv", "images.csv")))
         folders = (self.predictions, self.figures, self.tensorboard, self.checkpoints, self.analyses)
         for output in (self.results, self.report, self.refit, self.cost, self.jtt, *tables, *folders):
             if output.exists():

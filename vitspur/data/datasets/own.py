@@ -5,9 +5,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from vitspur.config import READER_OPTIONS
-from vitspur.data import checking, splitting
-from vitspur.data.formats import attributes, names, sources
-from vitspur.data.formats.columns import NO_COLUMN
+from vitspur.data import checking, copies, splitting
+from vitspur.data.formats import attributes, names, sources, tables, units
 from vitspur.data.formats.listing import Listing
 from vitspur.data.records import Attribute, Record, SkippedRow, Source
 from vitspur.errors import InputError
@@ -33,29 +32,51 @@ def read(
     needs_training: bool = True,
     needs_images: bool = True,
     infer_layout: bool = True,
+    as_before_0_4: bool = False,
 ) -> Source:
     if not source:
         raise InputError("Give your images as --config.data.source=PATH: a CSV, or a folder with one for each class.")
     named = {"path": path_column, "label": label_column, "attribute": attribute_column, "split": split_column}
     listing = Listing(skip)
-    request = sources.Request(named, image_folder, unit_column, keep, infer_layout, needs_training, needs_images)
+    request = sources.Request(
+        named, image_folder, unit_column, keep, infer_layout, needs_training, needs_images, as_before_0_4
+    )
     sources.fill(listing, source, request)
     if label_map:
         listing.map_labels(label_map)
+    if not as_before_0_4:
+        _hide_ids(listing)
     found = _checked(listing, source, bins, needs_images)
 
-    records = checking.with_copies_marked(found.records) if join_copies else found.records
+    records = copies.marked(found.records, only_equal_files=as_before_0_4) if join_copies else found.records
     given = {record.split for record in records}
     shares = {
         split: share for split, share in (("test", test_share), ("val", val_share)) if split not in given and share
     }
-    description, unit_name = found.description, "" if unit_column == NO_COLUMN else unit_column
+    description, unit_name = found.description, listing.unit_column
     if shares:
         records = splitting.draw_from_train(records, shares, split_seed)
         drawn = " and ".join(f"{split} ({share:.0%})" for split, share in shares.items())
         description += f", with {drawn} drawn from each training group (data.split_seed={split_seed})"
         description += f", each {unit_name} in one split" * bool(unit_name)
     return dataclasses.replace(found, records=records, description=description, unit_name=unit_name)
+
+
+def _hide_ids(listing: Listing) -> None:
+    """Renames the values of an attribute that are people's or units' ids, since a report shows every group's name."""
+    for column in attributes.columns_of(listing.attributes):
+        cells = [entry.cells[column] for entry in listing.entries]
+        heading = tables.heading(column)
+        if heading == tables.heading(listing.unit_column) or units.holds_people(heading, cells):
+            renamed = units.pseudonyms(column, cells)
+            listing.entries = [
+                entry._replace(cells={**entry.cells, column: renamed.get(cell, cell)})
+                for entry, cell in zip(listing.entries, cells, strict=True)
+            ]
+            listing.warnings.append(
+                f"The values of {column} are ids, so they are numbered instead. "
+                "analyses/attributes_test.csv has each image's number."
+            )
 
 
 def _checked(listing: Listing, source: str, bins: int, needs_images: bool) -> Source:

@@ -60,6 +60,18 @@ def _to_cast(hue: np.ndarray, image: Image.Image, level: float) -> Image.Image:
     return _with_gains(image, np.exp(hue * (level - _cast(hue, image))))
 
 
+def whole_cast(image: Image.Image) -> np.ndarray:
+    """Returns the median logarithm of each channel's share, which holds the cast in every hue at once."""
+    logarithms = np.log(np.asarray(image.resize((32, 32)), float) + 8).reshape(-1, 3)
+    return np.asarray(np.median(logarithms - logarithms.mean(axis=1, keepdims=True), axis=0))
+
+
+def to_whole_cast(image: Image.Image, cast: np.ndarray) -> Image.Image:
+    """Takes two rounds, as the offset in the logarithm and clipping keep a strong cast from getting there in one."""
+    gains = np.exp(cast - whole_cast(image))
+    return _with_gains(image, gains * np.exp(cast - whole_cast(_with_gains(image, gains))))
+
+
 def blur(image: Image.Image) -> float:
     """Returns how little the steepest edges lose when they are blurred."""
     grey = _grey(image)

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 UNLABELLED = re.compile(r"(?:.*[ _-])?(?:pred|predict|predictions?|unlabell?ed|unknown|inference)(?:[ _-].*)?")
 NO_CLASS = re.compile(r"(?:.*[ _-])?(?:images?|imgs?|part|batch|fold)[ _-]?\d+")
+# Subfolders that only share out a class's images, or say when they were taken.
+NO_LEVEL = re.compile(rf"{NO_CLASS.pattern}|(?:19|20)\d\d(?:[ _.-]?\d\d){{0,2}}")
 WRAPPERS = ("images", "imgs", "jpegimages")
 # MetaShift's folders
 IN_CONTEXT = re.compile(r"(.+?) ?\((.+)\)")
@@ -30,16 +32,22 @@ def read(folder: Path, subfolder_is_attribute: bool, needs_training: bool = True
     return list(_entries(root, paths, parts, _levels(folder, root, parts, subfolder_is_attribute, needs_training)))
 
 
-def fill(listing: Listing, folder: Path, paths: list[Path], by_subfolder: bool | None, needs_training: bool) -> None:
-    """Knows other spellings of the splits too. Unless `by_subfolder` is False, cat(indoor) gives an attribute."""
+def fill(
+    listing: Listing, folder: Path, paths: list[Path], by_subfolder: bool | None, needs_training: bool
+) -> list[Parts]:
+    """Lists the images, and returns for each the folders below those that were read.
+
+    It knows other spellings of the splits too. Unless `by_subfolder` is False, cat(indoor) gives an attribute.
+    """
     root = _root(folder, paths)
     plain = _with_plain_splits(listing, root, paths)
     paths, parts = list(plain), list(plain.values())
     levels = _levels(folder, root, parts, bool(by_subfolder), needs_training)
     entries = list(_entries(root, paths, parts, levels))
     listing.reading = f"folders, as {'/'.join(f'<{level}>' for level in levels)}/image"
-    if by_subfolder is not False and (with_context := _in_context(entries, [one[len(levels) : -1] for one in parts])):
-        entries = with_context
+    subfolders = [one[len(levels) : -1] for one in parts]
+    if by_subfolder is not False and (with_context := _in_context(entries, subfolders)):
+        entries, subfolders = with_context, [()] * len(entries)
         listing.reading += ", with the attribute from names such as cat(indoor)"
     classes = sorted({entry.label for entry in entries})
     if all(NO_CLASS.fullmatch(name.lower()) for name in classes):
@@ -48,6 +56,34 @@ def fill(listing: Listing, folder: Path, paths: list[Path], by_subfolder: bool |
             "of labels, or set data.infer_layout=False."
         )
     listing.entries = entries
+    return subfolders
+
+
+def refuse_two_levels(entries: Sequence[Entry], subfolders: Sequence[Parts]) -> None:
+    """Refuses subfolders that could be the classes: those that several folders share, or that sort all images."""
+    for depth in range(max(map(len, subfolders), default=0)):
+        pairs = {
+            (entry.label, below[depth])
+            for entry, below in zip(entries, subfolders, strict=True)
+            if below[depth:] and not NO_LEVEL.fullmatch(below[depth].lower())
+        }
+        names = sorted({name for _, name in pairs})
+        sort_all = all(below[depth:] for below in subfolders) and len(pairs) > len({label for label, _ in pairs})
+        are_shared = len(names) < len(pairs)
+        are_words = not any(re.search(r"\d", name) for name in names)
+        if len(names) > 1 and (are_shared or (sort_all and are_words)):
+            raise InputError(_on_levels(entries, subfolders))
+
+
+def _on_levels(entries: Sequence[Entry], subfolders: Sequence[Parts]) -> str:
+    levels = [{entry.label for entry in entries}]
+    levels += [{one[depth] for one in subfolders if one[depth:]} for depth in range(max(map(len, subfolders)))]
+    listed = "; ".join(f"level {number} has {first_few(sorted(names), 4)}" for number, names in enumerate(levels, 1))
+    return (
+        f"data.source has {len(levels)} levels of folders, of which more than one could be the class: {listed}. "
+        "If it is the first, set data.attribute_column to `subfolder`, or to `none` to ignore the second. "
+        "Otherwise name a folder further down, or list the images in a CSV of path,label."
+    )
 
 
 def _levels(folder: Path, root: Path, parts: list[Parts], by_subfolder: bool, needs_training: bool) -> list[str]:
@@ -189,8 +225,12 @@ def _entries(root: Path, paths: list[Path], parts: list[Parts], levels: list[str
             )
         if not _is_utf8(relative):
             raise InputError(f"data.source: the name {relative!r} is not UTF-8. Rename it.")
-        split = split_names.PLAIN[names["split"].lower()] if "split" in names else "train"
-        yield Entry(relative, path, names["class"], names.get("attribute", ""), split)
+        split, spelt = "train", ""
+        if "split" in names:
+            split = split_names.PLAIN[names["split"].lower()]
+            from_its_level = relative.split("/")[levels.index("split") : -1]
+            spelt = next((name for name in from_its_level if split_names.of(name) == split), "")
+        yield Entry(relative, path, names["class"], names.get("attribute", ""), split, split_name=spelt)
 
 
 def _is_utf8(name: str) -> bool:

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from vitspur import cache, download, files
+from vitspur import cache, download, files, own_folders
 from vitspur.data.formats import other_images
 from vitspur.errors import InputError, first_few, first_line
 
@@ -111,10 +111,14 @@ def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Lists a folder, less litter and less what vitspur has written there."""
     with os.scandir(folder) as entries:
         kept = [
             entry for entry in entries if not entry.name.startswith((".", "~$")) and entry.name.lower() not in LITTER
         ]
+    if any(entry.name == "config.json" for entry in kept) and own_folders.is_workdir(folder):
+        kept = [entry for entry in kept if entry.name not in own_folders.OUTPUTS]
+    kept = [entry for entry in kept if not (entry.is_dir() and own_folders.holds_only_results(Path(entry)))]
     return sorted(kept, key=lambda entry: entry.name)
 
 

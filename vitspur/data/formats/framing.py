@@ -19,6 +19,15 @@ class Framing:
         """Returns the height and width of the result, or None if they vary."""
         return self.crop or (None if isinstance(self.resize, int) else self.resize)
 
+    def scaled(self, factor: float) -> "Framing":
+        """Returns the same view of an image, at another resolution."""
+
+        def both(sides: tuple[int, int]) -> tuple[int, int]:
+            return round(sides[0] * factor), round(sides[1] * factor)
+
+        resize = round(self.resize * factor) if isinstance(self.resize, int) else both(self.resize)
+        return dataclasses.replace(self, resize=resize, crop=both(self.crop) if self.crop else None)
+
     def __call__(self, image: Image.Image) -> Image.Image:
         if isinstance(self.resize, int):
             width, height = (int(self.resize * side / min(image.size)) for side in image.size)

@@ -30,6 +30,13 @@ class Shallow(NamedTuple):
     bits: int
 
 
+class Levels(NamedTuple):
+    """Describes the range of a 16-bit image."""
+
+    brightest: int
+    stated_bits: int = 0  # if the file says how many it uses
+
+
 def decode(file: bytes | Path | np.ndarray | Shallow) -> Image.Image:
     if isinstance(file, np.ndarray):
         return Image.fromarray(file)
@@ -56,24 +63,34 @@ def open_within_limit(file: bytes | Path) -> Iterator[Image.Image]:
     yield image
 
 
-def brightest(file: bytes | Path | Image.Image) -> int | None:
-    """Returns the highest level in a 16-bit image. It returns None for any other, and for one that is unreadable."""
+def levels(file: bytes | Path | Image.Image) -> Levels | None:
+    """Returns None for an image that does not have 16 bits, and for one that is unreadable."""
     if isinstance(file, Image.Image):
-        return int(np.asarray(file).max()) if _is_sixteen_bit(file) else None
+        if not _is_sixteen_bit(file):
+            return None
+        return Levels(int(np.asarray(file).max()), file.info.get(other_images.STATED_BITS, 0))
     with contextlib.suppress(*UNREADABLE):
         with contextlib.suppress(*UNREADABLE), _opened(file) as image:
             if (colours := _sixteen_bit_colours(file) if _colour_layout(image) else None) is not None:
-                return int(colours.max())
+                return Levels(int(colours.max()))
             if not _is_sixteen_bit(image):
                 return None
         with open_within_limit(file) as image:
-            return brightest(image)
+            return levels(image)
     return None
 
 
-def bits_for(level: int) -> int:
-    """Returns the depth of 16-bit images whose highest level this is."""
-    return max(8, level.bit_length())
+def decode_roughly(file: bytes, side: int) -> Image.Image:
+    """Returns the picture at any size from `side` up, which is much quicker for a large JPEG.
+
+    A 16-bit one gets all the contrast that its levels allow.
+    """
+    if file.startswith(metadata.JPEG):
+        with contextlib.suppress(*UNREADABLE), _opened(file) as image:
+            image.draft("RGB", (side, side))
+            return to_rgb(image)
+    found = levels(file)
+    return decode(Shallow(file, max(8, found.brightest.bit_length())) if found else file)
 
 
 def to_rgb(image: Image.Image, bits: int = FULL_DEPTH) -> Image.Image:
@@ -81,8 +98,8 @@ def to_rgb(image: Image.Image, bits: int = FULL_DEPTH) -> Image.Image:
     is_16_bit, inverted = _is_sixteen_bit(image), image.info.get(other_images.INVERTED)
     image = metadata.upright(image)
     if is_16_bit:
-        levels = _eight_bits(np.asarray(image), bits)
-        image = Image.fromarray(255 - levels if inverted else levels)
+        greys = _eight_bits(np.asarray(image), bits)
+        image = Image.fromarray(255 - greys if inverted else greys)
     if image.mode in ("I", "F"):
         raise ValueError("its pixels are 32-bit numbers with no fixed range; save it with 8 or 16 bits")
     if image.has_transparency_data:
@@ -124,8 +141,8 @@ def _is_sixteen_bit(image: Image.Image) -> bool:
     return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
 
 
-def _eight_bits(levels: np.ndarray, bits: int) -> np.ndarray:
-    return np.asarray((levels >> (bits - 8)).clip(max=255), np.uint8)
+def _eight_bits(pixels: np.ndarray, bits: int) -> np.ndarray:
+    return np.asarray((pixels >> (bits - 8)).clip(max=255), np.uint8)
 
 
 def _colour_layout(image: ImageFile.ImageFile) -> str:

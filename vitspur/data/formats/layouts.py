@@ -104,14 +104,14 @@ def _at_the_top(folder: Path) -> list[Path]:
 
 
 def _beside_the_images(folder: Path, index: ImageIndex) -> list[Path]:
-    """Returns the files that may hold labels, less those of single images and vitspur's own results."""
+    """Returns the files that may hold labels, less those of single images."""
     stems, found = {path.stem for path in index.images}, []
     for path in index.files:
         is_table = not folders.is_image(path) and tables.kind(path) in (*tables.SUFFIXES, *tables.OTHER_TABLES, ".lst")
         if is_table and path.stem not in stems and not NO_LABELS.search(path.name):
             above = path.relative_to(folder).parents
-            is_ours = any((folder / parent / "report.html").exists() for parent in above[:-1])
-            found += [path] * (len(above) <= MAX_DEPTH and not is_ours)
+            if len(above) <= MAX_DEPTH:
+                found.append(path)
     return found
 
 

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from vitspur import threads
-from vitspur.data.formats import images, rules
+from vitspur.data.formats import images, rules, split_names
 from vitspur.data.formats.attributes import Wanted
 from vitspur.data.formats.faults import Faults
 from vitspur.data.formats.other_images import MissingExtraError
 from vitspur.data.records import Entry, SkippedRow, is_missing
-from vitspur.errors import InputError
+from vitspur.errors import InputError, first_few
 
 
 @dataclasses.dataclass
@@ -21,6 +21,7 @@ class Listing:
     skipped: list[SkippedRow] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
     reading: str = ""  # how the source was read
+    unit_column: str = ""  # that was named, or that plainly holds units
 
     def fault(self, kind: str, row: SkippedRow, problem: object, advice: str) -> None:
         """Skips the row if `data.skip` has its kind of fault."""
@@ -41,6 +42,27 @@ class Listing:
         dropped = (entry for entry in self.entries if new.get(entry.label) == "")
         self.skipped += [SkippedRow(entry.line, entry.id, f"data.label_map: {entry.label}") for entry in dropped]
         self.entries = [entry._replace(label=to) for entry in self.entries if (to := new.get(entry.label, entry.label))]
+
+    def keep_splits_apart(self) -> None:
+        """Of several held-out splits of one kind, such as test and id_test, keeps the one that has the plain name."""
+        for split in ("val", "test"):
+            spellings = {entry.split_name or split for entry in self.entries if entry.split == split}
+            identities = {name: split_names.identity(name) for name in spellings}
+            if len(set(identities.values())) < 2:
+                continue
+            others = sorted(name for name, identity in identities.items() if identity != split)
+            if len(others) == len(spellings):
+                raise InputError(
+                    f"data.source has several {split} splits ({first_few(others)}), which are never merged. Call one "
+                    f"of them {split}, or in a table leave the others out, as in data.keep='split!={others[0]}'."
+                )
+            self.skipped += [
+                SkippedRow(entry.line, entry.id, f"in another {split} split: {entry.split_name}")
+                for entry in self.entries
+                if entry.split_name in others
+            ]
+            self.entries = [entry for entry in self.entries if entry.split_name not in others]
+            self.warnings.append(f"The {split} split is the one of that name. Left out: {first_few(others)}.")
 
     def check_images(self, decode: bool) -> None:
         """Takes out the images that cannot be read, or without `decode` only those that cannot be opened."""

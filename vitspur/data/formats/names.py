@@ -69,6 +69,16 @@ def numbered(kind: str, values: Iterable[str], key: str, faults: Faults | None =
     return {name: number for number, name in enumerate(names)}
 
 
+def other_order(classes: Sequence[str]) -> list[str]:
+    """Returns the classes as another common way to sort them has them, or nothing if all ways agree."""
+
+    def natural(name: str) -> list[str]:
+        return [part.zfill(30) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+    orders = [sorted(classes), sorted(classes, key=str.casefold), sorted(classes, key=natural)]
+    return next((order for order in orders if order != list(classes)), [])
+
+
 def check_groups(classes: Collection[str], attributes: Collection[str], key: str) -> None:
     groups = len(classes) * len(attributes)
     if groups > MAX_GROUPS or groups * len(classes) > MAX_CONFUSION_CELLS:

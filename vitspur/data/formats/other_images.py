@@ -15,6 +15,8 @@ SUFFIXES = (".heic", ".heif", ".hif", ".dcm", ".dicom")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 # In a 16-bit image's `info`: its highest level is black.
 INVERTED = "vitspur inverted"
+# In the same place: how many of its bits the file says that it uses.
+STATED_BITS = "vitspur stated bits"
 HOUNSFIELD = (-1024, 3071)  # the range of a CT that states no window
 
 
@@ -90,9 +92,12 @@ def _greys(pixels: Any, file: Any, stored: np.ndarray, inverted: bool) -> Image.
         return _between(values, *HOUNSFIELD, inverted)
     if file.BitsAllocated <= 8:
         return _between(values, 0, 2**file.BitsStored - 1, inverted)
-    # With no window, the dataset's bit depth sets the contrast.
+    # With no window, the bit depth sets the contrast.
     image = Image.fromarray(np.rint(values).clip(0, 65_535).astype(np.uint16))
+    highest = 2 ** (file.BitsStored - file.PixelRepresentation) - 1  # The sign takes a bit.
+    white = int(pixels.apply_modality_lut(np.array([0, highest]), file).max())
     image.info[INVERTED] = inverted
+    image.info[STATED_BITS] = 16 if file.BitsStored >= 16 else int(np.clip(white.bit_length(), 8, 16))
     return image
 
 

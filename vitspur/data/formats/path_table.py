@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vitspur.data.formats import attributes, columns, names, rules, tables, units
+from vitspur.data.formats import attributes, columns, names, rules, split_names, tables, units
 from vitspur.data.formats.columns import NO_COLUMN
 from vitspur.data.formats.layouts import Layout
 from vitspur.data.formats.listing import Listing
@@ -70,7 +70,10 @@ def fill(listing: Listing, layout: Layout, image_folder: Path | None, unit_colum
     if "split" in roles and not columns.FLAG.fullmatch(tables.heading(roles["split"])):
         check_split_column(rows, roles["split"])
     listing.attributes = wanted
-    listing.warnings += units.unread(rows, likely_units, "data.unit_column")
+    if likely_units:
+        unit, on_units = units.chosen(rows, likely_units, "data.unit_column")
+        listing.warnings += on_units
+    listing.unit_column = unit
     files = list(_files(rows, roles["path"], layout, image_folder))
     listing.entries = _each_once(listing, list(_entries(listing, rows, files, layout, roles, labels, unit)), path)
     listing.warnings += units.empty([entry.unit for entry in listing.entries], unit) if unit else []
@@ -130,12 +133,15 @@ def _entries(
     unit: str,
 ) -> Iterator[Entry]:
     wanted, splits = attributes.columns_of(listing.attributes), dict[str, str]()
+    split_of_table = {table: _split_name(table, split) for table, split in layout.tables.items()}
     # A header is compared in lower case, and a class keeps its own.
     spelt = tables.spellings(rows[0].path, labels) if rows and labels[1:] else []
     for row, image in zip(rows, files, strict=True):
         name, split = row.cells[roles["path"]], layout.tables[row.path] or "train"
+        split_name = split_of_table[row.path]
         if "split" in roles and split == "train":
             cell = row.cells[roles["split"]]
+            split_name = cell if split_names.of(cell) else ""
             split = splits[cell] = splits.get(cell) or _split(listing, row, roles["split"], bool(layout.index))
         label = (
             _ticked(listing, row, labels, spelt)
@@ -171,7 +177,14 @@ def _entries(
             cells,
             belongs_to,
             row.line,
+            split_name,
         )
+
+
+def _split_name(table: Path, split: str) -> str:
+    """Returns the name of the table, or else of the nearest folder, that gave it its split."""
+    candidates = (table.name.partition(".")[0], *reversed(table.parent.parts))
+    return next((name for name in candidates if split and split_names.of(name) == split), "")
 
 
 def _split(listing: Listing, row: tables.Row, column: str, infers: bool) -> str:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import logging
 import re
 from pathlib import Path
 from unicodedata import normalize
@@ -10,6 +11,7 @@ from vitspur.data.formats import (
     attributes,
     class_folders,
     folders,
+    label_files,
     layouts,
     path_table,
     rules,
@@ -22,8 +24,15 @@ from vitspur.data.formats.layouts import Layout
 from vitspur.data.formats.listing import Listing
 from vitspur.errors import InputError, first_few
 
+log = logging.getLogger(__name__)
+
 # As `data.attribute_column`, for folders: the level below the classes.
 SUBFOLDER = "subfolder"
+# The settings for tables that mean something for folders too.
+FOR_FOLDERS = (
+    ("attribute_column", SUBFOLDER),
+    *((f"{role}_column", NO_COLUMN) for role in ("attribute", "unit", "split")),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +44,20 @@ class Request:
     infer_layout: bool
     needs_training: bool
     needs_images: bool
+    as_before_0_4: bool = False  # for a stored run, whose rows and splits must stay as they were
 
 
 def fill(listing: Listing, source: str, request: Request) -> None:
     layout, named = _layout(source, request), request.named
     if layout.tables:
         images = Path(request.image_folder).expanduser() if request.image_folder else None
-        path_table.fill(listing, layout, images, request.unit_column, request.keep)
+        unit_column = request.unit_column or (NO_COLUMN if request.as_before_0_4 else "")
+        path_table.fill(listing, layout, images, unit_column, request.keep)
     else:
         _refuse_table_settings(source, request)
         _fill_from_folders(listing, layout, request)
+    if named["split"] == NO_COLUMN and not layout.tables:
+        listing.entries = [entry._replace(split="train", split_name="") for entry in listing.entries]
     if not layout.index:
         return
     if (
@@ -52,7 +65,9 @@ def fill(listing: Listing, source: str, request: Request) -> None:
         and "splits from" not in listing.reading
         and {entry.split for entry in listing.entries} == {"train"}
     ):
-        _take_other_splits(listing, layout)
+        _take_other_splits(listing, layout, request.as_before_0_4)
+    if not request.as_before_0_4:
+        listing.keep_splits_apart()
     if layout.searched or not layout.tables:
         listing.warnings += _left_out(listing, layout)
 
@@ -76,15 +91,19 @@ def _refuse_table_settings(source: str, request: Request) -> None:
     for key, value in (
         settings | {name: getattr(request, name) for name in ("unit_column", "image_folder", "keep")}
     ).items():
-        if value and not (key == "attribute_column" and value in (SUBFOLDER, NO_COLUMN)):
+        if value and (key, value) not in FOR_FOLDERS:
             raise InputError(f"data.{key} is set, but {source} holds no table with such columns. Name the CSV itself.")
 
 
 def _fill_from_folders(listing: Listing, layout: Layout, request: Request) -> None:
     by_subfolder = {SUBFOLDER: True, NO_COLUMN: False}.get(request.named["attribute"])
     if index := layout.index:
+        if not request.as_before_0_4:
+            label_files.refuse_unread(index)
         folders.warn_of_others([path for path in index.files if not (folders.is_image(path) or path in layout.lists)])
-        class_folders.fill(listing, layout.root, index.images, by_subfolder, request.needs_training)
+        subfolders = class_folders.fill(listing, layout.root, index.images, by_subfolder, request.needs_training)
+        if by_subfolder is None and not request.as_before_0_4:
+            class_folders.refuse_two_levels(listing.entries, subfolders)
     else:
         listing.entries = class_folders.read(layout.root, bool(by_subfolder), request.needs_training)
         listing.reading = "folders, by their names alone"
@@ -101,19 +120,20 @@ def _fill_from_folders(listing: Listing, layout: Layout, request: Request) -> No
         )
 
 
-def _take_other_splits(listing: Listing, layout: Layout) -> None:
+def _take_other_splits(listing: Listing, layout: Layout, as_before_0_4: bool) -> None:
     """Takes the splits of lists, or else those that the images' paths show."""
     assert layout.index
     if layout.lists and not any(layout.tables.values()):
         split_lists.apply(listing, layout.lists, layout.index, by_folders=not layout.tables)
         listing.reading += f", splits from {first_few([path.name for path in layout.lists])}"
         return
-    shown = split_names.in_paths([str(entry.image) for entry in listing.entries])
+    shown = split_names.in_paths([str(entry.image) for entry in listing.entries], as_before_0_4)
     if not any(shown):  # The paths may be those of another machine.
-        shown = split_names.in_paths([entry.id.replace("\\", "/") for entry in listing.entries])
+        shown = split_names.in_paths([entry.id.replace("\\", "/") for entry in listing.entries], as_before_0_4)
     if any(shown):
         listing.entries = [
-            entry._replace(split=split or "train") for entry, split in zip(listing.entries, shown, strict=True)
+            entry._replace(split=split_names.of(name) or "train", split_name=name)
+            for entry, name in zip(listing.entries, shown, strict=True)
         ]
         listing.reading += ", splits from the images' paths"
         listing.warnings += [f"{shown.count(''):,} paths show no split, so those images are for training."] * (
@@ -123,15 +143,17 @@ def _take_other_splits(listing: Listing, layout: Layout) -> None:
 
 def _left_out(listing: Listing, layout: Layout) -> list[str]:
     assert layout.index
-    index, warnings = layout.index, []
+    index, warnings = layout.index, []  # A report shows the warnings, so only the log names files.
     listed = {entry.image for entry in listing.entries}
     if masks := sorted(index.masks - listed):
-        example = masks[0].relative_to(index.root).as_posix()
-        warnings.append(f"{len(masks):,} files such as {example} are masks of other images, so they are left out.")
+        log.info("Masks such as %s are left out.", masks[0].relative_to(index.root).as_posix())
+        warnings.append(f"{len(masks):,} files are masks of other images, so they are left out.")
     unlisted = collections.Counter(
         path.relative_to(index.root).parent.as_posix() for path in index.images if path not in listed
     )
     if layout.tables and unlisted.total() > len(listing.skipped):
         places = first_few([f"{count:,} in {folder}/" for folder, count in unlisted.most_common()], 3)
-        warnings.append(f"No table gives a label to some images, so they are left out: {places}.")
+        log.info("The images that no table lists are %s.", places)
+        count = unlisted.total() - len(listing.skipped)
+        warnings.append(f"No table gives a label to {count:,} images, so they are left out.")
     return warnings

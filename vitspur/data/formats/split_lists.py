@@ -25,6 +25,7 @@ def apply(listing: Listing, lists: Mapping[Path, str], index: ImageIndex, by_fol
     With `by_folders`, whatever else a list says of an image must agree with its class.
     """
     labels, listed = {entry.image: entry.label for entry in listing.entries}, dict[Path, set[str]]()
+    spelt: dict[tuple[Path, str], str] = {}  # by image and split: the shortest name of a list that has it
     for path, split in lists.items():
         said = dict[str, str]()
         for found, rest in _mentions(_lines(path, tables.MAX_BYTES), index):
@@ -32,6 +33,8 @@ def apply(listing: Listing, lists: Mapping[Path, str], index: ImageIndex, by_fol
                 several = first_few(list(map(str, found)), 3)
                 raise InputError(f"data.source: a line of {path} could mean any of {several}. List longer paths.")
             listed.setdefault(found[0], set()).add(split)
+            name = path.name.partition(".")[0]
+            spelt[found[0], split] = min(name, spelt.get((found[0], split), name), key=len)
             if by_folders and found[0] in labels and said.setdefault(labels[found[0]], rest) != rest:
                 raise InputError(
                     f"data.source: {path} says more of its images than their folders do. If it holds their labels, "
@@ -49,10 +52,10 @@ def apply(listing: Listing, lists: Mapping[Path, str], index: ImageIndex, by_fol
             SkippedRow(entry.line, entry.id, "unlisted: no list of a split has it") for entry in unlisted
         ]
         listing.entries = [entry for entry in listing.entries if entry.image in listed]
-    listing.entries = [
-        entry._replace(split=max(listed[entry.image], key=SPLITS.index)) if entry.image in listed else entry
-        for entry in listing.entries
-    ]
+    for place, entry in enumerate(listing.entries):
+        if entry.image in listed:
+            split = max(listed[entry.image], key=SPLITS.index)
+            listing.entries[place] = entry._replace(split=split, split_name=spelt[entry.image, split])
 
 
 def _lines(path: Path, limit: int) -> list[str]:

@@ -28,6 +28,16 @@ def of(name: str) -> str:
     return parse(name)[0]
 
 
+def identity(name: str) -> str:
+    """Returns the form in which spellings of one split agree: `Testing` is `test`, and `id_test` is not."""
+    words = []
+    for word in map(str.lower, re.findall(rf"{_TOKENS.pattern}|\d+", re.sub(r"-\d+-of-\d+.*", "", name))):
+        match = _WORD.fullmatch(word)
+        if not re.fullmatch(_FILLER, word):
+            words.append(PLAIN.get(match[1], match[1]) if match else word)
+    return " ".join(words)
+
+
 def among(names: set[str], all_suffice: bool = True) -> dict[str, str]:
     """Returns the names that are splits. A bullet_train beside a test_tube and a dog is none.
 
@@ -43,15 +53,18 @@ def among(names: set[str], all_suffice: bool = True) -> dict[str, str]:
     return {name: split for name, (split, rest) in parsed.items() if split and rest in paired}
 
 
-def in_paths(paths: Sequence[str]) -> list[str]:
-    """Returns each path's split or nothing, by the outermost folders that show splits, or else by the files' names."""
+def in_paths(paths: Sequence[str], only_like_training: bool) -> list[str]:
+    """Returns what names each path's split, or nothing: the outermost folders that show splits, or else the files.
+
+    Beside train and test, a folder such as test_hard is held out too, unless names count `only_like_training`.
+    """
     if "train" not in "".join(paths).lower():
         return [""] * len(paths)
     parts = [path.split("/") for path in paths]
     for depth in range(max(map(len, parts)) - 1):
         names = [one[depth] if depth < len(one) - 1 else "" for one in parts]
         if splits := among(set(names)):
-            return [splits.get(name, "") for name in names]
+            return [name if name in splits or (of(name) and not only_like_training) else "" for name in names]
     stems = [re.sub(r"\d+|\.\w+$", "_", one[-1]) for one in parts]
     splits = among(set(stems), all_suffice=False)
-    return [splits.get(stem, "") for stem in stems]
+    return [stem if stem in splits else "" for stem in stems]

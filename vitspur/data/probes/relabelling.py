@@ -20,6 +20,7 @@ class Relabelling:
     by_id: Mapping[str, int]
     description: str
     of_test: Mapping[str, str] = dataclasses.field(default_factory=dict)  # to score by, for the rows that it has
+    model_labelled: bool = False
 
     @property
     def fingerprint(self) -> str:
@@ -31,7 +32,7 @@ class Relabelling:
     def applied_to(self, source: Source) -> Source:
         """Returns the source with these groups, and without the test images, which no fit sees."""
         records = [dataclasses.replace(r, attribute=self.by_id[r.id]) for r in source.records if r.split != "test"]
-        return dataclasses.replace(source, records=records, attributes=self.values)
+        return dataclasses.replace(source, records=records, attributes=self.values, model_labelled=self.model_labelled)
 
 
 def read(location: str, source: Source) -> Relabelling:
@@ -50,10 +51,12 @@ def read(location: str, source: Source) -> Relabelling:
     cells = {record.id: names.as_name(rows[record.id].filled("attribute")) for record in records}
     numbers = names.numbered("attribute values", cells.values(), KEY)
     names.check_groups(source.classes, numbers, KEY)
-    description = f"{path.name}, {'which is model-labelled' if tables.is_model_labelled(listed) else 'a table'}"
+    model_labelled = tables.is_model_labelled(listed)
+    description = f"{path.name}, {'which is model-labelled' if model_labelled else 'a table'}"
     listed_tests = ((record.id, by_id.get(record.id.replace("\\", "/"))) for record in source.in_split("test"))
     of_test = {
         name: names.as_name(row.cells["attribute"]) for name, row in listed_tests if row and row.cells["attribute"]
     }
     names.check_groups(source.classes, names.numbered("attribute values", [*numbers, *of_test.values()], KEY), KEY)
-    return Relabelling(tuple(numbers), {name: numbers[cell] for name, cell in cells.items()}, description, of_test)
+    codes = {name: numbers[cell] for name, cell in cells.items()}
+    return Relabelling(tuple(numbers), codes, description, of_test, model_labelled)

@@ -1,0 +1,56 @@
+"""A gate passes only what was tested. It tells a model that fell short from one of which too little is known."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vitspur.data.records import Source, is_missing
+from vitspur.errors import NotMetError, NotShownError, first_few
+
+Results = Mapping[str, Any]
+
+
+def enforce(results: Results, fail_on_shortcut: bool, least_worst_group: float | None) -> None:
+    unmet: list[str] = []
+    unshown: list[str] = []
+    if fail_on_shortcut:
+        if results["verdict"] == "shortcut":
+            unmet.append("--fail-on-shortcut: the verdict is shortcut.")
+        elif doubt := _doubt(results):
+            unshown.append(f"--fail-on-shortcut: {doubt}.")
+    if least_worst_group is not None:
+        flag = f"--min-worst-group={least_worst_group:g}"
+        every = [one["splits"]["test"] for one in (results, *results["attributes"].values())]
+        worst = min(every, key=lambda result: result["worst_group"])
+        if worst["worst_group"] < least_worst_group:
+            unmet.append(f"{flag}: {worst['worst_group_name']} is at {worst['worst_group']:.1%}.")
+        if results["absent_groups"]:
+            unshown.append(f"{flag}: there is no image of {first_few(results['absent_groups'])}.")
+    if unmet:
+        raise NotMetError(" ".join([*unmet, *unshown]))
+    if unshown:
+        raise NotShownError(" ".join(unshown))
+
+
+def _doubt(results: Results) -> str:
+    failed = [check["name"] for check in results["checks"] if check["status"] == "failed"]
+    if results["verdict"] == "inconclusive":
+        return "the verdict is inconclusive"
+    if failed:
+        return f"these checks failed: {first_few(failed)}"
+    return "" if results["beats_chance"] else "the model is not clearly better than guessing"
+
+
+def absent_groups(source: Source, classes: int) -> list[str]:
+    """Returns the groups without a judged image, among the first `classes`: any others are only the model's."""
+    records = source.in_split("test")
+    labels = [record.label for record in records]
+    absent = [source.classes[label] for label in sorted(set(range(classes)) - set(labels))]
+    for column in source.columns(records):
+        present = set(zip(labels, column.codes.tolist(), strict=True))
+        absent += [
+            f"{source.classes[label]}/{value}"
+            for label in sorted(set(labels))
+            for code, value in enumerate(column.values)
+            if (label, code) not in present and not is_missing(value)
+        ]
+    return absent
