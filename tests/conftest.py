@@ -10,7 +10,7 @@ from pathlib import Path
 import fake_bucket
 import forked
 import pytest
-from helpers import STEPS, Result, make_probes, make_waterbirds, run, train_flags
+from helpers import STEPS, Result, make_probes, make_waterbirds, results, run, train_flags
 
 # Tiny models spend their time compiling. JAX reads these when it is imported, here and in every child process.
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
@@ -156,6 +156,24 @@ def command(capsys):
         capsys.readouterr()
         status = main([str(flag) for flag in flags])
         return Result(status, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def audit(command, here):
+    """An audit in an empty working directory, into `audit`. It returns what was printed, and the results if any."""
+
+    def call(*flags, workdir="audit"):
+        printed = command("audit", f"--workdir={workdir}", *flags)
+        return printed, results(Path(workdir)) if printed.status in (0, 3, 4) else None
 
     return call
 

@@ -35,6 +35,7 @@ def make_quick():
     import jax
     from PIL import Image
 
+    from vitspur import files
     from vitspur.annotators import fetching
     from vitspur.report import figures
 
@@ -44,7 +45,8 @@ def make_quick():
         return fetch(model, given, key, beside)
 
     def save_on_request(figure, folder, name):
-        return save(figure, folder, name) if draws or not (folder.parent / "config.json").exists() else blank.getvalue()
+        is_a_workdir = (folder.parent / "config.json").exists() or folder.parent.name == files.DRAFT
+        return save(figure, folder, name) if draws or not is_a_workdir else blank.getvalue()
 
     Image.new("RGB", (1, 1)).save(blank := io.BytesIO(), "PNG")
     save, figures.save = figures.save, save_on_request

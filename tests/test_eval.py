@@ -284,9 +284,7 @@ def test_eval_refuses_and_changes_nothing(analysed, birds, probes, tmp_path, com
         ({"data__pairs": tmp_path / "gone"}, "data.pairs:"),
     ]:
         refused(command(*evaluate(workdir, **settings)), message)
-    changed = train_flags(
-        birds, workdir, **SETTINGS, **ANALYSED, **probes | {"data__ood": probes["data__ood"] / "land"}
-    )
+    changed = train_flags(birds, workdir, **SETTINGS | ANALYSED, **probes | {"data__ood": probes["data__ood"] / "land"})
     refused(command(*changed), "data.ood: not the files", "`vitspur eval` takes these keys")
     assert snapshot(workdir) == before
     refused(command(*evaluate(tmp_path / "nowhere")), "holds no run")
@@ -294,7 +292,7 @@ def test_eval_refuses_and_changes_nothing(analysed, birds, probes, tmp_path, com
 
 
 def test_a_signal_during_the_analyses_loses_nothing(analysed, birds, probes, tmp_path, command, monkeypatch):
-    flags, write = train_flags(birds, tmp_path, **SETTINGS, **ANALYSED, **probes), arrays.files.replacing
+    flags, write = train_flags(birds, tmp_path, **SETTINGS | ANALYSED, **probes), arrays.files.replacing
     with monkeypatch.context() as patch:
         patch.setattr(
             arrays.files,

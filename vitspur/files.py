@@ -133,10 +133,10 @@ def remove_folder(folder: Location) -> None:
         epath.Path(folder).rmtree()
 
 
-def check_empty(folder: Path) -> None:
+def check_empty(folder: Path, flag: str = "--output") -> None:
     """Refuses a folder that holds anything but hidden files and what an interrupted `filling` left."""
     if folder.exists() and (not folder.is_dir() or set(folder.glob("[!.]*")) - set(_moved(folder))):
-        raise InputError(f"--output: {folder} already holds something else. Name a new or empty folder.")
+        raise InputError(f"{flag}: {folder} already holds something else. Name a new or empty folder.")
 
 
 @contextlib.contextmanager
@@ -151,7 +151,7 @@ def filling(folder: Path, last: str, may_hold_files: bool = False, flag: str = "
         try:
             _take_back(folder, last)
             if not may_hold_files:
-                check_empty(folder)
+                check_empty(folder, flag)
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()
             yield draft

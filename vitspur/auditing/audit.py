@@ -13,8 +13,9 @@ from vitspur.classifiers import naming
 from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.errors import InputError, explaining_out_of_memory
 from vitspur.progress import Progress, silent
-from vitspur.report import titles
 
+# Data of such a name goes by its folder too.
+COMMON_NAMES = ("metadata", "table", "data", "labels", "index", "test", "val", "train", "images", "annotations")
 TO_SAVE_MEMORY = "Run it with a smaller --config.eval.batch_size, or keep JAX on the CPU with JAX_PLATFORMS=cpu."
 
 
@@ -86,5 +87,8 @@ def _check_wishes(model: ModelLike | None, predictions: str, options: ModelOptio
 
 
 def _default_folder(data: str, model: str) -> Path:
-    names = titles.of_data("table", data, official=False).removesuffix(Path(data).suffix), Path(model).name
-    return Path("audits", re.sub(r"[^\w.-]+", "_", "_".join(filter(None, names))))
+    path = Path(data).expanduser().resolve()
+    parts = [path.name.removesuffix(path.suffix), Path(model).name]
+    if path.stem.lower() in COMMON_NAMES:
+        parts.insert(0, path.parent.name)
+    return Path("audits", re.sub(r"[^\w.-]+", "_", "_".join(filter(None, parts))))

@@ -37,8 +37,7 @@ class Request:
 def read(output: str, config: ConfigDict, rows: Rows, progress: Progress) -> Request:
     """Checks the folder, and the images to edit: the source's training rows, or all if it marks none as held out."""
     folder = Path(output).expanduser()
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        raise InputError(f"{FLAG}: {folder} is not empty. Name a new or empty folder.")
+    files.check_empty(folder, FLAG)
     if not rows.for_training:
         raise InputError(
             f"{FLAG}: every image of the data is held out, or shares a copy or a unit with one that is. "

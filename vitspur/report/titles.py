@@ -5,8 +5,6 @@ from pathlib import Path
 
 DATASETS = {"waterbirds": "Waterbirds", "celeba": "CelebA", "cmnist": "ColorMNIST", "digits": "coloured digits"}
 FAMILIES = {"vit": "ViT", "deit": "DeiT", "dinov2": "DINOv2"}
-# A file of such a name goes by its folder too.
-COMMON = ("metadata", "table", "data", "labels", "index", "test", "val", "train", "images", "annotations")
 
 
 def of_model(name: str) -> str:
@@ -21,5 +19,4 @@ def of_data(name: str, source: str, official: bool) -> str:
     """Returns a known dataset's name, unless the source is only laid out like it."""
     if name in DATASETS and (official or not source or name != "waterbirds"):
         return DATASETS[name]
-    path = Path(source).expanduser().resolve()
-    return f"{path.parent.name}/{path.name}" if path.stem.lower() in COMMON else path.name
+    return Path(source).expanduser().resolve().name
