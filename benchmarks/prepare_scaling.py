@@ -1,4 +1,4 @@
-"""Times `vitspur prepare` on 10,000 and on 100,000 small images, each with an empty cache. Linux only.
+"""Times `vitspur prepare` on 10,000 and on 100,000 small images, with and without the search for copies. Linux only.
 
 python benchmarks/prepare_scaling.py
 """
@@ -27,10 +27,10 @@ def write_table(folder: Path, count: int) -> Path:
     return folder / "data.csv"
 
 
-def prepare(table: Path) -> tuple[float, float]:
+def prepare(table: Path, cache: str = "cache", *flags: str) -> tuple[float, float]:
     """Returns the seconds, and the peak gigabytes."""
-    command = [sys.executable, "-m", "vitspur", "prepare", "--config=own_data", f"--config.data.source={table}"]
-    started, env = time.perf_counter(), os.environ | {"VITSPUR_CACHE": str(table.with_name("cache"))}
+    command = [sys.executable, "-m", "vitspur", "prepare", "--config=own_data", f"--config.data.source={table}", *flags]
+    started, env = time.perf_counter(), os.environ | {"VITSPUR_CACHE": str(table.with_name(cache))}
     _, status, usage = os.wait4(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit("vitspur prepare failed")
@@ -38,13 +38,15 @@ def prepare(table: Path) -> tuple[float, float]:
 
 
 def main() -> None:
-    print("| Images | First time, s | Peak memory, GB | From the cache, s |\n|---|---|---|---|")
+    print("| Images | First time, s | Peak memory, GB | From the cache, s | First time without copies, s |")
+    print("|---|---|---|---|---|")
     for count in (100, 10_000, 100_000):  # The first is nearly all start-up.
         with tempfile.TemporaryDirectory() as folder:
             table = write_table(Path(folder), count)
             seconds, memory = prepare(table)
             again = statistics.median(prepare(table)[0] for _ in range(ROUNDS))
-        print(f"| {count:,} | {seconds:.1f} | {memory:.2f} | {again:.1f} |", flush=True)
+            plain, _ = prepare(table, "other cache", "--config.data.join_copies=False")
+        print(f"| {count:,} | {seconds:.1f} | {memory:.2f} | {again:.1f} | {plain:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

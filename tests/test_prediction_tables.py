@@ -128,7 +128,7 @@ def test_a_repeated_row_counts_once_unless_it_differs(both):
         both(labels[rows], paths, **named(chances[rows] + jitter, "prob_{}"))[1]
         == both(labels, **named(chances, "prob_{}"))[1]
     )
-    for printed in both(labels[rows], paths, **named(chances[[*range(32)][:30] + [7, 8, 9]], "prob_{}"))[0]:
+    for printed in both(labels[rows], paths, **named(chances[[*range(30), 7, 8, 9]], "prob_{}"))[0]:
         refused(printed, "0.png is on line 2 too")
 
 

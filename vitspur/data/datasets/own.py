@@ -43,7 +43,7 @@ def read(
     )
     sources.fill(listing, source, request)
     if label_map:
-        listing.map_labels(label_map)
+        listing.map_labels(label_map, as_before_0_4)
     if not as_before_0_4:
         _hide_ids(listing)
     found = _checked(listing, source, bins, needs_images)

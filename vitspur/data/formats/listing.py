@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from vitspur import threads
-from vitspur.data.formats import images, rules, split_names
+from vitspur.data.formats import images, names, rules, split_names
 from vitspur.data.formats.attributes import Wanted
 from vitspur.data.formats.faults import Faults
 from vitspur.data.formats.other_images import MissingExtraError
@@ -30,15 +30,19 @@ class Listing:
         else:
             self.faults.add(problem, f"{advice}, or set data.skip={kind}.")
 
-    def map_labels(self, label_map: str) -> None:
+    def map_labels(self, label_map: str, as_before_0_4: bool = False) -> None:
         labels = {label: [label] for label in sorted({entry.label for entry in self.entries})}
-        new = rules.renamed(labels, rules.renamings(label_map, "data.label_map"), "data.label_map")
-        new = {label: to for label, to in new.items() if to != rules.ANYTHING}
-        self.warnings += [
-            f"data.label_map renames the label {label} to {to}. If it means no label, begin the map with {label}=;"
-            for label, to in new.items()
-            if to and is_missing(label)
-        ]
+        given = rules.renamings(label_map, "data.label_map")
+        new = {
+            label: to for label, to in rules.renamed(labels, given, "data.label_map").items() if to != rules.ANYTHING
+        }
+        named = {names.look(pattern) for pattern, _ in given}
+        for label, to in new.items():
+            if to and is_missing(label) and names.look(label) not in named and not as_before_0_4:
+                raise InputError(
+                    f"data.label_map would rename the label {label} to {to}. Begin the map with `{label}=;` if it "
+                    f"means no label, or else with `{label}={to};`."
+                )
         dropped = (entry for entry in self.entries if new.get(entry.label) == "")
         self.skipped += [SkippedRow(entry.line, entry.id, f"data.label_map: {entry.label}") for entry in dropped]
         self.entries = [entry._replace(label=to) for entry in self.entries if (to := new.get(entry.label, entry.label))]
