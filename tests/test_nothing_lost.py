@@ -98,7 +98,7 @@ def test_an_audit_that_lists_no_files_is_replaced_unless_one_is_newer_than_its_r
 
 @pytest.mark.draws
 def test_eval_keeps_results_pictures_and_corrections(command, here, monkeypatch):
-    data = pets.table(60, split=lambda n: "test" if n < 40 else "train")
+    data = pets.table(70, split=lambda n: "test" if n < 40 else "train")
     with monkeypatch.context() as patch:
         centre = np.pad(np.ones((4, 4)), 6)
         patch.setattr(ObjectFinder, "grids", lambda _, images: np.stack([centre] * len(images.records)))

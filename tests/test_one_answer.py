@@ -147,6 +147,7 @@ def test_timm_builds_a_model_as_it_does_when_pretrained(command, here):
     for name, buffer in model.named_buffers():
         if name == "bn1.running_var":
             buffer.fill_(1e-3)  # So small that its epsilon matters.
+    model.classifier.weight.data /= model.eval()(torch.ones(1, 3, 224, 224)).abs().max().item()
     timm.models._hub.save_for_hf(model, "net", safe_serialization=True)
     reference = timm.create_model("local-dir:net", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=reference))

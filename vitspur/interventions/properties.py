@@ -152,12 +152,13 @@ def _cast_mover(hue: Property, low: np.ndarray, high: np.ndarray) -> Mover:
 
 
 def _was_varied(one: Property, low: float, high: float, versions: Versions) -> bool:
-    """Tells whether the edit moved most images by half the way or more. A black one cannot be brightened, say."""
+    """Tells whether most images of each class moved by half the way or more. A black one cannot be brightened, say."""
     rows = range(min(len(versions.pairs), REMEASURED))
     before, after = (np.array([one.measure(read(row)) for row in rows]) for read in map(edited.reader, versions.images))
-    lacked_it = before < (low + high) / 2
-    moved = (after - before)[lacked_it] >= (high - low) / 2
-    return bool(high > low and lacked_it.any() and moved.mean() >= 0.5)
+    could_move = before < (low + high) / 2 if one.one_way else np.ones(len(rows), bool)
+    moved = (after - before)[could_move] >= (high - low) / 2
+    labels = versions.pairs.labels[: len(rows)][could_move]
+    return bool(high > low and len(moved) and all(moved[labels == label].mean() >= 0.5 for label in np.unique(labels)))
 
 
 def _transplanter(mark: marks.Mark, stock: ImageSet) -> Mover:

@@ -88,18 +88,19 @@ class Checked:
         """Refuses a model whose scores change between two calls, or with the rest of the batch."""
         if not _agree(answer, self._call(names, inputs), SAME_BATCH_TOLERANCE):
             raise InputError(f"The model gave the same images other scores in a second call. {TRAINING_MODE}")
-        batch = [inputs[0], *_extremes(inputs[0])]
-        try:
-            with np.errstate(all="ignore"):
-                among_others = self._call([names[0]] * len(batch), batch)
-        except InputError:  # A model need not take images that are not the user's.
-            return
-        if among_others.shape != (len(batch), answer.shape[1]):
-            return
-        if not _agree(answer[:1], among_others[:1], OTHER_BATCH_TOLERANCE):
-            raise InputError(f"The model's scores for {names[0]} depend on the rest of the batch. {TRAINING_MODE}")
-        # A few logits can look like probabilities by chance. Those of extreme images seldom do.
-        self._within_0_and_1 &= _within_0_and_1(among_others[np.isfinite(among_others)])
+        for companions in ([inputs[0]], _extremes(inputs[0])):
+            batch = [inputs[0], *companions]
+            try:
+                with np.errstate(all="ignore"):
+                    again = self._call([names[0]] * len(batch), batch)
+            except InputError:  # A model need not take images that are not the user's.
+                continue
+            if again.shape != (len(batch), answer.shape[1]):
+                continue
+            if not _agree(answer[:1], again[:1], OTHER_BATCH_TOLERANCE):
+                raise InputError(f"The model's scores for {names[0]} depend on the rest of the batch. {TRAINING_MODE}")
+            # A few logits can look like probabilities by chance. Those of extreme images seldom do.
+            self._within_0_and_1 &= _within_0_and_1(again[np.isfinite(again)])
 
     def _call(self, names: Sequence[str], inputs: list[Any]) -> np.ndarray:
         # Copies, as a function may change its images in place.
