@@ -12,6 +12,7 @@ import pets
 import pytest
 from helpers import prepare_flags, printed_counts, refused, results, run, save_pixels, snapshot, train_flags
 
+from vitspur import processes
 from vitspur.annotators.objects import ObjectFinder
 
 HASH = "0123456789abcdef" * 2
@@ -162,3 +163,14 @@ def hooked(*arguments):
     rerun = run(*flags)
     assert rerun.status == 0, rerun.stderr
     assert results(tmp_path / "run")["splits"] == results(finished[0])["splits"]
+
+
+def test_a_worker_survives_a_sigterm_that_comes_as_it_starts(monkeypatch):
+    start = subprocess.Popen
+
+    def signalled(*arguments, **options):
+        (worker := start(*arguments, **options)).terminate()
+        return worker
+
+    monkeypatch.setattr(subprocess, "Popen", signalled)
+    assert list(processes.in_order(abs, [-1, -2, -3], 2)) == [1, 2, 3]

@@ -11,7 +11,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import IO, Any, TypeVar, cast
 
 import cloudpickle
@@ -31,7 +31,9 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], count: i
     command, pipe, pickled = [sys.executable, "-P", "-m", __name__], subprocess.PIPE, cloudpickle.dumps(function)
     workers: list[subprocess.Popen[bytes]] = []
     try:
-        workers += (subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, process_group=0) for _ in range(count))
+        with _holding_back_sigterm():
+            for _ in range(count):
+                workers.append(subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, process_group=0))
         for worker in workers:
             _send(worker, pickled)
         pending = collections.deque[subprocess.Popen[bytes]]()
@@ -46,6 +48,16 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], count: i
         for worker in workers:
             worker.kill()
             worker.communicate()
+
+
+@contextlib.contextmanager
+def _holding_back_sigterm() -> Iterator[None]:
+    """A worker inherits the block, and so survives a signal that comes before it can ignore it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _send(worker: subprocess.Popen[bytes], message: object) -> None:
