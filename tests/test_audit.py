@@ -107,6 +107,7 @@ def audit(pets, tmp_path, command):
 
 
 @pytest.mark.draws
+@pytest.mark.draws
 def test_a_function_from_the_table_to_the_report(audit, pets, expected, tmp_path):
     before = snapshot(pets)
     done = audit("logits", "--attribute-column=age,place,place+age", "--fail-on-shortcut", "--min-worst-group=0.5")
@@ -120,7 +121,11 @@ def test_a_function_from_the_table_to_the_report(audit, pets, expected, tmp_path
     ages = found["attributes"]["age"]["splits"]["test"]["values"]
     assert len(ages) == 5 and all(26 <= one["count"] <= 31 for one in list(ages.values())[:4])
     assert len(found["attributes"]["place+age"]["splits"]["test"]["values"]) == 9
-    for said in ("the data's classes in order: cat, dog", "age is missing in 6 of 120", "patient_id was not used"):
+    for said in (
+        "the data's classes in order: cat, dog",
+        "age is missing in 6 of 120",
+        "share their patient_id count as one",
+    ):
         assert said in done.stderr and html.escape(said).replace("&#x27;", "&#39;") in page
     assert "<h1>net.py:logits on pets.csv</h1>" in page and "not the paper" not in (page + done.stdout).lower()
     assert str(tmp_path.parent) not in page + json.dumps(found)
@@ -163,7 +168,7 @@ def test_classes_that_do_not_match_are_refused_or_counted_as_told(audit, tmp_pat
         ("raises", ["failed on images/41.png: KeyError: 'oops'"]),
         ("exits", ["failed on images/41.png: SystemExit"]),
         ("nan", ["NaN or infinity for images/41.png."]),
-        ("flat", ["the shape (32,) for images/0.png"]),
+        ("flat", ["has a single output", "--class-names=cat,dog"]),
         ("short", ["the shape (31, 2) for images/32.png"]),
         ("words", ["no array of numbers"]),
         ("absent", ["has no function 'absent'"]),
@@ -195,10 +200,10 @@ def test_an_audit_replaces_only_an_audit_and_only_when_it_is_whole(audit, finish
 
 
 def test_faulty_predictions_are_all_named_at_once(audit, answers, tmp_path):
-    faulty = [*answers[2:], answers[9], answers[1] | {"prediction": ""}]
+    faulty = [*answers[2:], answers[9] | {"prediction": "owl"}, answers[1] | {"prediction": ""}]
     refused(audit(faulty), "no row for images/0.png", "images/9.png is on line 9 too", "for images/1.png is empty")
     refused(audit([*answers[1:], answers[0] | {"score_dog": "nan"}]), "a score of images/0.png")
-    refused(audit([row | {"prediction": row["prediction"][0]} for row in answers]), "the data has no class c, d")
+    refused(audit([row | {"prediction": row["prediction"][0]} for row in answers]), "(c, d) are not among the labels")
     refused(audit([row | {"score_dog": 0.5} for row in answers]), "do not add up to 1")
     assert not (tmp_path / "audit").exists()
 
@@ -234,7 +239,8 @@ def test_without_a_model_every_image_is_held_out_once(audit, tmp_path):
     assert audit(None, *tiny).status == 0
     found, folds = results(tmp_path / "audit"), read_table(tmp_path / "audit/folds.csv")
     assert found["splits"]["test"]["count"] == COUNT and found["splits"]["test"]["average"] > 0.9
-    assert found["verdict"] == "inconclusive" and found["slices"] and found["rollout"]["count"] == COUNT
+    assert found["leading"]["name"] == "colour cast", "the whole image's red is all that tells the class"
+    assert found["slices"] and found["rollout"]["count"] == COUNT
     assert len({(row["unit"], row["fold"]) for row in folds}) == len({row["patient_id"] for row in ROWS})
     assert set(collections.Counter(row["fold"] for row in folds).values()) == {COUNT // 5}
 

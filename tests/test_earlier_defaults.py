@@ -112,3 +112,16 @@ def test_a_stopped_run_gains_no_distances_until_eval_is_given_some(tmp_path, com
     assert (results(workdir)["resumed_from"], results(workdir)["masked_attention"]) == (2, None)
     assert command("eval", f"--workdir={workdir}", "--config.eval.attention_distances=2").status == 0
     assert list(results(workdir)["masked_attention"]) == ["2"]
+
+
+def test_a_stored_run_keeps_the_rows_splits_and_pixels_that_todays_reading_would_change(command, tmp_path, monkeypatch):
+    """Its table has patients, an id_test split, a resized copy of a test image and a DICOM file of 12 bits."""
+    pytest.importorskip("pydicom")
+    monkeypatch.chdir(shutil.copytree(STORED / "table", tmp_path / "table"))
+    run = tmp_path / "table/run"
+    before, stored_logits = results(run), logits(run)
+    shutil.rmtree(run / "predictions")
+    printed = command("eval", "--workdir=run")
+    assert printed.status == 0 and "keeps its reading" in printed.stderr
+    assert results(run)["splits"]["test"]["groups"] == before["splits"]["test"]["groups"]
+    np.testing.assert_allclose(logits(run), stored_logits, atol=1e-4)

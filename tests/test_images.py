@@ -98,10 +98,11 @@ def test_a_stored_run_keeps_its_dark_pixels(tmp_path, command):
     np.testing.assert_array_equal(logits(workdir), before)
 
 
-def test_load_warns_of_a_dark_image_and_takes_its_depth(tmp_path, caplog):
+def test_load_refuses_a_dark_image_until_it_is_given_its_depth(tmp_path, caplog):
     path = save_pixels(tmp_path / "1.tif", RAMP.astype(np.uint16) << 4)
     assert vitspur.load("vit_test", "random", 16, bit_depth=12).preprocess([path]).max() == 1 and not caplog.text
-    assert vitspur.load("vit_test", "random", 16).preprocess([path]).max() < -0.8 and "bit_depth=12" in caplog.text
+    with pytest.raises(ValueError, match="only the low 12"):
+        vitspur.load("vit_test", "random", 16).preprocess([path])
 
 
 def saved(file_format, **options):

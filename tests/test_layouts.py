@@ -189,7 +189,7 @@ def test_a_label_file_is_never_passed_over_for_the_folders(tmp_path):
         read(tmp_path)
     found = read(tmp_path, label_column="species")
     assert contents(found) == ({("train", "a"), ("train", "b")}, 6)
-    assert any("3 in test_images/" in warning for warning in found.warnings)
+    assert any("a label to 3 images" in warning for warning in found.warnings)
 
 
 @pytest.mark.parametrize(
@@ -223,7 +223,7 @@ def test_classes_that_only_look_like_splits_masks_or_contexts_stay_classes(tmp_p
 def test_masks_named_after_their_images_are_left_out(tmp_path, mask):
     found = read(files(tmp_path, "a/{}.jpg", "b/{}.jpg", f"a/{mask}", f"b/{mask}"))
     assert {record.image.suffix for record in found.records} == {".jpg"}
-    assert any("6 files such as" in warning and "are masks" in warning for warning in found.warnings)
+    assert any("6 files are masks" in warning for warning in found.warnings)
 
 
 def test_a_competitions_unlabelled_images_are_listed_and_never_trained_on(tmp_path):

@@ -101,8 +101,10 @@ def test_rows_are_kept_mapped_and_skipped_on_request(table):
     ]  # fmt: skip
     assert [row.line for row in source.skipped] == [4, 5, 7, 10, 11, 12, 13, 14, 15]
     assert source.records[0].unit == source.records[2].unit != source.records[3].unit, "0.png joins two patients"
-    unlabelled = readers.read("table", str(table([*patients(9), ("y.png", "NA")])), label_map="a=*;*=other")
-    assert unlabelled.classes == ("a", "other") and "renames the label NA to other" in " ".join(unlabelled.warnings)
+    unlabelled = str(table([*patients(9), ("y.png", "NA")]))
+    assert readers.read("table", unlabelled, label_map="NA=other;a=*;*=other").classes == ("a", "other")
+    with pytest.raises(InputError, match="would rename the label NA to other"):
+        readers.read("table", unlabelled, label_map="a=*;*=other")
     with pytest.raises(InputError, match="no row has view=lateral"):
         readers.read("table", path, keep="view=PA|lateral")
 

@@ -166,11 +166,10 @@ def hooked(*arguments):
 
 
 def test_a_worker_survives_a_sigterm_that_comes_as_it_starts(monkeypatch):
-    start = subprocess.Popen
+    class Signalled(subprocess.Popen):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            self.terminate()
 
-    def signalled(*arguments, **options):
-        (worker := start(*arguments, **options)).terminate()
-        return worker
-
-    monkeypatch.setattr(subprocess, "Popen", signalled)
+    monkeypatch.setattr(subprocess, "Popen", Signalled)
     assert list(processes.in_order(abs, [-1, -2, -3], 2)) == [1, 2, 3]

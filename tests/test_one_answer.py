@@ -121,7 +121,7 @@ def test_load_follows_the_models_own_crop(command, net):
 @pytest.mark.parametrize(
     "setting",
     [
-        {"size": {"height": 24, "width": 24}, "do_center_crop": True, "crop_size": 32},
+        {"size": {"max_height": 32, "max_width": 96}, "do_center_crop": True, "crop_size": 32},
         {"size": {"height": 24, "width": 24}, "do_pad": True, "pad_size": {"height": 32, "width": 32}},
         {"image_processor_type": "EfficientNetImageProcessor", "include_top": True, "rescale_offset": True},
     ],

@@ -229,7 +229,7 @@ def test_folders_for_splits_and_attributes(tmp_path):
     root = folders(tmp_path, [f"{'/'.join(parts)}/1.png" for parts in layout])
     expected = {("cat", "in", "train"), ("dog", "out", "train"), ("cat", "out", "val"), ("dog", "in", "test")}
     assert {row[1:] for row in read(root, attribute_column="subfolder")} == expected
-    assert {row[2] for row in read(root)} == {""}
+    assert {row[2] for row in read(root, attribute_column="none")} == {""}
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -282,7 +282,7 @@ def test_prepare_warns_of_what_would_spoil_the_result(table, tmp_path, prepare, 
         "The val split has no images of class cat",
         "The test split has no NA/indoors images",
         "The test split has tiny groups, under 20 images: NA/é, outdoors (5)",
-        "The same image is in two splits, 2 times: copy.png (val) is images/0.png (train), images/1.png (test) is",
+        "The same image is in two splits, 2 times",
     ]
     for _ in range(2):  # The second time from the cache.
         result = prepare(path)

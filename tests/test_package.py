@@ -17,7 +17,18 @@ LAYERS += ["experiment", "export", "outputs"]
 LAYERS += ["train", "trainable", "feeding", "monitoring", "job", "probes", "repair", "evaluators"]
 LAYERS += ["interventions", "annotators", "predictors", "workdir"]
 LAYERS += ["report", "analysis", "training", "data", "weights", "models", "configs", "config"]
-LAYERS += ["download", "cache", "files", "buckets", "threads", "processes", "progress", "errors", "shorthands"]
+LAYERS += [
+    "download",
+    "cache",
+    "own_folders",
+    "files",
+    "buckets",
+    "threads",
+    "processes",
+    "progress",
+    "errors",
+    "shorthands",
+]
 
 
 @pytest.mark.slow

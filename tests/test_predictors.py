@@ -89,7 +89,7 @@ def test_a_numpy_function_gets_groups_consistency_and_the_energy_score(dataset, 
 
 
 @pytest.mark.parametrize(
-    "answer", [lambda n: np.zeros((n, 3)), lambda n: np.zeros(n), lambda n: np.full((n, 2), np.nan)]
+    "answer", [lambda n: np.zeros((n, 3)), lambda n: np.zeros((n, 2, 2)), lambda n: np.full((n, 2), np.nan)]
 )
 def test_a_function_that_returns_no_logits_is_refused(dataset, answer):
     with pytest.raises(InputError, match=r"finite logits of shape \(23, 2\) for test"):

@@ -153,7 +153,9 @@ def test_training_predict_and_the_report_see_what_a_viewer_shows(tmp_path, comma
     np.testing.assert_allclose([float(row["probability"]) for row in printed], expected, atol=1e-3)
 
     page = (tmp_path / "run/report.html").read_text()
-    pictured = dict(re.findall(r'<img alt="test/=odd/([^"]+)" src="data:image/jpeg;base64,([^"]+)"', page))
+    ids = dict(csv.reader((tmp_path / "run/images.csv").read_text().splitlines()))
+    found = re.findall(r'<img alt="image (\d+)" title="[^"]*" src="data:image/jpeg;base64,([^"]+)"', page)
+    pictured = {ids[number].removeprefix("test/=odd/"): text for number, text in found if "=odd" in ids[number]}
     assert pictured.keys() == shown.keys()
     for name, text in pictured.items():
         thumbnail = Image.open(io.BytesIO(base64.b64decode(text)))

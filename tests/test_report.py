@@ -1,7 +1,6 @@
 """The pages in a browser, and hostile names in every output."""
 
 import csv
-import html
 import re
 import shutil
 import subprocess
@@ -113,8 +112,9 @@ def test_the_worst_groups_mistakes_are_shown_most_confident_first(hostile):
         if f"{r['label']}/{r['attribute'].lstrip(chr(39))}" == worst and r["label"] != r["prediction"]
     ]
     section = (run / "report.html").read_text().split("<h2>Mistakes</h2>")[1].split("</section>")[0]
-    shown = [html.unescape(name) for name in re.findall('<figure title="(.*?)"', section)]
-    assert len(shown) > 1 and shown == [name.rpartition("/")[2] for name in sorted(wrong, key=margins.get)[::-1]]
+    ids = dict(csv.reader((run / "images.csv").read_text().splitlines()))
+    shown = [ids[number] for number in re.findall(r'<img alt="image (\d+)"', section)]
+    assert len(shown) > 1 and shown == sorted(wrong, key=margins.get)[::-1]
 
 
 NAMES = [*CLASSES, *ATTRIBUTES, "[a](b) *c* `d` |e| ~~f~~", r"\input{x} #1 ^ --", "__init__", "vit_b16", "&amp;"]

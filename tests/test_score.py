@@ -66,7 +66,7 @@ def test_other_forms_give_the_clean_result(score, text, flags):
     [
         ("label,attribute,prediction\ncat,in,0\ndog,in,1\n", "not among the labels"),
         ("label,attribute,prediction\n0,in,0.2\n1,in,1\n1,in,0.7\n", "no probabilities"),
-        ("label,attribute,prediction\ncat,in,Cat\ndog,in,dog\n", "letter case"),
+        ("label,attribute,prediction\ncat,in,cat\nCat,in,cat\n", "letter case"),
         ("label,prediction\ncat,cat\n,dog\ndog,\n", "has 2 faults"),
         ("label,attribute,prediction\ncat,in,\n", "line 2: prediction is empty"),
         ("label,prediction,split\ncat,cat,train\ndog,dog,test\n", "--split=test"),
@@ -101,11 +101,11 @@ def test_several_attributes_with_units_and_scores(score):
         "\n".join(["label,prediction,view,sex,Patient ID,prob_1", *rows]),
         ["--attribute-column=sex,view", "--json"],
     )
-    done = score(text, *flags, "--threshold=0.2")
+    done = score(text, *flags, "--threshold=0.2", "--unit-column=none")
     found = json.loads(done.stdout)
-    assert "patient_id was not used" in done.stderr and list(found["attributes"]) == ["view", "sex"]
+    assert list(found["attributes"]) == ["view", "sex"]
     assert (found["verdict"], found["auroc"], found["sensitivity"], found["specificity"]) == ("shortcut", 0.5, 1, 0)
-    assert json.loads(score(text, *flags, "--unit-column=patient_id").stdout)["verdict"] == "inconclusive"
+    assert json.loads(score(text, *flags).stdout)["verdict"] == "inconclusive"
 
 
 def test_scores_that_go_against_the_predictions_and_one_hot_columns_are_not_read(score):

@@ -49,6 +49,7 @@ def test_the_run_folder(finished):
         "config.json",
         "results.json",
         "report.html",
+        "images.csv",
         "predictions",
         "figures",
         "tensorboard",

@@ -75,8 +75,8 @@ def test_best_keeps_the_trained_head_without_evidence_and_never_chooses_on_slice
     done = command(*train_flags(table, run, **settings, refit__method="best"))
     assert results(run)["refitted_head"] is None and "an export gets the trained one" in " ".join(done.stdout.split())
 
-    lines = [f"{name},{'slice' if row % 9 else 'rest'}" for row, name in enumerate(places)]
-    (tmp_path / "slices.csv").write_text("\n".join(["id,attribute", *lines]))
+    lines = [f"{name},{'slice' if row % 9 else 'rest'},model" for row, name in enumerate(places)]
+    (tmp_path / "slices.csv").write_text("\n".join(["id,attribute,labelled_by", *lines]))
     assert command("eval", f"--workdir={run}", f"--config.refit.groups={tmp_path / 'slices.csv'}").status == 0
     found = results(run)
     assert found["refitted_head"] is None and not any("slice" in name for name in found["repair"]["counts"])

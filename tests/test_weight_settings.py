@@ -91,7 +91,7 @@ def test_normalisation_and_class_names_are_followed_in_both_of_timms_layouts(tmp
     np.testing.assert_allclose(model.preprocess([Image.new("RGB", (8, 8), "white")])[0, 0, 0], [1, 2, 4], atol=1e-6)
 
 
-def test_a_centre_crop_is_named_once_and_followed_on_request(tmp_path, caplog):
+def test_a_centre_crop_is_followed_unless_asked_otherwise(tmp_path, caplog):
     framing = {"input_size": [3, 32, 32], "crop_pct": 0.9, "crop_mode": "center", "interpolation": "bicubic"}
     framing |= {"mean": [0.5] * 3, "std": [0.5] * 3}
     folder, wide = saved(tmp_path, TIMM | {"pretrained_cfg": framing}), Image.new("RGB", (108, 36), "white")
@@ -99,6 +99,4 @@ def test_a_centre_crop_is_named_once_and_followed_on_request(tmp_path, caplog):
     assert vitspur.load("vit_test", folder, preprocessing="own").preprocess([wide]).max() == -1
     squashed = vitspur.load("vit_test", folder, preprocessing="squash").preprocess([wide])
     assert squashed.max() == 1 and not caplog.text
-    model = vitspur.load("vit_test", folder)
-    np.testing.assert_array_equal([model.preprocess([wide]) for _ in range(2)], [squashed] * 2)
-    assert caplog.text.count("crop_pct=0.9") == 1 and 'preprocessing="own"' in caplog.text
+    assert vitspur.load("vit_test", folder).preprocess([wide]).max() == -1

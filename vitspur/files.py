@@ -136,7 +136,7 @@ def remove_folder(folder: Location) -> None:
 def check_empty(folder: Path, flag: str = "--output") -> None:
     """Refuses a folder that holds anything but hidden files and what an interrupted `filling` left."""
     if folder.exists() and (not folder.is_dir() or set(folder.glob("[!.]*")) - set(_moved(folder))):
-        raise InputError(f"{flag}: {folder} already holds something else. Name a new or empty folder.")
+        raise InputError(f"{flag}: {folder} is not empty: it already holds something else. Name a new or empty folder.")
 
 
 @contextlib.contextmanager

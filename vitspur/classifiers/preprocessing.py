@@ -21,10 +21,8 @@ FILE = PREPROCESSOR
 FILTERS = {one.name.lower(): one for one in Image.Resampling}
 FLAGS = "--resize=256 --crop=224 --filter=bilinear --mean=0.485,0.456,0.406 --std=0.229,0.224,0.225"
 # The settings of transformers' processors that vitspur follows, and those that have no say in the pixels.
-FOLLOWED = {
-    "do_resize", "size", "default_to_square", "resample", "do_center_crop", "crop_size", "crop_pct", "do_rescale",
-    "rescale_factor", "do_normalize", "image_mean", "image_std", "do_convert_rgb", "square",
-}  # fmt: skip
+NORMALISING = {"do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std", "do_convert_rgb"}
+FRAMING = {"do_resize", "size", "default_to_square", "square", "resample", "do_center_crop", "crop_size", "crop_pct"}
 WITHOUT_EFFECT = re.compile(
     r"_.*|.*_type|processor_class|transformers_version|(input_)?data_format|device|return_tensors|disable_grouping"
 )
@@ -80,14 +78,21 @@ def of_weights(model: Pretrained) -> Framing | None:
     if not model.folder:
         return None
     config = stated_config(model.folder)
-    is_stated = "crop_pct" in config["pretrained_cfg"] if "pretrained_cfg" in config else processor(model.folder)[1]
-    if not is_stated:
+    if not _states_a_framing(model.folder, config):
         return None
     framing = stated(model.folder, config).framing
     height, width = framing.size or (0, 0)
     if height != width:
         raise UnsupportedError(f"The preprocessing in {model.folder} gives {height} x {width}, which is not square.")
     return framing
+
+
+def _states_a_framing(folder: Path, config: dict[str, Any]) -> bool:
+    if "pretrained_cfg" in config:
+        return "crop_pct" in config["pretrained_cfg"]
+    written = processor(folder)[1]
+    has_defaults = processor_kind(written, str(config.get("model_type", ""))) in PROCESSORS
+    return bool(written) and (has_defaults or not written.keys() <= NORMALISING)
 
 
 def stated(folder: Path, config: dict[str, Any]) -> Preprocessing:
@@ -126,7 +131,7 @@ def _as_transformers(path: Path, written: dict[str, Any], model_type: str) -> Pr
     unnamed = {"square": not ("crop_pct" in written or written.get("do_center_crop")), "resample": 2}
     settings = PROCESSORS.get(kind, unnamed) | {key: value for key, value in written.items() if value is not None}
     for key, value in settings.items():
-        if value and key not in FOLLOWED and not WITHOUT_EFFECT.fullmatch(key):
+        if value and key not in NORMALISING | FRAMING and not WITHOUT_EFFECT.fullmatch(key):
             raise ValueError(f"it sets {key}")
     if not settings.get("do_resize", True):
         raise ValueError("it does not resize")
@@ -141,8 +146,6 @@ def _as_transformers(path: Path, written: dict[str, Any], model_type: str) -> Pr
         resize = int(resize / settings["crop_pct"]) if resize < 384 else crop
     if isinstance(crop, int):
         raise ValueError("its crop_size has no height and width")
-    if crop and (np.array(crop) > resize).any():
-        raise ValueError("its crop_size is larger than its size, so it pads the image")
     mean, std = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize", True) else (0, 1)
     scale = 255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1)
     normalise = normalisation(path, np.divide(mean, scale), np.divide(std, scale))

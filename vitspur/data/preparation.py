@@ -26,9 +26,9 @@ def read(config: ConfigDict, stored: Mapping[str, Any] | None = None) -> Source:
     options = {key: config.data[key] for key in READER_OPTIONS}
     if config.data.name != "table":
         source = readers.read(config.data.name, config.data.source, **options)
-    elif stored and began_before_0_4(stored):
+    elif stored and (began_before_0_4(stored) or BEFORE_THE_KEY.keys() - stored["data"].keys()):
         options |= {key: value for key, value in BEFORE_THE_KEY.items() if key not in stored["data"]}
-        source = readers.read("table", config.data.source, **options, as_before_0_4=True)
+        source = readers.read("table", config.data.source, **options, as_before_0_4=began_before_0_4(stored))
         source = dataclasses.replace(source, warnings=[*source.warnings, *_read_otherwise_today(source, config)])
     else:
         source = _read_table(config)
