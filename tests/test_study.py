@@ -214,7 +214,9 @@ def test_a_shard_runs_its_share_and_the_tables_need_no_data(whole, small, tmp_pa
     config = json.loads(stored.read_text())
     config["provenance"]["data"]["fingerprint"] = "another"
     stored.write_text(json.dumps(config))
+    (tmp_path / "tables/table2.md").write_text("my own caption")
     command(*study("table2", tmp_path, "--report-only", **small))
+    assert (tmp_path / "tables/table2.changed1.md").read_text() == "my own caption"
     assert "did not all have the same files as data.source" in (tmp_path / "tables/table2.md").read_text()
 
 

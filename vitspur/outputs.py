@@ -26,7 +26,7 @@ from vitspur.report.tables import Table, group_table
 from vitspur.training import hosts, recipe
 from vitspur.workdir import cost, provenance
 from vitspur.workdir.folder import FORMAT_VERSION
-from vitspur.workdir.written import Written
+from vitspur.workdir.written import WrittenFiles
 
 
 @hosts.on_leader
@@ -59,7 +59,7 @@ def write(job: Job, trained: Trained, findings: Findings, refits: Refits) -> dic
     }
     numbers = privacy.numbers(source.records, findings.galleries.values())
     tables = {privacy.NUMBERS_FILE: privacy.numbers_table(numbers)}
-    written = Written(folder.path)
+    written = WrittenFiles(folder.path)
     for name, content in {**findings.files, **drafts, **tables}.items():
         written.write(name, content)
     for name, content in refits.files.items():

@@ -57,7 +57,8 @@ def examine(wishes: Wishes, config: ConfigDict, audited: Rows, progress: Progres
     if model is not None and opening.is_run(model) and config.data.split_column != NO_COLUMN:
         audited = rows.only_held_out_by(Path(wishes.given["model"]).expanduser(), audited)
     output = wishes.write_training_data
-    request = training_data.read(output, config, audited, progress) if output else None
+    if output:
+        training_data.check(output, audited)
     if wishes.predictions:
         subject = subjects.of_predictions(Path(wishes.predictions).expanduser(), options, config, audited.source)
     elif model is None:
@@ -66,6 +67,7 @@ def examine(wishes: Wishes, config: ConfigDict, audited: Rows, progress: Progres
         subject = subjects.of_model(model, options, config, audited.source, wishes.quick, progress)
 
     dataset, predictor, source = subject.dataset, subject.predictor, subject.dataset.source
+    request = training_data.read(output, config, audited, source.bit_depth, progress) if output else None
     lacks = {**predictor.lacks, **(QUICK if wishes.quick else {})}
     # The evaluators see only the images that are judged.
     judged = dataclasses.replace(dataset, source=dataclasses.replace(source, records=source.in_split("test")))

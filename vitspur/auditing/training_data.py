@@ -34,21 +34,26 @@ class Request:
     masks: Mapping[str, Path | np.ndarray]  # the user's
 
 
-def read(output: str, config: ConfigDict, rows: Rows, progress: Progress) -> Request:
-    """Checks the folder, and the images to edit: the source's training rows, or all if it marks none as held out."""
-    folder = Path(output).expanduser()
-    files.check_empty(folder, FLAG)
+def check(output: str, rows: Rows) -> None:
+    files.check_empty(Path(output).expanduser(), FLAG)
     if not rows.for_training:
         raise InputError(
             f"{FLAG}: every image of the data is held out, or shares a copy or a unit with one that is. "
             "Give data that has training rows too."
         )
+
+
+def read(output: str, config: ConfigDict, rows: Rows, bit_depth: int, progress: Progress) -> Request:
+    """Reads the source's training rows, or all if it marks none as held out, at the audited images' `bit_depth`."""
+    folder = Path(output).expanduser()
     which = (
         "audited images, on which a retrained model can no longer be judged"
         if rows.judges_training
         else "training images"
     )
-    images = image_sets.checked(rows.for_training, "data.source", progress, "training images", config.data.bit_depth)
+    images = image_sets.checked(
+        rows.for_training, "data.source", progress, "training images", bit_depth, infers_depth=False
+    )
     given: Mapping[str, Path | np.ndarray] = {}
     if config.data.masks:
         records = {record.id: record for record in (*rows.source.records, *rows.for_training)}

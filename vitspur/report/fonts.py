@@ -43,6 +43,10 @@ def _family_with(letter: str) -> str:
 @functools.cache
 def _installed() -> list[str]:
     """Returns the families, those without serifs first. The Last Resort font has only boxes."""
+    listed = {font.fname for font in font_manager.fontManager.ttflist}
+    for path in set(font_manager.findSystemFonts()) - listed:  # matplotlib lists them only once, when it first runs.
+        with contextlib.suppress(OSError, RuntimeError, NotImplementedError):
+            font_manager.fontManager.addfont(path)
     families = {font.name for font in font_manager.fontManager.ttflist if not font.name.startswith(("Last", "."))}
     return sorted(families, key=lambda name: ("Sans" not in name, name))
 
@@ -59,5 +63,5 @@ def _has(family: str, letter: str) -> bool:
 def _say_that_a_font_is_missing() -> None:
     log.warning(
         "No font here has all the letters of your names, so figures give code points for them; the tables have them "
-        "right. Install one, such as fonts-noto-cjk, and delete matplotlib's list of fonts in its cache folder."
+        "right. Install one, such as fonts-noto-cjk."
     )

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from vitspur.errors import without_folders
+
 DATASETS = {"waterbirds": "Waterbirds", "celeba": "CelebA", "cmnist": "ColorMNIST", "digits": "coloured digits"}
 FAMILIES = {"vit": "ViT", "deit": "DeiT", "dinov2": "DINOv2"}
 
@@ -19,4 +21,4 @@ def of_data(name: str, source: str, official: bool) -> str:
     """Returns a known dataset's name, unless the source is only laid out like it."""
     if name in DATASETS and (official or not source or name != "waterbirds"):
         return DATASETS[name]
-    return Path(source).expanduser().resolve().name
+    return without_folders(source) if "://" in source else Path(source).expanduser().resolve().name

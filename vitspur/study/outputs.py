@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from vitspur.study.spec import Run, Study, View
 from vitspur.study.summary import Finished, Row
 from vitspur.workdir import provenance
 from vitspur.workdir.folder import RunFolder
+from vitspur.workdir.written import WrittenFiles
 
 FORMAT_VERSION = 1
 
@@ -49,6 +50,8 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
             for warning in one.results["warnings"]
         )
 
+        written = WrittenFiles(folder.path, f".{name}.written.json")
+        written.save_changed(written.names)
         made: dict[str, tuple[Table, list[dict[str, Any]]]] = {}
         pngs = {}
         for view in study.tables:
@@ -88,7 +91,20 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
             "tables": {stem: records for stem, (_, records) in made.items()},
         }
         files.write_json(folder.path / f"{name}.json", content)
+        written.note(_files_of(name, made, folder.path))
+        written.store()
     return Written([table for table, _ in made.values()], status, warnings, states, html, finding)
+
+
+def _files_of(name: str, tables: Container[str], folder: Location) -> list[str]:
+    below = [
+        f"{kind}/{path.name}"
+        for kind in ("tables", "figures")
+        if (folder / kind).exists()
+        for path in (folder / kind).iterdir()
+        if path.stem in tables
+    ]
+    return [f"{name}.html", f"{name}_best.py", *below]
 
 
 def _finished(run: Run, folder: RunFolder) -> Finished:

@@ -1,4 +1,4 @@
-"""A run notes the digest of each file that an evaluation writes, so that the next destroys no edit of the user's."""
+"""Runs and studies note the digest of each result that they write, so that a later one destroys no user's edit."""
 
 import hashlib
 import itertools
@@ -17,12 +17,17 @@ FORMAT_VERSION = 1
 TO_CORRECT = ("analyses/masks/", "analyses/words.csv")
 
 
-class Written:
-    def __init__(self, folder: Location) -> None:
+class WrittenFiles:
+    def __init__(self, folder: Location, file: str = FILE) -> None:
         self._folder = folder
-        stored = files.read_json(folder / FILE) if (folder / FILE).exists() else {}
-        files.check_version(folder / FILE, stored, FORMAT_VERSION)
+        self._file = folder / file
+        stored = files.read_json(self._file) if self._file.exists() else {}
+        files.check_version(self._file, stored, FORMAT_VERSION)
         self._digests: dict[str, str] = stored.get("sha256", {})
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._digests)
 
     def save_changed(self, names: Iterable[str]) -> None:
         """Copies each of these files that has been changed to a name of its own, before it is replaced or removed."""
@@ -33,6 +38,7 @@ class Written:
                 copies = (self._folder / str(pure.with_stem(f"{pure.stem}.changed{n}")) for n in itertools.count(1))
                 copy = next(one for one in copies if not one.exists())
                 files.write_atomically(copy, path.read_bytes())
+                self.note([name])
                 log.warning("%s has been changed, so it is kept as %s.", path, copy.name)
 
     def write(self, name: str, content: str | bytes) -> None:
@@ -51,7 +57,7 @@ class Written:
                 self._digests[name] = files.sha256(self._folder / name)
 
     def store(self) -> None:
-        files.write_json(self._folder / FILE, {"format_version": FORMAT_VERSION, "sha256": self._digests})
+        files.write_json(self._file, {"format_version": FORMAT_VERSION, "sha256": self._digests})
 
 
 def _sha256(content: str | bytes) -> str:
