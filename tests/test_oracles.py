@@ -61,7 +61,7 @@ def test_real_weights(name):
 @pytest.mark.hub
 @pytest.mark.parametrize("weights", ["", "timm/resnet50.a1_in1k"])  # The same weights in two formats.
 def test_photos_with_resnet(real_data, weights):
-    model = vitspur.load("resnet50", weights)
+    model = vitspur.load("resnet50", weights, preprocessing="squash")
     labels, probabilities = zip(*model.predict(sorted((real_data / "photos").glob("*.jpg"))), strict=True)
     assert [model.class_names.index(label) for label in labels] == [933, 285, 967, 468]
     np.testing.assert_allclose(probabilities, [0.886, 0.992, 1, 1], rtol=0, atol=1e-3)

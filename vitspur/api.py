@@ -163,7 +163,8 @@ def load(
     pretrained, _ = loading.load(name, weights)
     framing = None if preprocessing == "squash" else _own_framing(pretrained)
     own_size = framing.size[0] if framing and framing.size else pretrained.usual_size or pretrained.image_size
-    image_size = image_size or own_size
+    is_vit = pretrained.network.family.name == "vit"  # It runs at the size of its position grid.
+    image_size = image_size or (pretrained.image_size if is_vit else own_size)
     framing = framing.scaled(image_size / own_size) if framing else None
     zoo.check_image_size(name, image_size)
     pretrained = adapt.with_image_size(pretrained, image_size)
