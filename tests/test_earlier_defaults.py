@@ -121,7 +121,9 @@ def test_a_stored_run_keeps_the_rows_splits_and_pixels_that_todays_reading_would
     run = tmp_path / "table/run"
     before, stored_logits = results(run), logits(run)
     shutil.rmtree(run / "predictions")
+    (run / "images.csv").write_text("mine")
     printed = command("eval", "--workdir=run")
+    assert (run / "images.changed1.csv").read_text() == "mine"
     assert printed.status == 0 and "keeps its reading" in printed.stderr
     assert results(run)["splits"]["test"]["groups"] == before["splits"]["test"]["groups"]
     np.testing.assert_allclose(logits(run), stored_logits, atol=1e-4)

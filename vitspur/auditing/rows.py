@@ -27,6 +27,9 @@ class Rows:
 def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
     source = _source(config, needs_images)
     splits = {record.split for record in source.records}
+    # Stored predictions of one split have no folds, and no training rows to keep apart.
+    if config.data.join_copies and (needs_images or len(splits) > 1):
+        source = dataclasses.replace(source, records=copies.marked(source.records))
     if len(splits) == 1:
         records = [dataclasses.replace(record, split="test") for record in source.records]
         is_held_out = splits != {"train"} or split_names.of(Path(config.data.source).stem) in ("val", "test")
@@ -64,10 +67,8 @@ def only_held_out_by(run: Path, rows: Rows) -> Rows:
 def _source(config: ConfigDict, needs_images: bool) -> Source:
     options = {key: config.data[key] for key in READER_OPTIONS}
     if config.data.name != "table":
-        source = readers.read(config.data.name, config.data.source, **options | {"join_copies": True})
-        records = copies.marked(source.records) if config.data.join_copies else source.records
-        return dataclasses.replace(source, records=records)
-    options = readers.accepted("table", options | {"val_share": 0.0, "test_share": 0.0})
+        return readers.read(config.data.name, config.data.source, **options | {"join_copies": True})
+    options = readers.accepted("table", options | {"val_share": 0.0, "test_share": 0.0, "join_copies": False})
     source = own.read(config.data.source, **options, needs_training=False, needs_images=needs_images)
     log.info("Read as: %s.", source.reading)
     return source

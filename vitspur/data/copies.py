@@ -6,6 +6,7 @@ Drawn splits follow from what is found here, so a change to it must leave stored
 import collections
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -19,7 +20,10 @@ from vitspur.data.formats import images
 from vitspur.data.records import Record
 from vitspur.progress import unseen
 
+log = logging.getLogger(__name__)
+
 VERSION = 1
+MANY = 5000  # images, from which the search can take long enough to be announced
 SKETCH_SIDE = 16
 # The search: each of so many random orders sets a sketch beside so many others.
 ORDERS = 12
@@ -42,6 +46,8 @@ def marked(records: Sequence[Record], only_equal_files: bool = False) -> list[Re
     """Returns the records with one `same_as` for all copies of an image. An unreadable one is refused later."""
     rows = [row for row, record in enumerate(records) if isinstance(record.image, Path)]
     paths = [cast(Path, records[row].image) for row in rows]
+    if len(paths) > MANY:
+        log.info(f"Looking for copies among {len(paths):,} images. The first time, that reads them all.")
     scans, unread = scanning.scan(paths, unseen, scanning.DEPTHS if only_equal_files else SKETCHES)
     keys = [digest.decode() for digest in scans["sha256"].tolist()]
     if not only_equal_files:

@@ -15,6 +15,7 @@ FILE = "analyses/written.json"
 FORMAT_VERSION = 1
 # The user is invited to correct these, so they stay where they are.
 TO_CORRECT = ("analyses/masks/", "analyses/words.csv")
+NEW_IN_0_4 = ("images.csv",)
 
 
 class WrittenFiles:
@@ -43,6 +44,8 @@ class WrittenFiles:
 
     def write(self, name: str, content: str | bytes) -> None:
         path = self._folder / name
+        if name in NEW_IN_0_4:  # In an older run's folder, a file of that name is the user's.
+            self._digests.setdefault(name, _sha256(content))
         if not name.startswith(TO_CORRECT):
             self.save_changed([name])
         elif path.exists() and files.sha256(path) != self._digests.get(name, _sha256(content)):
