@@ -101,8 +101,10 @@ def first_line(error: BaseException) -> str:
 
 
 def without_folders(path: str) -> str:
-    """Returns the last part of a path or a URL, for what is shown to others. A name on the hub stays whole."""
+    """Returns a path's last part, for what is shown to others. A name on the hub stays, and a URL less its secrets."""
+    if "://" in path:
+        parts = urlsplit(path)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path) and not Path(path).parent.exists():
         return path
-    location = urlsplit(path).path if "://" in path else path  # Its query may hold a token.
-    return PureWindowsPath(location).name or path  # It knows both kinds of separator.
+    return PureWindowsPath(path).name or path  # It knows both kinds of separator.

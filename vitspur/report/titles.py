@@ -21,4 +21,4 @@ def of_data(name: str, source: str, official: bool) -> str:
     """Returns a known dataset's name, unless the source is only laid out like it."""
     if name in DATASETS and (official or not source or name != "waterbirds"):
         return DATASETS[name]
-    return without_folders(source) if "://" in source else Path(source).expanduser().resolve().name
+    return Path(without_folders(source) if "://" in source else source).expanduser().resolve().name
