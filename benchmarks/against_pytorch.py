@@ -23,10 +23,10 @@ import jax
 import numpy as np
 import our_side
 from our_side import Side
-from rounds import ratio
+from rounds import processor, ratio
 
 from vitspur.models import zoo
-from vitspur.training import compiling, flops, matmul_race
+from vitspur.training import compiling, flops
 
 # Without these, transformers' model computes something a little different.
 AS_IN_TRANSFORMERS: dict[str, Any] = {"gelu": "erf", "weight_epsilon": 1e-8}
@@ -118,7 +118,7 @@ def main() -> None:
 
     print(
         f"{args.model}, {size} px, batch {setting.batch_size}, {setting.dtype}, medians of {args.rounds} rounds, on "
-        f"{jax.devices()[0].device_kind if on_gpu else matmul_race.processor()}. "
+        f"{jax.devices()[0].device_kind if on_gpu else processor()}. "
         f"Python {platform.python_version()}, {', '.join(versions)}.\n\n"
         f"| Job | Images/s | GFLOP/s | Of the matmul rate | PyTorch, images/s | Ratio (range) |\n{'|---' * 6}|"
     )

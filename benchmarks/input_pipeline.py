@@ -24,7 +24,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
-from rounds import ROUNDS, alternating, ratio
+from rounds import ROUNDS, alternating, processor, ratio
 from sklearn.datasets import load_sample_images
 from vitspur.configs.common import vit_recipe
 
@@ -37,7 +37,7 @@ from vitspur.data.sampling import Sampling
 from vitspur.experiment import Experiment
 from vitspur.models import zoo
 from vitspur.progress import silent
-from vitspur.training import cropping, flops, matmul_race, steps
+from vitspur.training import cropping, flops, steps
 
 SIZE, WATERBIRDS = 384, 4_795
 FIRST_TIMED, LAST_TIMED = 20, 60  # steps of 512; an epoch has under 10
@@ -186,7 +186,7 @@ def crops(_: Path) -> None:
 
 def main() -> None:
     logging.disable(logging.WARNING)
-    print(f"{threads.CORES} cores of {matmul_race.processor()}. Ratios are medians of {ROUNDS} rounds.\n")
+    print(f"{threads.CORES} cores of {processor()}. Ratios are medians of {ROUNDS} rounds.\n")
     parts = {"streaming": streaming, "photographs": large_photographs, "loop": loop, "crops": crops}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["VITSPUR_CACHE"] = folder

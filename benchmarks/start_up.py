@@ -14,9 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from prepare_scaling import write_table
-from rounds import ROUNDS, alternating, ratio
-
-from vitspur.training import matmul_race
+from rounds import ROUNDS, alternating, processor, ratio
 
 
 def seconds(folder: str, status: int, *arguments: str) -> float:
@@ -49,7 +47,7 @@ def main() -> None:
         "refusing an audit's model": (2, "audit --data=data.csv --model=./none.onnx"),
         "refusing a folder that is no run": (2, "eval --workdir=none"),
     }
-    print(f"{matmul_race.processor()}, medians of {ROUNDS} rounds.\n")
+    print(f"{processor()}, medians of {ROUNDS} rounds.\n")
     print("| Command | Seconds | Of the imports |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "missing.csv").write_text(write_table(Path(folder), 100).read_text() + "\nnone.jpg,0,0")

@@ -18,7 +18,6 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 # One worker may read a program that the other is still writing. It then compiles it itself.
 os.environ["PYTHONWARNINGS"] = "ignore:Error reading persistent compilation cache"
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each worker has one core.
-os.environ["VITSPUR_CPU_MATMUL"] = "xla"  # A race between two busy workers could go either way.
 # The older code generator takes half the time. Other versions of XLA may lack the flag, and would abort on it.
 QUICK_CODE = "xla_cpu_use_fusion_emitters" if metadata.version("jaxlib").startswith("0.10.") else ""
 USERS_XLA_FLAGS = os.environ.get("XLA_FLAGS", "").replace(f" --{QUICK_CODE}=false", "")

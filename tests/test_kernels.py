@@ -12,8 +12,8 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import AbstractMesh
 
 from vitspur.api import Model
-from vitspur.models import bit, blas, layers, vit, zoo
-from vitspur.training import compiling, matmul_race, optimizer, sharding, steps, streams
+from vitspur.models import bit, layers, vit, zoo
+from vitspur.training import compiling, optimizer, sharding, steps, streams
 from vitspur.training.evaluation import EvalStep
 from vitspur.weights.pretrained import Pretrained
 
@@ -43,31 +43,12 @@ def test_a_convolution_as_a_matmul(size, stride):
     assert_same_with_gradients(conv("cpu"), conv("plain"), noise(size, size, 4, 5), noise(2, 7, 6, 4))
 
 
-@pytest.mark.parametrize("name", ["vit_test", "bit_test"])
-def test_blas_gives_a_networks_logits_and_gradients(monkeypatch, name):
-    monkeypatch.setattr(blas, "LEAST_WORK", 1)
-    network = zoo.lookup(name).network.clone(num_classes=3)
-    params = jax.tree.map(lambda leaf: 0.3 * noise(*leaf.shape), zoo.param_shapes(network, 32))
-    passes = [functools.partial(network.run, pixels=noise(3, 32, 32, 3), kernels=k) for k in ("blas", "plain")]
-    assert "buffer_callback" in str(jax.make_jaxpr(passes[0])(params))
-    assert_same_with_gradients(*passes, params, tolerance=1e-4)
-
-
-@pytest.mark.parametrize("kernels", ["cpu", "blas"])
-def test_streams_keep_the_order_of_a_batch(monkeypatch, kernels):
-    monkeypatch.setattr(blas, "LEAST_WORK", 1)
+def test_streams_keep_the_order_of_a_batch():
     sizes, weights, images = [], noise(3, 2), noise(7, 224, 224, 3)
-    step = jax.jit(lambda weights, images: {"logits": layers.matmul(images[:, 0, 0], weights, kernels)})
-    streamed = streams.in_streams(lambda *given: sizes.append(len(given[1])) or step(*given), kernels)
+    step = jax.jit(lambda weights, images: {"logits": images[:, 0, 0] @ weights})
+    streamed = streams.in_streams(lambda *given: sizes.append(len(given[1])) or step(*given), "cpu")
     np.testing.assert_allclose(streamed(weights, images)["logits"], images[:, 0, 0] @ weights, atol=1e-5)
     assert sorted(sizes) == [3, 4]
-
-
-@pytest.mark.parametrize(("lead", "expected"), [(1.0, "cpu"), (1.6, "blas")])
-def test_blas_is_taken_only_where_it_wins_the_race(monkeypatch, lead, expected):
-    monkeypatch.delenv("VITSPUR_CPU_MATMUL")
-    monkeypatch.setattr(matmul_race, "_remembered_lead", lambda: lead)
-    assert compiling.kernels(sharding.data_mesh()) == expected
 
 
 @pytest.mark.parametrize("padding", [0, -np.inf])

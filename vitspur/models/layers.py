@@ -11,14 +11,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import DTypeLike
 
-from vitspur.models import blas
-
 Params = dict[str, Any]
 # Ways to compute the same function. `plain` runs anywhere.
 # `tensor_cores` has the shapes that suit a recent NVIDIA GPU, and `cudnn` also its fused attention.
-# `blas` is `cpu` with NumPy's matmuls, and can be neither sharded nor exported.
-Kernels = Literal["plain", "cpu", "blas", "tensor_cores", "cudnn"]
-ON_CPU = ("cpu", "blas")
+Kernels = Literal["plain", "cpu", "tensor_cores", "cudnn"]
 ON_TENSOR_CORES = ("tensor_cores", "cudnn")
 
 
@@ -35,9 +31,7 @@ def matmul_precision(dtype: DTypeLike) -> jax.lax.Precision | None:
     return jax.lax.Precision.HIGHEST if dtype == jnp.float32 else None
 
 
-def matmul(left: jax.Array, right: jax.Array, kernels: Kernels) -> jax.Array:
-    if kernels == "blas" and blas.suits(left, right):
-        return blas.matmul(left, right)
+def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.matmul(left, right, precision=matmul_precision(left.dtype))
 
 
@@ -94,7 +88,6 @@ class Dense(nn.Module):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     dtype: DTypeLike
-    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, rows: jax.Array) -> jax.Array:
@@ -103,7 +96,7 @@ class Dense(nn.Module):
         kernel = self.param("kernel", init, self.inputs + self.outputs, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, self.outputs, jnp.float32)
         matrix = kernel.reshape(math.prod(self.inputs), -1).astype(self.dtype)
-        return matmul(rows.astype(self.dtype), matrix, self.kernels) + bias.reshape(-1).astype(self.dtype)
+        return matmul(rows.astype(self.dtype), matrix) + bias.reshape(-1).astype(self.dtype)
 
 
 class Conv(nn.Module):
@@ -123,8 +116,9 @@ class Conv(nn.Module):
         if self.weight_epsilon is not None:
             kernel = (kernel - kernel.mean((0, 1, 2))) * jax.lax.rsqrt(kernel.var((0, 1, 2)) + self.weight_epsilon)
         x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
-        if self.kernels in ON_CPU and x.shape[-1] > 3:  # Three colours are too few to gather quickly.
-            return (_by_patches if self.size == 1 else _cpu_conv)(x, kernel, self.stride, self.kernels)
+        if self.kernels == "cpu" and x.shape[-1] > 3:  # Three colours are too few to gather quickly.
+            convolve = _by_patches if self.size == 1 else _cpu_conv
+            return convolve(x, kernel, self.stride)
         # Not at stride 2: a strided slice that feeds a matmul aborts XLA's GPU compiler.
         if self.size == self.stride == 1:
             return jnp.dot(x, kernel[0, 0], precision=matmul_precision(self.dtype))
@@ -138,21 +132,21 @@ def _conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     )
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _cpu_conv(x: jax.Array, kernel: jax.Array, stride: int, kernels: Kernels) -> jax.Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _cpu_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Convolves as XLA does, unless it is differentiated: on a CPU, XLA's backward pass is up to four times slower."""
     return _conv(x, kernel, stride)
 
 
 _cpu_conv.defvjp(
-    lambda x, kernel, stride, kernels: jax.vjp(lambda x, kernel: _by_patches(x, kernel, stride, kernels), x, kernel),
-    lambda stride, kernels, backward, change: backward(change),
+    lambda x, kernel, stride: jax.vjp(lambda x, kernel: _by_patches(x, kernel, stride), x, kernel),
+    lambda stride, backward, change: backward(change),
 )
 
 
-def _by_patches(x: jax.Array, kernel: jax.Array, stride: int, kernels: Kernels) -> jax.Array:
+def _by_patches(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     patches = _patches(x, len(kernel), stride)
-    rows = matmul(patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, kernel.shape[-1]), kernels)
+    rows = matmul(patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, kernel.shape[-1]))
     return rows.reshape(*patches.shape[:3], -1)
 
 
@@ -169,7 +163,7 @@ def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
 def max_pool(x: jax.Array, padding: float, kernels: Kernels) -> jax.Array:
     """Takes the maximum over 3 x 3 at stride 2, with a margin of the value `padding`."""
     x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=padding)
-    if kernels not in ON_CPU:
+    if kernels != "cpu":
         return nn.max_pool(x, (3, 3), (2, 2))
     for axis in (1, 2):  # Five times faster there.
         shifted = (jax.lax.slice_in_dim(x, start, start + x.shape[axis] - 2, 2, axis) for start in range(3))

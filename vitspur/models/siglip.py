@@ -82,7 +82,7 @@ class Siglip(Runnable):
         grid, shape = size // patch, (self.mlp_dim, self.num_heads, self.gelu, self.norm_epsilon)
 
         patches = pixels.reshape(batch, grid, patch, grid, patch, 3).swapaxes(2, 3).reshape(batch * grid * grid, -1)
-        x = Dense((patch, patch, 3), (width,), self.dtype, kernels, name="embedding")(patches).reshape(batch, -1, width)
+        x = Dense((patch, patch, 3), (width,), self.dtype, name="embedding")(patches).reshape(batch, -1, width)
         encoder = Encoder(self.num_layers, *shape, dtype=self.dtype, kernels=kernels, name="Transformer")
         x = encoder(x, Dropout(dropout_keys, self.dropout_rate))
         x = AttentionPool(*shape, dtype=self.dtype, name="pool")(x, batch)

@@ -62,7 +62,7 @@ class MultiHeadDotProductAttention(nn.Module):
         heads = (self.num_heads, width // self.num_heads)
 
         def project(name: str, rows: jax.Array) -> jax.Array:
-            return Dense((width,), heads, self.dtype, self.kernels, name=name)(rows).reshape(batch, -1, *heads)
+            return Dense((width,), heads, self.dtype, name=name)(rows).reshape(batch, -1, *heads)
 
         query, key, value = project("query", queries), project("key", tokens), project("value", tokens)
         cudnn_takes_it = self.dtype == jnp.bfloat16 and heads[1] % 8 == 0 and query.shape == key.shape
@@ -70,12 +70,11 @@ class MultiHeadDotProductAttention(nn.Module):
             mixed = fused_attention(query, key, value, self.padding)
         else:
             mixed = self.attend(query, key, value, mask)
-        return Dense(heads, (width,), self.dtype, self.kernels, name="out")(mixed.reshape(-1, width))
+        return Dense(heads, (width,), self.dtype, name="out")(mixed.reshape(-1, width))
 
     def attend(self, query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array | None) -> jax.Array:
         query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
-        query, in_blas = query / math.sqrt(query.shape[-1]), self.kernels == "blas" and self.dtype == jnp.float32
-        scores = matmul(query, key.swapaxes(2, 3), self.kernels) if in_blas else attention_scores(query, key)
+        scores = attention_scores(query / math.sqrt(query.shape[-1]), key)
         count = key.shape[2] - self.padding
         if mask is not None:
             mask = jnp.pad(mask, (0, self.padding), constant_values=True)
@@ -85,14 +84,13 @@ class MultiHeadDotProductAttention(nn.Module):
         weights = softmax(scores)
         for collection in filter(self.is_mutable_collection, ("intermediates", "class_token")):
             self.sow(collection, "attention", weights.mean(axis=1)[:, :count, :count])
-        return matmul(weights.astype(self.dtype), value, self.kernels if in_blas else "plain").swapaxes(1, 2)
+        return matmul(weights.astype(self.dtype), value).swapaxes(1, 2)
 
 
 class MlpBlock(nn.Module):
     mlp_dim: int
     gelu: str
     dtype: DTypeLike
-    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, x: jax.Array, dropout: Dropout) -> jax.Array:
@@ -103,9 +101,9 @@ class MlpBlock(nn.Module):
             return dropout.applied(gelu(x, self.gelu), kept)
 
         width = x.shape[-1]
-        x = Dense((width,), (self.mlp_dim,), self.dtype, self.kernels)(x)
+        x = Dense((width,), (self.mlp_dim,), self.dtype)(x)
         x = activate(x, dropout.at(0).mask(x))
-        x = Dense((self.mlp_dim,), (width,), self.dtype, self.kernels)(x)
+        x = Dense((self.mlp_dim,), (width,), self.dtype)(x)
         return dropout.at(1)(x)
 
 
@@ -132,7 +130,7 @@ class Encoder1DBlock(nn.Module):
         y = attention(queries, tokens, batch, mask)
         x = x + scaled("attention_scale", dropout.at(0)(y))
         y = nn.LayerNorm(self.norm_epsilon)(x)
-        return x + scaled("mlp_scale", MlpBlock(self.mlp_dim, self.gelu, self.dtype, self.kernels)(y, dropout.at(1)))
+        return x + scaled("mlp_scale", MlpBlock(self.mlp_dim, self.gelu, self.dtype)(y, dropout.at(1)))
 
 
 class Encoder(nn.Module):
@@ -220,7 +218,7 @@ class VisionTransformer(Runnable):
         grid = size // patch
 
         patches = pixels.reshape(batch, grid, patch, grid, patch, 3).swapaxes(2, 3).reshape(batch * grid * grid, -1)
-        x = Dense((patch, patch, 3), (width,), self.dtype, kernels, name="embedding")(patches)
+        x = Dense((patch, patch, 3), (width,), self.dtype, name="embedding")(patches)
         cls = self.param("cls", nn.initializers.zeros, (1, 1, width), jnp.float32)
         x = jnp.concatenate([jnp.broadcast_to(cls, (batch, 1, width)), x.reshape(batch, -1, width)], axis=1)
 

@@ -13,7 +13,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh
 
 from vitspur.models.layers import Kernels
-from vitspur.training import matmul_race, streams
+from vitspur.training import streams
 
 # Less scratch memory and wider vectors: some percent off a ViT-B step.
 CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
@@ -41,7 +41,7 @@ def kernels(mesh: Mesh) -> Kernels:
         return "plain"
     device = mesh.devices.flat[0]
     if device.platform == "cpu":
-        return "blas" if mesh.devices.size == 1 and matmul_race.blas_is_taken() else "cpu"
+        return "cpu"
     return "cudnn" if (nvidia_generation(device) or 0) >= AMPERE else "plain"
 
 

@@ -97,7 +97,7 @@ class EvalStep:
         if size is None:
             return self.jitted(params, counter, batch, **options)
         step = functools.partial(self.jitted, params, self._zeros, **options)
-        counters, outputs = zip(*streams.map_parts(step, batch, size, self._kernels), strict=True)
+        counters, outputs = zip(*streams.map_parts(step, batch, size), strict=True)
         return functools.reduce(GroupCounter.merge, counters, jax.device_get(counter)), streams.joined(outputs)
 
     def _backbone(

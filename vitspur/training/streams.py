@@ -3,7 +3,6 @@
 A stream's activations stay in its core's cache, and no core waits for another between two operations.
 """
 
-import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,8 +11,7 @@ import jax
 import numpy as np
 
 from vitspur import threads
-from vitspur.models import blas
-from vitspur.models.layers import ON_CPU, Kernels
+from vitspur.models.layers import Kernels
 
 PIXELS_AT_A_TIME = 4 * 224**2
 
@@ -25,14 +23,14 @@ def in_streams(step: Callable[..., Any], kernels: Kernels) -> Callable[..., Any]
         size = part_size(images, kernels)
         if size is None:
             return step(params, images, *more, **options)
-        return joined(map_parts(lambda part: step(params, part, *more, **options), images, size, kernels))
+        return joined(map_parts(lambda part: step(params, part, *more, **options), images, size))
 
     return streamed
 
 
 def part_size(images: Any, kernels: Kernels) -> int | None:
     """Returns how many of a batch's images a stream takes at a time, or None if the batch is to stay whole."""
-    if kernels not in ON_CPU or jax.device_count() > 1 or images.ndim < 4:
+    if kernels != "cpu" or jax.device_count() > 1 or images.ndim < 4:
         return None
     fitting = max(1, PIXELS_AT_A_TIME // (images.shape[1] * images.shape[2]))
     # A power of two, so that it divides the usual batches and one program serves them all.
@@ -40,7 +38,7 @@ def part_size(images: Any, kernels: Kernels) -> int | None:
     return size if size < len(images) else None
 
 
-def map_parts(function: Callable[[Any], Any], batch: Any, size: int, kernels: Kernels) -> list[Any]:
+def map_parts(function: Callable[[Any], Any], batch: Any, size: int) -> list[Any]:
     """Returns the function's result for every `size` rows of a batch, which is an array or a tree of them."""
     batch = jax.device_get(batch)
     starts = range(0, len(jax.tree.leaves(batch)[0]), size)
@@ -48,9 +46,7 @@ def map_parts(function: Callable[[Any], Any], batch: Any, size: int, kernels: Ke
     def of_part(start: int) -> Any:
         return jax.device_get(function(jax.tree.map(lambda rows: rows[start : start + size], batch)))
 
-    streams = min(threads.CORES, len(starts))
-    sharing = blas.shared_by(streams) if kernels == "blas" else contextlib.nullcontext()
-    with sharing, ThreadPoolExecutor(streams) as pool:
+    with ThreadPoolExecutor(min(threads.CORES, len(starts))) as pool:
         return list(pool.map(of_part, starts))
 
 
