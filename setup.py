@@ -39,6 +39,7 @@ setup(
         "jax>=0.10.2,<0.13",
         "jaxlib>=0.10.2,<0.13",
         "jinja2>=3.1,<4",
+        "joblib>=1.4,<2",
         "matplotlib>=3.9,<4",
         "ml-collections>=1.1,<2",
         "numpy>=2,<3",

@@ -67,7 +67,7 @@ def test_a_workers_error_or_death_reaches_the_caller():
 
     with pytest.raises(InputError, match="not an image"):
         list(processes.in_order(refuse, range(9), 1))
-    with pytest.raises(VitspurError, match="ended with status 3"):
+    with pytest.raises(VitspurError, match="ended unexpectedly"):
         list(processes.in_order(os._exit, [3] * 9, 1))
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import pets
 import pytest
 from helpers import prepare_flags, printed_counts, refused, results, run, save_pixels, snapshot, train_flags
+from joblib.externals.loky.backend.process import LokyProcess
 
 from vitspur import processes
 from vitspur.annotators.objects import ObjectFinder
@@ -165,11 +167,26 @@ def hooked(*arguments):
     assert results(tmp_path / "run")["splits"] == results(finished[0])["splits"]
 
 
-def test_a_worker_survives_a_sigterm_that_comes_as_it_starts(monkeypatch):
-    class Signalled(subprocess.Popen):
-        def __init__(self, *arguments, **options):
-            super().__init__(*arguments, **options)
-            self.terminate()
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_worker_survives_a_signal_that_comes_as_it_starts(monkeypatch, number):
+    start = LokyProcess.start
 
-    monkeypatch.setattr(subprocess, "Popen", Signalled)
+    def start_and_signal(worker):
+        start(worker)
+        os.kill(worker.pid, number)
+
+    monkeypatch.setattr(LokyProcess, "start", start_and_signal)
     assert list(processes.in_order(abs, [-1, -2, -3], 2)) == [1, 2, 3]
+
+
+def test_workers_end_with_a_parent_that_is_killed():
+    code = """
+import itertools, os
+from vitspur import processes
+results = processes.in_order(lambda _: os.getpid(), itertools.count(), 2)
+print(next(results), flush=True)
+os.kill(os.getpid(), 9)
+"""
+    # The workers share the pipe, so this returns only once they have all ended.
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert done.returncode == -9 and done.stdout.strip().isdecimal()

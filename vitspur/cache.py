@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import logging
 import os
@@ -10,7 +11,7 @@ import shutil
 import tempfile
 import tokenize
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import filelock
@@ -32,7 +33,7 @@ KINDS = {
     "compiled": "compiled programs",
 }
 CHECKSUM_BYTES = 4
-# How its files begin, by their suffix.
+# How its files begin, by their suffix. Only the second kind is still written, but users' caches hold all three.
 SIGNATURES = {"": b"\x93NUMPY", ".npy": b"\x93NUMPY", ".sqlite": b"SQLite format 3"}
 
 
@@ -150,27 +151,54 @@ def building(folder: Path) -> Iterator[Path | None]:
             seal(folder)
 
 
-def read_array(path: Path) -> np.ndarray | None:
-    """Returns None if the cache lacks the array, or if it was damaged."""
-    try:
-        content = path.read_bytes()
-        array = np.lib.format.read_array(file := io.BytesIO(content))
-        if file.read() == _tail(memoryview(content)[:-CHECKSUM_BYTES]):
-            return array
-    except FileNotFoundError:
+class Arrays:
+    """Keeps arrays of one kind, each in a file with a checksum. A key is anything that JSON can hold."""
+
+    def __init__(self, kind: str) -> None:
+        self._folder = files.cache_folder(kind)
+
+    def read(self, key: object) -> np.ndarray | None:
+        """Returns None if the cache lacks the array, or if it was damaged."""
+        path = self._path(key)
+        try:
+            content = path.read_bytes()
+            file = io.BytesIO(content)
+            array = np.lib.format.read_array(file)
+            if file.read() == _tail(memoryview(content)[:-CHECKSUM_BYTES]):
+                return array
+        except FileNotFoundError:
+            return None
+        except (ValueError, EOFError, SyntaxError, MemoryError, tokenize.TokenError):
+            pass
+        discard_damaged(path)
         return None
-    except (ValueError, EOFError, SyntaxError, MemoryError, tokenize.TokenError):
-        pass
-    discard_damaged(path)
-    return None
 
+    def write(self, key: object, array: np.ndarray) -> None:
+        """Writes under a name of its own first, as several processes may have the same array."""
+        content = io.BytesIO()
+        np.save(content, array)
+        # A full disk only costs time.
+        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            draft = Path(folder, "draft")
+            draft.write_bytes(content.getvalue() + _tail(content.getbuffer()))
+            draft.replace(self._path(key))
 
-def write_array(path: Path, array: np.ndarray) -> None:
-    """Writes under a name of its own first, as several processes may have the same array."""
-    np.save(content := io.BytesIO(), array)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        (draft := Path(folder, "draft")).write_bytes(content.getvalue() + _tail(content.getbuffer()))
-        draft.replace(path)
+    def for_each(
+        self, maker: object, items: Sequence[str], compute: Callable[[list[int]], Iterable[np.ndarray]]
+    ) -> list[np.ndarray]:
+        """Returns what `maker` makes of each item. `compute` takes the places of the new ones, and yields batches."""
+        places = {item: place for place, item in enumerate(items)}
+        arrays = {item: array for item in places if (array := self.read([maker, item])) is not None}
+        missing = [place for item, place in places.items() if item not in arrays]
+        if missing:
+            computed = itertools.chain.from_iterable(compute(missing))
+            for place, array in zip(missing, computed, strict=True):
+                arrays[items[place]] = array
+                self.write([maker, items[place]], array)
+        return [arrays[item] for item in items]
+
+    def _path(self, key: object) -> Path:
+        return self._folder / f"{files.digest(key)[:32]}.npy"
 
 
 def _tail(content: memoryview) -> bytes:

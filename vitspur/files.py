@@ -56,9 +56,7 @@ def _stand_in_for(read_only: Path) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="vitspur-cache-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for entry in read_only.glob("*"):
-        if entry.suffix == ".sqlite":  # It is changed in place.
-            shutil.copyfile(entry, folder / entry.name)
-        elif entry.suffix not in (".lock", ".partial"):
+        if entry.suffix not in (".lock", ".partial"):
             (folder / entry.name).symlink_to(entry)
     return folder
 

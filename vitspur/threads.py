@@ -12,15 +12,21 @@ Result = TypeVar("Result")
 # Under Slurm or in a container, the machine has more cores than this process may use.
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 COUNT = min(CORES, 32)
+ITEMS_AHEAD = 2  # for each worker
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-    """Maps in threads, lazily. `Executor.map` would take in all the items first and keep all the results."""
+    """Maps in threads, lazily."""
     with ThreadPoolExecutor(COUNT) as pool:
-        pending: collections.deque[Future[Result]] = collections.deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * COUNT:
-                yield pending.popleft().result()
-        while pending:
+        yield from results_in_order((pool.submit(function, item) for item in items), COUNT)
+
+
+def results_in_order(futures: Iterable[Future[Result]], workers: int) -> Generator[Result, None, None]:
+    """Stays only a few items ahead. `Executor.map` would take in all the items first and keep all the results."""
+    pending: collections.deque[Future[Result]] = collections.deque()
+    for future in futures:
+        pending.append(future)
+        if len(pending) > ITEMS_AHEAD * workers:
             yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from vitspur import cache
 from vitspur.analysis import segmentation
-from vitspur.annotators import cache, fetching, passes
+from vitspur.annotators import fetching, passes
 from vitspur.data.edits.swapping import Cutouts, Mask, covered
 from vitspur.data.image_sets import ImageSet
 from vitspur.progress import Progress
@@ -89,7 +90,11 @@ class ObjectFinder:
             batches = passes.over(images.subset(rows), SIZE, self._step, "Finding the objects", self._progress)
             return (segmentation.segment(tokens, attention, weights) for tokens, attention in batches)
 
-        return np.stack(cache.rows(["masks", self._digest, self._fitting.fingerprint], images.digests, compute))
+        return np.stack(
+            cache.Arrays("annotations").for_each(
+                ["masks", self._digest, self._fitting.fingerprint], images.digests, compute
+            )
+        )
 
     @functools.cached_property
     def _classifier(self) -> np.ndarray:
@@ -97,7 +102,9 @@ class ObjectFinder:
             batches = passes.over(self._fitting, SIZE, self._step, "Learning what the objects are", self._progress)
             return [segmentation.fit(np.concatenate([segmentation.seeds(*batch) for batch in batches]))[None]]
 
-        return cache.rows(["object classifier", self._digest], [self._fitting.fingerprint], compute)[0]
+        return cache.Arrays("annotations").for_each(
+            ["object classifier", self._digest], [self._fitting.fingerprint], compute
+        )[0]
 
     @functools.cached_property
     def _step(self) -> Callable[[np.ndarray], Any]:

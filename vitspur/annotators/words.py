@@ -9,8 +9,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from vitspur import cache
 from vitspur.analysis.segmentation import unit_length
-from vitspur.annotators import cache, fetching, passes
+from vitspur.annotators import fetching, passes
 from vitspur.data.image_sets import ImageSet
 from vitspur.models import zoo
 from vitspur.models.siglip import Siglip
@@ -54,7 +55,9 @@ class WordScorer:
             step, title = functools.partial(embed, jax.device_put(model.params)), f"Scoring words on {images.name}"
             return (one for (one,) in passes.over(images.subset(rows), model.image_size, step, title, self._progress))
 
-        return unit_length(np.stack(cache.rows(["image", self._digest], images.digests, compute)))
+        return unit_length(
+            np.stack(cache.Arrays("annotations").for_each(["image", self._digest], images.digests, compute))
+        )
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
         def compute(rows: list[int]) -> Iterator[np.ndarray]:
@@ -67,7 +70,7 @@ class WordScorer:
                     yield embedded
                     advance(len(embedded))
 
-        return unit_length(np.stack(cache.rows(["text", self._digest], texts, compute)))
+        return unit_length(np.stack(cache.Arrays("annotations").for_each(["text", self._digest], texts, compute)))
 
     @functools.cached_property
     def _digest(self) -> str:

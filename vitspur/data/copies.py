@@ -4,7 +4,6 @@ Drawn splits follow from what is found here, so a change to it must leave stored
 """
 
 import collections
-import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
@@ -82,13 +81,12 @@ SKETCHES = scanning.Measurement([("sketch", "u1", SKETCH_SIDE**2)], _sketch, VER
 def _least_digests(paths: Sequence[Path], scans: np.ndarray) -> list[str]:
     """Returns for each file the least digest among its copies. Neither names nor the order of the files has a say."""
     digests, firsts, places = np.unique(scans["sha256"], return_index=True, return_inverse=True)
-    key = files.digest(["copies", VERSION, b"".join(digests.tolist()).decode()])
-    stored_at = files.cache_folder("scans") / f"{key[:32]}.npy"
-    least = cache.read_array(stored_at)
+    key = ["copies", VERSION, b"".join(digests.tolist()).decode()]
+    cached = cache.Arrays("scans")
+    least = cached.read(key)
     if least is None:
         least = _least_copies([paths[first] for first in firsts], scans["sketch"][firsts])
-        with contextlib.suppress(OSError):  # A full disk only costs time.
-            cache.write_array(stored_at, least)
+        cached.write(key, least)
     return [digest.decode() for digest in digests[least[places]].tolist()]
 
 

@@ -1,13 +1,12 @@
 """Working copies spare a run from decoding the same images in every epoch."""
 
-import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from vitspur import cache, files
+from vitspur import cache
 from vitspur.data import crops
 from vitspur.data.formats import images
 
@@ -28,7 +27,7 @@ class Decoded(Sequence[dict[str, Any]]):
     ) -> None:
         self.crop, self._examples, self._digests, self._room = crop, examples, digests, memory
         self._kept: dict[int, dict[str, Any]] = {}
-        self._folder = files.cache_folder("reduced") if digests else None
+        self._cached = cache.Arrays("reduced") if digests else None
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -48,12 +47,13 @@ class Decoded(Sequence[dict[str, Any]]):
         return np.array([self[row]["image"].shape[:2] for row in rows])
 
     def _copy(self, row: int, file: Any) -> np.ndarray:
-        path = self._folder and self._folder / files.digest([FORMAT_VERSION, self._digests[row], repr(self.crop)])[:32]
-        if path and (stored := cache.read_array(path)) is not None:
-            return stored
-        image = images.decode(file)
-        copy = self.crop.working_copy(image)
-        if path and crops.is_large(image) and copy.size < 3 * image.width * image.height:
-            with contextlib.suppress(OSError):  # A full disk only costs time.
-                cache.write_array(path, copy)
+        if self._cached is None:
+            return self.crop.working_copy(images.decode(file))
+        key = [FORMAT_VERSION, self._digests[row], repr(self.crop)]
+        copy = self._cached.read(key)
+        if copy is None:
+            image = images.decode(file)
+            copy = self.crop.working_copy(image)
+            if crops.is_large(image) and copy.size < 3 * image.width * image.height:
+                self._cached.write(key, copy)
         return copy

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vitspur import files
+from vitspur import cache, files
 from vitspur.data import checking, decoded, views
 from vitspur.data.crops import Crop
 from vitspur.data.records import Record
@@ -69,11 +69,11 @@ def checked(
     """Refuses an image that does not decode. The cache remembers the sets that passed."""
     records, digests, bit_depth, notes = checking.scanned(records, key, progress, bit_depth, infers_depth)
     images = ImageSet(records, digests, name, notes=notes, bit_depth=bit_depth)
-    passed = files.cache_folder("checked") / images.fingerprint[:32]
-    if not passed.exists():
+    passed = cache.Arrays("checked")
+    if passed.read(images.fingerprint) is None:
         on_disk = [record for record in records if isinstance(record.image, Path)]
         with progress("Checking", "images", 0, len(on_disk)) as advance:
             problems = checking.undecodable(on_disk, advance)
         checking.refuse(problems, len(records), key)
-        passed.touch()
+        passed.write(images.fingerprint, np.array(True))
     return images

@@ -8,6 +8,7 @@ from typing import Any
 
 from vitspur.config import READER_OPTIONS
 from vitspur.data.datasets import celeba, cmnist, digits, own, waterbirds
+from vitspur.data.formats import tables
 from vitspur.data.records import Source
 from vitspur.errors import InputError, suggest
 
@@ -24,7 +25,7 @@ READERS: dict[str, Callable[..., Source]] = {
 def read(name: str, source: str, **options: Any) -> Source:
     if name not in READERS:
         raise InputError(f"data.name cannot be {name!r}. {suggest(name, READERS)}")
-    with _without_collecting():
+    with _without_collecting(), tables.each_read_once():
         return READERS[name](source, **accepted(name, options))
 
 

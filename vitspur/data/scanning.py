@@ -1,6 +1,5 @@
 """A scan gives each image file's digest and depth. The next start reads only the files that have changed."""
 
-import contextlib
 import hashlib
 import os
 import time
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vitspur import cache, files, threads
+from vitspur import cache, threads
 from vitspur.data.formats import images, metadata
 from vitspur.progress import Advance
 
@@ -43,10 +42,9 @@ def scan(
     names = [str(path) for path in paths]
     problems: dict[int, Exception] = {}
     began = time.time_ns()
-    identity = [str(measurement.version), str(measurement.fields), str(Path.cwd()), *names]
-    key = hashlib.sha256(os.fsencode("\0".join(identity)))
-    stored_at = files.cache_folder("scans") / f"{key.hexdigest()[:32]}.npy"
-    scans = cache.read_array(stored_at)
+    key = [measurement.version, str(measurement.fields), str(Path.cwd()), names]
+    cached = cache.Arrays("scans")
+    scans = cached.read(key)
     if scans is None:
         scans = np.zeros(len(names), [("stamp", "i8", 4), ("sha256", "S64"), *measurement.fields])
 
@@ -79,6 +77,5 @@ def scan(
     scans[list(problems)] = np.zeros((), scans.dtype)
     if len(stale):
         scans["stamp"][stamps[:, 3] > began - SETTLING_NANOSECONDS] = 0
-        with contextlib.suppress(OSError):  # A full disk only costs time.
-            cache.write_array(stored_at, scans)
+        cached.write(key, scans)
     return scans, problems

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence, Set
-from pathlib import Path
 
 import jax
 
@@ -23,16 +22,13 @@ class FeatureCache:
 
     def read(self, kinds: Set[str], digests: Sequence[str]) -> Outputs | None:
         """Returns None unless every host has all of `kinds`, since the hosts compute together."""
-        read = {kind: cache.read_array(self._path(kind, digests)) for kind in kinds}
+        read = {kind: cache.Arrays("features").read([self._backbone, kind, digests]) for kind in kinds}
         found = {kind: rows for kind, rows in read.items() if rows is not None}
         return None if hosts.largest(len(found) < len(kinds)) else found
 
     def write(self, outputs: Outputs, digests: Sequence[str]) -> None:
         for kind, rows in outputs.items():
-            cache.write_array(self._path(kind, digests), rows)
-
-    def _path(self, kind: str, digests: Sequence[str]) -> Path:
-        return files.cache_folder("features") / f"{files.digest([self._backbone, kind, digests])[:32]}.npy"
+            cache.Arrays("features").write([self._backbone, kind, digests], rows)
 
     @functools.cached_property
     def _backbone(self) -> str:

@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import contextvars
 import csv
 import dataclasses
 import functools
@@ -14,7 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from vitspur.data.formats import sheets
 from vitspur.data.formats.faults import Faults
@@ -38,6 +39,9 @@ SEPARATORS = ",;\t|"
 LABELLED_BY = "labelled_by"
 # What a spreadsheet takes for the start of a formula, and the apostrophe itself, so that escaping can be undone.
 _NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
+TABLES_AT_ONCE = 3  # A source may have one for each split.
+
+_shared_reader = contextvars.ContextVar[Callable[[Path], bytes] | None]("shared_reader", default=None)
 
 
 @dataclasses.dataclass(slots=True)
@@ -72,6 +76,16 @@ class Row:
 
 class MissingColumnError(InputError):
     pass
+
+
+@contextlib.contextmanager
+def each_read_once() -> Iterator[None]:
+    """Within it, all the questions about a table are answered from one reading of its file."""
+    token = _shared_reader.set(_shared_reader.get() or functools.lru_cache(TABLES_AT_ONCE)(Path.read_bytes))
+    try:
+        yield
+    finally:
+        _shared_reader.reset(token)
 
 
 def kind(path: Path) -> str:
@@ -114,6 +128,12 @@ def line(cells: Iterable[object]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\r\n").writerow(cells)  # Python quotes only the characters of the ending.
     return text.getvalue().removesuffix("\r\n") + "\n"
+
+
+def render(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
+    """Returns a whole CSV, in which no text can be taken for a formula."""
+    escaped = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows))
+    return "".join(map(line, escaped))
 
 
 def _unescaped(cell: str) -> str:
@@ -254,10 +274,11 @@ def _text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
     suffix = path.suffix.lower()
     try:
         with contextlib.ExitStack() as stack:
+            file = stack.enter_context(_open(path))
             if suffix == ".zip" and len(members := _zipped(path)) == 1:
-                file = stack.enter_context(zipfile.ZipFile(path)).open(members[0])
-            else:
-                file = COMPRESSIONS.get(suffix, open)(path, "rb")
+                file = stack.enter_context(zipfile.ZipFile(file)).open(members[0])
+            elif suffix in COMPRESSIONS:
+                file = COMPRESSIONS[suffix](file, "rb")
             yield stack.enter_context(io.TextIOWrapper(file, encoding="utf-8-sig", errors=errors))
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         if getattr(error, "errno", None):
@@ -265,6 +286,13 @@ def _text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
         raise InputError(
             f"Cannot decompress {path} ({first_line(error)}). It is cut short, or is no {suffix} file."
         ) from None
+
+
+def _open(path: Path) -> IO[bytes]:
+    read = _shared_reader.get()
+    if read is None or path.stat().st_size > MAX_BYTES:
+        return path.open("rb")
+    return io.BytesIO(read(path))
 
 
 def _zipped(path: Path) -> list[str]:
@@ -293,7 +321,7 @@ def _csv_headers(path: Path) -> Iterator[Header]:
                 yield Header(number, names, functools.partial(rows, number, separator, len(names)), separator=separator)
 
 
-@functools.lru_cache(maxsize=3)  # A source may have a table for each split, and each is asked many questions.
+@functools.lru_cache(TABLES_AT_ONCE)
 def _parsed(path: Path, *stamp: int) -> list[Header]:
     limits = sheets.Limits(MAX_BYTES, MAX_LINES)
     if kind(path) in JSON_LINES:
