@@ -38,10 +38,14 @@ STAGES = {
 
 
 def run(name: str, args: argparse.Namespace) -> dict[str, Any]:
-    stage, log, started = STAGES[name], args.output / f"{name}.log", time.monotonic()
+    stage = STAGES[name]
+    log = args.output / f"{name}.log"
+    started = time.monotonic()
     flags = (stage.small if args.small else stage.flags).split()
     alone = name == "speed" and not all(map(importlib.util.find_spec, ("torch", "transformers")))
-    command = [sys.executable, "-u", str(HERE / stage.script), *flags, *["--alone"] * alone]
+    command = [sys.executable, "-u", str(HERE / stage.script), *flags]
+    if alone:
+        command.append("--alone")
     paths = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     env = os.environ | {"PYTHONPATH": paths, "HF_HUB_OFFLINE": "1"}
     with log.open("w") as file:
@@ -54,7 +58,7 @@ def run(name: str, args: argparse.Namespace) -> dict[str, Any]:
             with contextlib.suppress(ProcessLookupError):  # Its children would keep the accelerator from the next.
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-    note = "PyTorch or transformers is not installed, so vitspur is timed alone.\n" * alone
+    note = "PyTorch or transformers is not installed, so vitspur is timed alone.\n" if alone else ""
     return {"outcome": outcome, "seconds": round(time.monotonic() - started, 1), "output": note + log.read_text()}
 
 
@@ -64,7 +68,8 @@ def main() -> int:
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
     parser.add_argument("--limit", type=float, help="seconds for each stage, in place of its own")
     parser.add_argument("--small", action="store_true", help="tiny models, to rehearse on a CPU")
-    args, results = parser.parse_args(), {}
+    args = parser.parse_args()
+    results = {}
     args.output.mkdir(parents=True, exist_ok=True)
     for name in args.stages:
         results[name] = result = run(name, args)

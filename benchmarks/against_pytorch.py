@@ -25,8 +25,8 @@ import our_side
 from our_side import Side
 from rounds import processor, ratio
 
+from vitspur.devices import compiling, flops
 from vitspur.models import zoo
-from vitspur.training import compiling, flops
 
 # Without these, transformers' model computes something a little different.
 AS_IN_TRANSFORMERS: dict[str, Any] = {"gelu": "erf", "weight_epsilon": 1e-8}
@@ -46,7 +46,8 @@ SETTINGS = {"cpu": Setting("float32", 8, 1, 1e-3, 2048), "gpu": Setting("bfloat1
 def images_per_second(job: str, sides: list[Side], rounds: int, setting: Setting) -> tuple[list[list[float]], float]:
     """For each side, in each round; and the device's matmul rate in between."""
     rates: list[list[float]] = [[] for _ in sides]
-    meter, matmul_rates = our_side.matmul_meter(setting.matmul_side, setting.dtype), []
+    meter = our_side.matmul_meter(setting.matmul_side, setting.dtype)
+    matmul_rates = []
     for index in range(rounds):
         matmul_rates.append(meter())
         outputs = []
@@ -100,16 +101,19 @@ def main() -> None:
     if not args.load:
         compiling.run_cpu_steps_inline()
         compiling.keep_cpu_scratch_memory()  # For the whole process, so PyTorch gains from it too.
-    on_gpu, size = jax.default_backend() != "cpu", args.image_size
+    on_gpu = jax.default_backend() != "cpu"
+    size = args.image_size
     setting = SETTINGS["gpu" if on_gpu else "cpu"]
     setting = setting._replace(batch_size=args.batch_size or setting.batch_size)
 
     network = zoo.lookup(args.model).network
     same = {name: value for name, value in AS_IN_TRANSFORMERS.items() if hasattr(network, name)}
     network = network.clone(num_classes=2, dtype=jax.numpy.dtype(setting.dtype), **same)
-    params, batch = our_side.random_params(network, size), our_side.random_batch(setting.batch_size, size)
+    params = our_side.random_params(network, size)
+    batch = our_side.random_batch(setting.batch_size, size)
     ours = our_side.loaded(args.model, network, params, batch) if args.load else our_side.side(network, params, batch)
-    sides, versions = [ours], [f"JAX {jax.__version__}"]
+    sides = [ours]
+    versions = [f"JAX {jax.__version__}"]
     if not args.alone:
         import pytorch_side
 

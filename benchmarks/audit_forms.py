@@ -21,7 +21,7 @@ import vitspur
 from vitspur.data import readers
 from vitspur.data.formats import images
 from vitspur.data.records import Record
-from vitspur.report import predictions
+from vitspur.results import predictions
 
 NAME = "microsoft/resnet-50"
 
@@ -31,7 +31,8 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("folder", type=Path)
     args = parser.parse_args()
-    source, folder = readers.read("waterbirds", args.data), args.folder / "resnet50-birds"
+    source = readers.read("waterbirds", args.data)
+    folder = args.folder / "resnet50-birds"
     torch.set_grad_enabled(False)
     processor = transformers.ConvNextImageProcessorPil.from_pretrained(NAME)
     labels = dict(enumerate(source.classes))
@@ -44,7 +45,8 @@ def main() -> None:
         inputs = (processor([images.decode(one.image) for one in batch], return_tensors="pt") for batch in batches)
         return np.concatenate([network(**pixels)[output].flatten(1).numpy() for pixels in inputs])
 
-    training, test = source.in_split("train"), source.in_split("test")
+    training = source.in_split("train")
+    test = source.in_split("test")
     head = LogisticRegression(max_iter=1000)
     head.fit(over(training, model.resnet, "pooler_output"), [record.label for record in training])
     model.classifier[1].weight[:] = torch.tensor(np.outer([-0.5, 0.5], head.coef_))
@@ -75,7 +77,8 @@ def main() -> None:
         audit = vitspur.audit(given, args.data, workdir=args.folder / form, predictions=stored, config=only)
         result = audit.results["splits"]["test"]
         found = softmax(np.asarray(predictions.read_logits(audit.workdir / "predictions/test.csv", test)), axis=1)
-        differ, gap = (found.argmax(1) != expected.argmax(1)).sum(), np.abs(found - expected).max()
+        differ = (found.argmax(1) != expected.argmax(1)).sum()
+        gap = np.abs(found - expected).max()
         shares = f"{result['average']:.1%} | {result['worst_group']:.1%}"
         print(
             f"| {form} | {differ} of {len(test):,} | {gap:.0e} | {audit.verdict} | {shares} |",

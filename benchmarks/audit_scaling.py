@@ -34,7 +34,8 @@ def measure(what: str, folder: Path, *flags: str) -> None:
 def write_predictions(folder: Path, count: int, classes: int, scores: bool) -> None:
     rng = np.random.default_rng(0)
     with (folder / "data.csv").open("w") as data, (folder / "answers.csv").open("w") as answers:
-        rows, said = csv.writer(data), csv.writer(answers)
+        rows = csv.writer(data)
+        said = csv.writer(answers)
         rows.writerow(["path", "label", "site", "sex", "age", "patient"])
         said.writerow(["path", "prediction", *(f"score_c{label}" for label in range(classes * scores))])
         for row, (label, site, sex, age) in enumerate(rng.integers([classes, 20, 2, 70], size=(count, 4))):
@@ -44,7 +45,8 @@ def write_predictions(folder: Path, count: int, classes: int, scores: bool) -> N
 
 
 def write_images(folder: Path, count: int) -> None:
-    rng, lines = np.random.default_rng(0), ["path,label,attribute"]
+    rng = np.random.default_rng(0)
+    lines = ["path,label,attribute"]
     for row in range(count):
         Image.fromarray(rng.integers(0, 256, (8, 8, 3), np.uint8)).resize((400, 300)).save(folder / f"{row}.jpg")
         lines.append(f"{row}.jpg,{row % 2},{'ab'[row // 2 % 2]}")

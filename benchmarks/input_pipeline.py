@@ -34,27 +34,35 @@ from vitspur.data.crops import Crop
 from vitspur.data.decoded import Decoded
 from vitspur.data.formats.images import squash
 from vitspur.data.sampling import Sampling
-from vitspur.experiment import Experiment
+from vitspur.devices import flops
 from vitspur.models import zoo
 from vitspur.progress import silent
-from vitspur.training import cropping, flops, steps
+from vitspur.runs.experiment import Experiment
+from vitspur.training import cropping, steps
 
-SIZE, WATERBIRDS = 384, 4_795
-FIRST_TIMED, LAST_TIMED = 20, 60  # steps of 512; an epoch has under 10
+SIZE = 384
+WATERBIRDS = 4_795
+FIRST_TIMED = 20  # steps of 512; an epoch has under 10
+LAST_TIMED = 60
 
 
 def photographs(folder: Path, count: int, width: int = 500) -> ConfigDict:
     """Writes JPEGs of 4 by 3, every fifth of them upright, and returns the recipe for them."""
-    rng, originals, lines = np.random.default_rng(0), load_sample_images().images, ["path,label,split"]
+    rng = np.random.default_rng(0)
+    originals = load_sample_images().images
+    lines = ["path,label,split"]
     (folder := folder / f"{count}_of_{width}").mkdir()
     for number in range(count):
-        top, left = rng.integers(50), rng.integers(140)
+        top = rng.integers(50)
+        left = rng.integers(140)
         cut = Image.fromarray(originals[number % 2][top : top + 375, left : left + 500]).resize((width, width * 3 // 4))
         (cut if number % 5 else cut.transpose(Image.Transpose.ROTATE_90)).save(folder / f"{number}.jpg", quality=90)
         lines.append(f"{number}.jpg,{number % 2},train")
     (folder / "images.csv").write_text("\n".join(lines))
     config = vit_recipe("vit_test", "table")
-    config.data.source, config.eval.splits, config.train.eval_every = f"{folder}/images.csv", (), 0
+    config.data.source = f"{folder}/images.csv"
+    config.eval.splits = ()
+    config.train.eval_every = 0
     config.data.val_share = config.data.test_share = 0.0
     return config
 
@@ -79,8 +87,10 @@ class TimedError(Exception):
 
 def loop(folder: Path) -> None:
     """Runs the real loop with a step that costs nothing. A crop on the device costs nothing either, and is counted."""
-    config, marks = photographs(folder, WATERBIRDS), list[dict[Path, float]]()
-    config.train.checkpoint_every, measured = 0, dict.fromkeys(("loss", "gradient_norm"), jax.numpy.float32(1))
+    config = photographs(folder, WATERBIRDS)
+    marks = list[dict[Path, float]]()
+    config.train.checkpoint_every = 0
+    measured = dict.fromkeys(("loss", "gradient_norm"), jax.numpy.float32(1))
     print("| `data.cropping` | Workers | Host CPU, ms an image | Busiest thread, ms a step |\n|---|---|---|---|")
 
     def free_step(state: Any, *_: Any) -> tuple[Any, dict[str, Any]]:
@@ -96,7 +106,8 @@ def loop(folder: Path) -> None:
         *itertools.product(("device", "threads", "processes"), [threads.CORES]),
     ]
     for method, workers in dict.fromkeys(ways):
-        config.data.cropping, counter = method, itertools.count()
+        config.data.cropping = method
+        counter = itertools.count()
         with (
             mock.patch.object(threads, "CORES", workers),
             mock.patch.object(steps, "make_train_step", return_value=free_step),
@@ -129,7 +140,8 @@ def seconds_for(batches: Iterator[Any], count: int) -> float:
 
 def streaming(folder: Path) -> None:
     """Times worker processes that keep nothing decoded, on one core and on two."""
-    (decoded, order), cores = opened(photographs(folder, 2048), 128), sorted(os.sched_getaffinity(0))
+    decoded, order = opened(photographs(folder, 2048), 128)
+    cores = sorted(os.sched_getaffinity(0))
 
     def rate(count: int) -> float:
         os.sched_setaffinity(0, cores[:count])
@@ -165,8 +177,10 @@ def large_photographs(folder: Path) -> None:
 
 def crops(_: Path) -> None:
     """Compares 100 crops on the device with Pillow's, and as many of a reduced copy with those of its original."""
-    on_device, rng = jax.jit(functools.partial(cropping.crop, tallest=427, size=SIZE)), np.random.default_rng(0)
-    crop, errors = Crop(SIZE, random=True, reduces=True), collections.defaultdict(list)
+    on_device = jax.jit(functools.partial(cropping.crop, tallest=427, size=SIZE))
+    rng = np.random.default_rng(0)
+    crop = Crop(SIZE, random=True, reduces=True)
+    errors = collections.defaultdict(list)
     for pixels in load_sample_images().images:
         lines = cropping.stacked([pixels]).lines
         large = Image.fromarray(np.tile(pixels, (7, 6, 1)))  # Tiled, as enlarging would leave no detail to lose.
@@ -176,7 +190,8 @@ def crops(_: Path) -> None:
             pillows = squash(Image.fromarray(pixels).crop(box), SIZE).astype(int)
             errors["on the device"].append(np.abs(np.asarray(on_device(lines, np.array(box))) - pillows).mean())
             left, top, right, bottom = box = crop.box(*copy.size, rng)
-            across, down = large.width / copy.width, large.height / copy.height
+            across = large.width / copy.width
+            down = large.height / copy.height
             area = left * across, top * down, min(right * across, large.width), min(bottom * down, large.height)
             pillows = np.asarray(large.resize((SIZE, SIZE), Image.Resampling.BILINEAR, area), int)
             errors["of a reduced copy"].append(np.abs(squash(copy.crop(box), SIZE) - pillows).mean())

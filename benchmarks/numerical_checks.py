@@ -15,8 +15,9 @@ import jax
 import numpy as np
 import our_side
 
+from vitspur.devices import compiling, hardware, sharding
 from vitspur.models import zoo
-from vitspur.training import compiling, devices, optimizer, sharding, steps
+from vitspur.training import optimizer, steps
 
 MODELS = ("vit_b16", "dinov2_s14", "bit_m_r50x1", "resnet50")
 COUNT = 8
@@ -36,12 +37,15 @@ class Computed(NamedTuple):
 
 def compute(name: str, size: int, device: jax.Device, dtype: str, passes: int = 1, updates: int = 1) -> Computed:
     network = zoo.lookup(name).network.clone(num_classes=2, dropout_rate=0.1, dtype=jax.numpy.dtype(dtype))
-    params, batch = our_side.random_params(network, size), our_side.random_batch(COUNT, size)
-    mesh, sgd = jax.sharding.Mesh(np.array([device]), ("data",)), optimizer.sgd(lambda _: 0.002, 1.0)
+    params = our_side.random_params(network, size)
+    batch = our_side.random_batch(COUNT, size)
+    mesh = jax.sharding.Mesh(np.array([device]), ("data",))
+    sgd = optimizer.sgd(lambda _: 0.002, 1.0)
     state = steps.place_initial_state(params, sgd, steps.state_shapes(params, sgd, mesh, sharded=False))
     logits = np.asarray(our_side.forward(network, mesh)(state.params, batch["image"]))
 
-    step, losses = steps.make_train_step(network, zoo.CENTRED, sgd, mesh), []
+    step = steps.make_train_step(network, zoo.CENTRED, sgd, mesh)
+    losses = []
     placed = sharding.BatchLayout(mesh, COUNT, COUNT // passes).put_train(batch)
     for update in range(updates):
         state, measured = step(state, placed, 0)
@@ -57,11 +61,13 @@ def distance(actual: np.ndarray, expected: np.ndarray) -> float:
 
 
 def check(name: str, size: int, updates: int) -> bool:
-    accelerator, cpu = jax.devices()[0], compute(name, size, jax.devices("cpu")[0], "float32")
+    accelerator = jax.devices()[0]
+    cpu = compute(name, size, jax.devices("cpu")[0], "float32")
     full, half = (compute(name, size, accelerator, dtype, updates=updates) for dtype in ("float32", "bfloat16"))
     figures = [distance(ours[part], cpu[part]) for ours in (full, half) for part in (0, 1)]
     figures.append(distance(compute(name, size, accelerator, "float32", passes=4).gradient, full.gradient))
-    gap, fall = np.abs(half.losses - full.losses).max(), full.losses[0] - full.losses[-1]
+    gap = np.abs(half.losses - full.losses).max()
+    fall = full.losses[0] - full.losses[-1]
     losses = f"{full.losses[0]:.3f} to {full.losses[-1]:.3f} | {half.losses[-1]:.3f}, never off by over {gap:.3f}"
     print(f"| `{name}` | {' | '.join(f'{figure:.0e}' for figure in figures)} | {losses} |", flush=True)
     exact = figures[0] < FLOAT32_LOGITS and figures[1] < FLOAT32_GRADIENT and figures[4] < FLOAT32_GRADIENT
@@ -78,7 +84,7 @@ def main() -> int:
         print("JAX finds no accelerator, so the float32 figures compare the CPU with itself.")
     kernels = compiling.kernels(sharding.data_mesh())
     print(
-        f"{devices.describe()}, JAX {jax.__version__}, {kernels} kernels; random weights, {COUNT} images of "
+        f"{hardware.describe()}, JAX {jax.__version__}, {kernels} kernels; random weights, {COUNT} images of "
         f"{args.image_size} px.\n\n| Model | float32 logits | gradient | bfloat16 logits | gradient | Four passes | "
         f"Loss over {args.steps} steps, float32 | bfloat16 |\n{'|---' * 8}|"
     )

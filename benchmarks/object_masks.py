@@ -10,13 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from vitspur.annotators.objects import ObjectFinder
-from vitspur.data import image_sets
-from vitspur.data.edits import swapping
+from vitspur.data import image_sets, masks
 from vitspur.data.formats import folders
-from vitspur.data.probes import masks
 from vitspur.data.records import Record
+from vitspur.devices import runtime
 from vitspur.progress import silent
-from vitspur.training import runtime
 
 
 def main() -> None:
@@ -30,12 +28,12 @@ def main() -> None:
     records = [Record(str(path.relative_to(args.images)), path, 0, 0, "test") for path in paths]
     images = image_sets.checked(records, "images", silent, "images")
     masked = ObjectFinder("", images, {}, silent).masked(images)
-    print(masked.failure or f"{masked.sound:.0%} of {args.count} masks are sound.")
+    print(masked.failure or f"{masked.usable_share:.0%} of {args.count} masks are usable.")
     if args.masks and masked.rows:
         overlaps = np.zeros(args.count)
-        for row, found in zip(masked.rows, masked.cutouts.masks, strict=True):
+        for row, found in zip(masked.rows, masked.masks, strict=True):
             given = masks.decode((args.masks / records[row].id).with_suffix(".png")) > 0.5
-            ours = swapping.covered(found, given.shape[::-1])
+            ours = masks.covered(found, given.shape[::-1])
             overlaps[row] = (given & ours).sum() / (given | ours).sum()
         print(f"Mean IoU: {overlaps[masked.rows].mean():.3f} of those, {overlaps.mean():.3f} with the rest as 0.")
 

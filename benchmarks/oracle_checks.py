@@ -16,18 +16,16 @@ import numpy as np
 import safetensors.numpy
 
 import vitspur
-from vitspur.training import devices
+from vitspur.devices import hardware
 
 ORACLES = Path(__file__).absolute().parent.parent / "tests" / "oracles"
 TOLERANCE = 3e-4
 
 
 def main() -> int:
-    cases, synthetic = (
-        json.loads((ORACLES / "expected.json").read_text()),
-        runpy.run_path(str(ORACLES / "synthetic.py")),
-    )
-    print(f"{devices.describe()}, JAX {jax.__version__}.\n\n| Case | Against | Largest difference |\n|---|---|---|")
+    cases = json.loads((ORACLES / "expected.json").read_text())
+    synthetic = runpy.run_path(str(ORACLES / "synthetic.py"))
+    print(f"{hardware.describe()}, JAX {jax.__version__}.\n\n| Case | Against | Largest difference |\n|---|---|---|")
     gaps = []
     for name in sys.argv[1:] or [name for name, case in reversed(cases.items()) if "make" in case]:
         case = cases[name]

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
+from vitspur.devices import compiling, hardware, sharding
 from vitspur.models import zoo
 from vitspur.models.layers import Params, matmul_precision
-from vitspur.training import compiling, devices, optimizer, sharding, steps
+from vitspur.training import memory, optimizer, steps
 
 LEARNING_RATE = 0.001
 CLIP_NORM = 1.0
@@ -52,7 +53,7 @@ def side(network: zoo.Network, params: Params, batch: sharding.Batch) -> Side:
     """The very training step of `vitspur train`, and the forward pass of its evaluation. On one device."""
     count, size = batch["image"].shape[:2]
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("data",))
-    micro_batch = devices.estimate_memory(network, size, mesh).largest_micro_batch(devices.memory_limit())
+    micro_batch = memory.estimate_memory(network, size, mesh).largest_micro_batch(hardware.memory_limit())
     for_training = sharding.BatchLayout(mesh, count, micro_batch).put_train(batch)
     for_inference = sharding.BatchLayout(mesh, count, count).put_eval(batch)
     sgd = optimizer.sgd(lambda _: LEARNING_RATE, CLIP_NORM)

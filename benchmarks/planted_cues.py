@@ -26,7 +26,8 @@ from vitspur.data import readers, splitting
 from vitspur.data.formats import images, tables
 from vitspur.data.records import Record
 
-SIZE, TEST_BIRDS = 112, 150
+SIZE = 112
+TEST_BIRDS = 150
 PAIRS = ("mark+colour cast", "brightness+blur", "noise+greyscale", "mark+compression")
 
 
@@ -70,7 +71,8 @@ def write_set(folder: Path, records: Sequence[Record], classes: Sequence[str], c
     rows: list[Sequence[str]] = [("path", "label", "split")]
     for number, record in enumerate(records):
         for agrees in (True, False)[: 1 + (record.split == "test")]:
-            image, name = images.decode(record.image), f"{number}_{'with' if agrees else 'against'}.png"
+            image = images.decode(record.image)
+            name = f"{number}_{'with' if agrees else 'against'}.png"
             for cue in cues if record.label == agrees else ():
                 image = CUES[cue](image)
             image.save(folder / name, compress_level=1)
@@ -98,7 +100,8 @@ def verdicts(results: dict[str, Any], cues: Sequence[str]) -> str:
     found = {one["name"]: one["verdict"] or "not moved" for one in results["properties"]["measured"]}
     found["mark"] = found.pop("mark at the bottom right", "not found")
     others = [name for name, verdict in found.items() if verdict == "shortcut" and name not in cues]
-    return ", ".join(found[cue] for cue in cues) + f"; also {', '.join(others)}" * bool(others)
+    planted = ", ".join(found[cue] for cue in cues)
+    return f"{planted}; also {', '.join(others)}" if others else planted
 
 
 def main() -> None:
@@ -107,7 +110,8 @@ def main() -> None:
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--cues", default=",".join([*CUES, *PAIRS]))
     args = parser.parse_args()
-    source, workdir = readers.read("waterbirds", args.source), args.workdir.absolute()
+    source = readers.read("waterbirds", args.source)
+    workdir = args.workdir.absolute()
     test = source.in_split("test")
     records = [one for one in source.records if one.split != "test"]
     records += [test[row] for row in splitting.even_sample(test, TEST_BIRDS)]
@@ -118,10 +122,12 @@ def main() -> None:
         "| Cue | True gap | Verdict | Gap after repair | Trained without it: true gap | Verdict |\n" + "|---" * 6 + "|"
     )
     for name in args.cues.split(","):
-        cues, folder = name.split("+"), workdir / name
+        cues = name.split("+")
+        folder = workdir / name
         table = write_set(folder, records, source.classes, cues)
         run = train(table, "transplant")
-        results, repaired = files.read_json(run / "results.json"), run / "refit/transplant/test.csv"
+        results = files.read_json(run / "results.json")
+        repaired = run / "refit/transplant/test.csv"
         config = {"eval.interventions": "properties", "eval.analyses": "", "eval.slices": "off"}
         skewed = write_set(folder / "skewed", unseen, source.classes, cues)
         ignoring = vitspur.audit(clean, skewed, workdir=folder / "audit", config=config)

@@ -19,7 +19,8 @@ SIZE = 32
 
 
 def write_table(folder: Path, count: int) -> Path:
-    rng, lines = np.random.default_rng(0), ["path,label,attribute"]
+    rng = np.random.default_rng(0)
+    lines = ["path,label,attribute"]
     for number in range(count):
         Image.fromarray(rng.integers(0, 256, (SIZE, SIZE, 3), np.uint8)).save(folder / f"{number}.jpg")
         lines.append(f"{number}.jpg,{number % 2},{number // 2 % 2}")
@@ -30,7 +31,8 @@ def write_table(folder: Path, count: int) -> Path:
 def prepare(table: Path, cache: str = "cache", *flags: str) -> tuple[float, float]:
     """Returns the seconds, and the peak gigabytes."""
     command = [sys.executable, "-m", "vitspur", "prepare", "--config=own_data", f"--config.data.source={table}", *flags]
-    started, env = time.perf_counter(), os.environ | {"VITSPUR_CACHE": str(table.with_name(cache))}
+    started = time.perf_counter()
+    env = os.environ | {"VITSPUR_CACHE": str(table.with_name(cache))}
     _, status, usage = os.wait4(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit("vitspur prepare failed")

@@ -8,9 +8,10 @@ import torch
 import transformers
 from our_side import CLIP_NORM, LEARNING_RATE, Side
 
+from vitspur.devices import sharding
 from vitspur.models import zoo
 from vitspur.models.layers import Params
-from vitspur.training import optimizer, sharding
+from vitspur.training import optimizer
 from vitspur.weights import for_transformers
 from vitspur.weights.pretrained import Pretrained
 

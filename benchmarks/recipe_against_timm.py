@@ -40,7 +40,7 @@ class Outcome:
 
 
 def with_vitspur(faces: Path, seed: int, workdir: Path) -> Outcome:
-    from vitspur.report.history import curve
+    from vitspur.results.history import curve
     from vitspur.training.checkpoints import read_history
 
     settings = {

@@ -18,7 +18,8 @@ from rounds import ROUNDS, alternating, processor, ratio
 
 
 def seconds(folder: str, status: int, *arguments: str) -> float:
-    started, env = time.perf_counter(), os.environ | {"VITSPUR_CACHE": f"{folder}/cache"}
+    started = time.perf_counter()
+    env = os.environ | {"VITSPUR_CACHE": f"{folder}/cache"}
     done = subprocess.run([sys.executable, *arguments], cwd=folder, env=env, capture_output=True, text=True)
     if done.returncode != status:
         sys.exit(f"{arguments} ended with status {done.returncode}: {done.stderr}")
@@ -26,7 +27,8 @@ def seconds(folder: str, status: int, *arguments: str) -> float:
 
 
 def write_predictions(path: Path, rows: int, classes: int, values: int) -> None:
-    rng, numbers = np.random.default_rng(0), np.arange(rows)
+    rng = np.random.default_rng(0)
+    numbers = np.arange(rows)
     labels = numbers % classes
     predictions = np.where(rng.random(rows) < 0.8, labels, rng.integers(classes, size=rows))
     table = np.stack([labels, numbers // classes % values, predictions], axis=1)

@@ -19,14 +19,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-IMAGES, STEPS, EVAL_EVERY = 400, 120, 30
+IMAGES = 400
+STEPS = 120
+EVAL_EVERY = 30
 LEAST_ACCURACY = 0.9
 
 
 def write_images(folder: Path, size: int) -> None:
-    rng, rows = np.random.default_rng(0), ["path,label,attribute"]
+    rng = np.random.default_rng(0)
+    rows = ["path,label,attribute"]
     for number in range(IMAGES):
-        label, tint = number % 2, number // 2 % 2
+        label = number % 2
+        tint = number // 2 % 2
         pixels = rng.integers(0, 60, (size, size, 3), np.uint8) + np.uint8(150 * label)
         pixels[..., tint] += 40
         Image.fromarray(pixels).save(folder / f"{number}.jpg")
@@ -41,7 +45,8 @@ def check(folder: Path, args: argparse.Namespace) -> None:
     settings |= {"train.learning_rate": 0.01, "train.eval_every": EVAL_EVERY, "eval.attention_distances": 1}
     command = [sys.executable, "-m", "vitspur.main", "--config=vit_s16_waterbirds", "--workdir=run"]
     command += [f"--config.{key}={value}" for key, value in settings.items()]
-    env, stopped = os.environ | {"VITSPUR_CACHE": str(folder / "cache")}, None
+    env = os.environ | {"VITSPUR_CACHE": str(folder / "cache")}
+    stopped = None
 
     with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as first:
         for said in first.stderr or ():
@@ -54,7 +59,8 @@ def check(folder: Path, args: argparse.Namespace) -> None:
 
     subprocess.run(command, cwd=folder, env=env, check=True)
     results, cost = (json.loads((folder / "run" / name).read_text()) for name in ("results.json", "cost.json"))
-    accuracy, rate = results["splits"]["test"]["average"], STEPS * args.batch_size / cost["training"]
+    accuracy = results["splits"]["test"]["average"]
+    rate = STEPS * args.batch_size / cost["training"]
     print(f"Resumed from step {results['resumed_from']}: {accuracy:.1%} right, {rate:,.0f} images/s with compiling.")
     if results["resumed_from"] != int(stopped[1]) or results["step"] != STEPS or accuracy < LEAST_ACCURACY:
         raise SystemExit(f"It should have resumed from step {stopped[1]}, and reached {LEAST_ACCURACY:.0%}.")

@@ -10,9 +10,10 @@ import dataclasses
 import numpy as np
 from scipy import special
 
-from vitspur.analysis.scored import Scored
-from vitspur.analysis.verdict import VERDICTS, outcomes, strongest
 from vitspur.data.records import Column
+from vitspur.stats.attributes import run_tests
+from vitspur.stats.scored import Scored
+from vitspur.stats.verdicts import VERDICTS, strongest
 
 LOSSES = ("none", "points", "odds", "errors", "guesses")
 
@@ -101,7 +102,7 @@ def planted(accuracies: np.ndarray, size: int, rng: np.random.Generator) -> tupl
 
 
 def verdict(scored: Scored, columns: list[Column]) -> str:
-    return strongest(outcome.verdict for outcome in outcomes(scored, columns).values())
+    return strongest(test.verdict for test in run_tests(scored, columns).values())
 
 
 def _names(count: int) -> tuple[str, ...]:
@@ -111,7 +112,8 @@ def _names(count: int) -> tuple[str, ...]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=500, help="for each figure; a tenth as many of the largest world")
-    draws, rng = parser.parse_args().draws, np.random.default_rng(0)
+    draws = parser.parse_args().draws
+    rng = np.random.default_rng(0)
 
     print(f"| classes | values | attributes | images | a unit | accuracy | {' | '.join(LOSSES)} |\n{'|---' * 11}|")
     for world in WORLDS:

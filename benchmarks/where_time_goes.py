@@ -13,8 +13,8 @@ from pathlib import Path
 import jax
 import our_side
 
+from vitspur.devices import compiling
 from vitspur.models import zoo
-from vitspur.training import compiling
 
 
 def main() -> None:
@@ -26,7 +26,8 @@ def main() -> None:
     compiling.run_cpu_steps_inline()
     compiling.keep_cpu_scratch_memory()
     network = zoo.lookup(args.model).network.clone(num_classes=2)
-    params, batch = our_side.random_params(network, args.size), our_side.random_batch(8, args.size)
+    params = our_side.random_params(network, args.size)
+    batch = our_side.random_batch(8, args.size)
     step = our_side.side(network, params, batch).training
     step(), step()
 

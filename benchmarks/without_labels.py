@@ -56,7 +56,8 @@ def rows_of(name: str, data: Path, workdir: Path) -> list[Row]:
 
 def true_figures(predictions: Path, rows: list[Row]) -> tuple[float, float]:
     """Returns the worst group's accuracy and the average, in percent."""
-    attributes, right = {row.path: row.attribute for row in rows}, collections.defaultdict(list)
+    attributes = {row.path: row.attribute for row in rows}
+    right = collections.defaultdict(list)
     for path, label, predicted in cells(predictions, "id", "label", "prediction"):
         right[label, attributes[path]].append(100 * (label == predicted))
     return min(map(statistics.fmean, right.values())), statistics.fmean(one for part in right.values() for one in part)

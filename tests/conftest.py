@@ -21,7 +21,8 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each
 # The older code generator takes half the time. Other versions of XLA may lack the flag, and would abort on it.
 QUICK_CODE = "xla_cpu_use_fusion_emitters" if metadata.version("jaxlib").startswith("0.10.") else ""
 USERS_XLA_FLAGS = os.environ.get("XLA_FLAGS", "").replace(f" --{QUICK_CODE}=false", "")
-os.environ["XLA_FLAGS"] = USERS_XLA_FLAGS + f" --{QUICK_CODE}=false" * bool(QUICK_CODE)
+if QUICK_CODE:
+    os.environ["XLA_FLAGS"] = f"{USERS_XLA_FLAGS} --{QUICK_CODE}=false"
 
 # So that neither worker is left with a long file at the end.
 SLOWEST = ["test_train", "test_hosts", "test_study", "test_plan", "test_export", "test_eval", "test_resume"]
@@ -53,7 +54,7 @@ def as_users_compile(monkeypatch):
     """For real models, which need the compiler's optimisations and should be checked with them."""
     import jax
 
-    from vitspur.training import compiling
+    from vitspur.devices import compiling
 
     if QUICK_CODE:
         monkeypatch.setitem(compiling.CPU_OPTIONS, QUICK_CODE, True)
@@ -194,8 +195,10 @@ def server(tmp_path):
     folder = tmp_path / "served"
     folder.mkdir()
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as httpd:
-        httpd.folder, httpd.url = folder, f"http://127.0.0.1:{httpd.server_port}"
-        httpd.requests, httpd.cut_after = [], None
+        httpd.folder = folder
+        httpd.url = f"http://127.0.0.1:{httpd.server_port}"
+        httpd.requests = []
+        httpd.cut_after = None
         threading.Thread(target=httpd.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         yield httpd
         httpd.shutdown()

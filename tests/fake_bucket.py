@@ -45,7 +45,8 @@ class FakeBucket(fsspec.AbstractFileSystem):
         return io.BytesIO(stored.read_bytes()) if mode == "rb" else _Upload(stored)
 
     def ls(self, path, detail=True, **_):
-        path, found = self._strip_protocol(path), {}
+        path = self._strip_protocol(path)
+        found = {}
         for name in self.objects():
             if name == path or name.startswith(f"{path}/"):
                 child = "/".join(name.split("/")[: path.count("/") + 2])

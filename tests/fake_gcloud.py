@@ -10,10 +10,13 @@ from pathlib import Path
 
 SERVING_QUOTA = 4
 
-cloud, words = Path(os.environ["FAKE_CLOUD"]), sys.argv[1:]
+cloud = Path(os.environ["FAKE_CLOUD"])
+words = sys.argv[1:]
 plan = json.loads((cloud / "plan.json").read_text())
 flags = dict(word.partition("=")[::2] for word in words if word.startswith("--"))
-verb, worker, status = words[3] if words[0] == "compute" else words[1], cloud / "worker", 0
+verb = words[3] if words[0] == "compute" else words[1]
+worker = cloud / "worker"
+status = 0
 
 
 def end(status):

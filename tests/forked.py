@@ -37,7 +37,7 @@ def make_quick():
 
     from vitspur import files
     from vitspur.annotators import fetching
-    from vitspur.report import figures
+    from vitspur.display import figures
 
     def fetch_on_request(model, given, key, beside=""):
         if not (given or fetches):
@@ -49,8 +49,10 @@ def make_quick():
         return save(figure, folder, name) if draws or not is_a_workdir else blank.getvalue()
 
     Image.new("RGB", (1, 1)).save(blank := io.BytesIO(), "PNG")
-    save, figures.save = figures.save, save_on_request
-    fetch, fetching.weights = fetching.weights, fetch_on_request
+    save = figures.save
+    figures.save = save_on_request
+    fetch = fetching.fetch
+    fetching.fetch = fetch_on_request
     jax.clear_caches = lambda: None  # A study would have every test after it trace all again.
     gc.freeze()
     gc.set_threshold(100_000)

@@ -56,7 +56,8 @@ def make_mnist(folder):
 
 def make_probes(folder, birds):
     """For a set from `make_waterbirds`: its pairs, OOD scenes and masks, in the paper's layouts."""
-    rng, listed = np.random.default_rng(1), (birds / "metadata.csv").read_text()
+    rng = np.random.default_rng(1)
+    listed = (birds / "metadata.csv").read_text()
     for line in listed.splitlines()[1:]:
         _, name, label, *_ = line.split(",")
         size = Image.open(birds / name).size[::-1]
@@ -195,7 +196,7 @@ def after_step(step, code):
     """Code for the run's own process to execute once it has dispatched `step`: no race decides where a signal lands."""
     return f"""
 import os, signal, time, pathlib
-from vitspur.monitoring import Monitor
+from vitspur.training.monitoring import Monitor
 dispatched = Monitor.dispatched
 def hooked(self, step, measured):
     dispatched(self, step, measured)

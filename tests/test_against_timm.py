@@ -11,8 +11,9 @@ from scipy.stats import ks_2samp
 from vitspur.commands import config_flags
 from vitspur.data import readers
 from vitspur.data.formats import images
+from vitspur.devices import sharding
 from vitspur.models import layers
-from vitspur.training import recipe, sharding, steps
+from vitspur.training import recipe, steps
 from vitspur.weights import adapt, loading
 
 torch = pytest.importorskip("torch")
@@ -38,7 +39,8 @@ def test_the_new_head_is_drawn_as_pytorch_draws_a_linear_layer():
 
 def masks_of_step(model, pixels, step, monkeypatch):
     """The dropout masks that the training step draws, in the order of the network."""
-    masks, draw = [], layers.Dropout.mask
+    masks = []
+    draw = layers.Dropout.mask
     keys = jax.vmap(jax.random.fold_in, (None, 0))(
         jax.random.fold_in(jax.random.key(SEED), step), np.arange(len(pixels))
     )
@@ -54,7 +56,8 @@ def assert_trains_alike(name, weights, reference, pixels, labels, monkeypatch):
     model = adapt.with_image_size(loading.load(name, str(weights))[0], pixels.shape[1])
     model = adapt.with_new_head(model, ("a", "b"), config.model.head_init, SEED)
     model = adapt.with_settings(model, **recipe.network_settings(config))
-    mesh, sgd = sharding.data_mesh(), recipe.sgd(config)
+    mesh = sharding.data_mesh()
+    sgd = recipe.sgd(config)
     train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh)
     state = sharding.replicate(steps.initial_state(model.params, sgd), mesh)
     batch = sharding.BatchLayout(mesh, len(labels), len(labels)).put_train({"image": pixels, "label": labels})

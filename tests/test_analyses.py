@@ -9,10 +9,13 @@ from scipy import special, stats
 from scipy.spatial.distance import cdist
 from sklearn.metrics import log_loss, recall_score, roc_auc_score
 
-from vitspur.analysis import bootstrap, consistency, minority, ood, rollout
-from vitspur.analysis.groups import Groups
+from vitspur.checks.consistency import measures as consistency
+from vitspur.checks.ood import scores as ood
+from vitspur.checks.rollout import measures as rollout
 from vitspur.models.rollout import class_token_map
 from vitspur.models.vit import distance_mask
+from vitspur.stats import bootstrap, minority
+from vitspur.stats.groups import Groups
 
 
 def test_the_three_consistencies_differ():
@@ -41,7 +44,8 @@ def test_auroc_and_fpr95_with_and_without_ties(levels):
         others = rng.integers(levels, size=rng.integers(1, 200)).astype(float)
         found = ood.detection(familiar, others)
 
-        truth, scores = np.r_[np.ones(size), np.zeros(len(others))], np.r_[familiar, others]
+        truth = np.r_[np.ones(size), np.zeros(len(others))]
+        scores = np.r_[familiar, others]
         assert found["auroc"] == pytest.approx(roc_auc_score(truth, scores))
         assert found["auroc"] == pytest.approx(np.mean(np.sign(familiar[:, None] - others) + 1) / 2)
         threshold = np.sort(familiar)[::-1][-(-95 * size // 100) - 1]
@@ -50,19 +54,30 @@ def test_auroc_and_fpr95_with_and_without_ties(levels):
         assert found["fpr95"] == pytest.approx(1 - recall_score(truth, scores >= threshold, pos_label=0))
 
 
+def all_scores(logits, features, bank):
+    return {
+        "energy": ood.energy(logits),
+        "max_softmax": ood.max_softmax(logits),
+        "feature_distance": ood.feature_distance(features, bank),
+    }
+
+
 @pytest.mark.parametrize("name", ood.SCORES)
 def test_every_score_is_higher_for_the_familiar(name):
     rng = np.random.default_rng(0)
     bank, near, far = (rng.normal(centre, 0.1, (50, 3)) for centre in ([5, 0, 0], [5, 0, 0], [0, 0, 5]))
     sure, unsure = (rng.normal(centre, 0.1, (50, 2)) for centre in ([6, -6], [0, 0]))
-    familiar, others = ood.scores(sure, near, bank)[name], ood.scores(unsure, far, bank)[name]
+    familiar = all_scores(sure, near, bank)[name]
+    others = all_scores(unsure, far, bank)[name]
     assert ood.detection(familiar, others).items() >= {"auroc": 1, "fpr95": 0}.items()
 
 
 def test_the_scores_are_what_they_are_called():
     rng = np.random.default_rng(0)
-    logits, features, bank = rng.normal(size=(40, 5)), rng.normal(size=(40, 8)), rng.normal(size=(3000, 8))
-    found = ood.scores(logits, features, bank)
+    logits = rng.normal(size=(40, 5))
+    features = rng.normal(size=(40, 8))
+    bank = rng.normal(size=(3000, 8))
+    found = all_scores(logits, features, bank)
     np.testing.assert_allclose(found["energy"], np.log(np.exp(logits).sum(axis=1)))
     np.testing.assert_allclose(special.expit(found["max_softmax"]), special.softmax(logits, axis=1).max(axis=1))
     third_nearest = np.sort(np.sqrt(2 * cdist(features, bank, "cosine")), axis=1)[:, 2]
@@ -98,7 +113,8 @@ def test_maps_and_top_patches_of_a_worked_rollout():
     assert rollout.top_patches(flow, 2).tolist() == [[True, True], [True, False]]
     assert rollout.top_patches(flow, 10).all()
 
-    half_of_last, first = np.array([[0, 0], [0, 0.5]]), np.array([[1.0, 0], [0, 0]])
+    half_of_last = np.array([[0, 0], [0, 0.5]])
+    first = np.array([[1.0, 0], [0, 0]])
     found = rollout.on_object([(attention, half_of_last, 0), (attention, first, 0), (attention, None, 1)], "ab")
     assert found["groups"]["a"] == pytest.approx({"count": 2, "attention": (0.25 + 0) / 2, "area": (0.125 + 0.25) / 2})
     assert found["groups"]["b"] == {"count": 0, "attention": None, "area": None}
@@ -106,10 +122,12 @@ def test_maps_and_top_patches_of_a_worked_rollout():
 
 def test_the_minority_goes_against_the_correlation():
     rng = np.random.default_rng(0)
-    logits, (labels, attributes) = rng.normal(size=(50, 2)), rng.integers(2, size=(2, 50))
+    logits = rng.normal(size=(50, 2))
+    labels, attributes = rng.integers(2, size=(2, 50))
     # The 184 are a minority and the 100 are not, since the classes differ in size.
     groups = Groups(("a", "b"), ("x", "y"), np.array([[3498, 184], [5, 100]]))
-    found, rare = minority.loss_and_accuracy(logits, labels, attributes, groups), labels != attributes
+    found = minority.loss_and_accuracy(logits, labels, attributes, groups)
+    rare = labels != attributes
     assert found["loss"] == pytest.approx(log_loss(labels, special.softmax(logits, axis=1)))
     assert found["minority_loss"] == pytest.approx(log_loss(labels[rare], special.softmax(logits[rare], axis=1)))
     assert found["minority_accuracy"] == np.mean(logits[rare].argmax(axis=1) == labels[rare])
@@ -119,7 +137,8 @@ def test_the_minority_goes_against_the_correlation():
 
 def test_the_bootstrap_agrees_with_scipys():
     rng = np.random.default_rng(0)
-    groups, hardness = rng.permutation(np.repeat([0, 1, 2], [400, 150, 200])), rng.random(750)
+    groups = rng.permutation(np.repeat([0, 1, 2], [400, 150, 200]))
+    hardness = rng.random(750)
     first, second = (
         hardness + rng.normal(0, 0.1, 750) < np.array(rates)[groups] for rates in ([0.9, 0.7, 0.72], [0.9, 0.6, 0.6])
     )
@@ -140,7 +159,8 @@ def test_the_bootstrap_agrees_with_scipys():
 
 def test_the_bootstrap_pairs_the_images_and_counts_the_seeds():
     rng = np.random.default_rng(0)
-    right, groups = rng.random((500, 1)) < 0.7, np.arange(500) % 2
+    right = rng.random((500, 1)) < 0.7
+    groups = np.arange(500) % 2
     assert bootstrap.paired_difference(right, right, groups)["worst_group"] == (0, 0, 0)
     lucky_once = np.hstack([right, right, np.ones_like(right)])
     difference = bootstrap.paired_difference(lucky_once, right, groups)["average"]

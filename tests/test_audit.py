@@ -111,7 +111,8 @@ def audit(pets, tmp_path, command):
 def test_a_function_from_the_table_to_the_report(audit, pets, expected, tmp_path):
     before = snapshot(pets)
     done = audit("logits", "--attribute-column=age,place,place+age", "--fail-on-shortcut", "--min-worst-group=0.5")
-    found, page = results(tmp_path / "audit"), (tmp_path / "audit/report.html").read_text()
+    found = results(tmp_path / "audit")
+    page = (tmp_path / "audit/report.html").read_text()
     assert done.status == 3 and "the verdict is shortcut. --min-worst-group=0.5: " in done.stderr
     np.testing.assert_allclose(logits(tmp_path / "audit"), expected, atol=1e-6)
     assert (found["verdict"], next(iter(found["attributes"]))) == ("shortcut", "place")
@@ -237,7 +238,8 @@ def test_a_split_column_picks_the_rows_and_a_shared_patient_is_warned_of(audit, 
 def test_without_a_model_every_image_is_held_out_once(audit, tmp_path):
     tiny = ["--config.model.name=vit_test", "--config.data.image_size=32", "--unit-column=patient_id"]
     assert audit(None, *tiny).status == 0
-    found, folds = results(tmp_path / "audit"), read_table(tmp_path / "audit/folds.csv")
+    found = results(tmp_path / "audit")
+    folds = read_table(tmp_path / "audit/folds.csv")
     assert found["splits"]["test"]["count"] == COUNT and found["splits"]["test"]["average"] > 0.9
     assert found["leading"]["name"] == "colour cast", "the whole image's red is all that tells the class"
     assert found["slices"] and found["rollout"]["count"] == COUNT
@@ -246,11 +248,12 @@ def test_without_a_model_every_image_is_held_out_once(audit, tmp_path):
 
 
 def test_cross_validation_cannot_learn_labels_that_only_a_unit_shares():
-    from vitspur.analysis.cross_validation import fold_heads
+    from vitspur.stats.cross_validation import fold_heads
 
     rng = np.random.default_rng(0)
     units = np.arange(100).repeat(3)
-    features, labels = rng.normal(size=(100, 150))[units], rng.integers(2, size=100)[units]
+    features = rng.normal(size=(100, 150))[units]
+    labels = rng.integers(2, size=100)[units]
 
     def accuracy(folds):
         heads = fold_heads(features, labels, folds, 2)

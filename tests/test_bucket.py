@@ -9,7 +9,7 @@ import pytest
 from helpers import ALL_ANALYSES, STEPS, after_step, assert_identical, config_flags, curves, refused, run, train_flags
 
 from vitspur import buckets, files
-from vitspur.report import tensorboard
+from vitspur.results import tensorboard
 from vitspur.training.stopping import StopRequest
 
 WORKDIR = "gs://bucket/Bob's run"

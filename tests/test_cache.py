@@ -21,7 +21,9 @@ def cache(tmp_path, monkeypatch):
 
 def test_a_second_scan_reads_only_a_file_that_has_changed(tmp_path, monkeypatch):
     paths = [save_noise(tmp_path / f"{number}.bmp", number) for number in range(5)]
-    first, read, levels = scanning.scan(paths, int)[0]["sha256"], [], images.levels
+    first = scanning.scan(paths, int)[0]["sha256"]
+    read = []
+    levels = images.levels
     monkeypatch.setattr(images, "levels", lambda content: read.append(content) or levels(content))
     assert (scanning.scan(paths, int)[0]["sha256"] == first).all() and not read
 

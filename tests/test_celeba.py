@@ -168,7 +168,8 @@ def test_the_papers_task_prepares_with_downloaded_lists(real, real_data, server,
     for name in celeba.SHA256:
         shutil.copyfile(real_data / "celeba" / name, server.folder / name)
     monkeypatch.setattr(celeba, "URL", f"{server.url}/")
-    source, face = readers.read("celeba", str(root)), save_noise(root.parent / "face.jpg", 0).read_bytes()
+    source = readers.read("celeba", str(root))
+    face = save_noise(root.parent / "face.jpg", 0).read_bytes()
     for record in [*source.records, *source.ood]:
         (images / record.id).write_bytes(face + record.id.encode())
     result = command(*prepare_flags(root, "bit_m_r50x1_celeba"))

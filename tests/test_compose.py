@@ -21,7 +21,9 @@ DATASET = "waterbird_complete95_forest2water2"
 @pytest.fixture(scope="module")
 def pantry(tmp_path_factory):
     """White birds in the left half, fading out; each scene is one colour that tells which it is. Read only."""
-    root, listing, splits = tmp_path_factory.mktemp("ingredients"), [], []
+    root = tmp_path_factory.mktemp("ingredients")
+    listing = []
+    splits = []
 
     def save(image, path):
         (root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -108,7 +110,8 @@ def test_labels_are_the_published_ones_unless_corrected(pantry, tmp_path, comman
 @pytest.mark.parametrize("seed", range(60))
 def test_any_plan_keeps_its_promises(seed):
     rng = np.random.default_rng(seed)
-    count, correlation = rng.integers(12, 300), rng.choice([0, 0.5, 0.95, 1, rng.uniform()])
+    count = rng.integers(12, 300)
+    correlation = rng.choice([0, 0.5, 0.95, 1, rng.uniform()])
     birds = [
         ingredients.Bird(str(n), f"{list(SPECIES)[n % 3]}/{n}.jpg", None, None, n < 3 or rng.random() < 0.5)
         for n in range(count)
@@ -118,7 +121,8 @@ def test_any_plan_keeps_its_promises(seed):
 
     counts = collections.Counter((one.split, one.label, one.place == one.label) for one in made.composites)
     for split, label in np.ndindex(3, 2):
-        matching, total = counts[split, label, True], counts[split, label, True] + counts[split, label, False]
+        matching = counts[split, label, True]
+        total = counts[split, label, True] + counts[split, label, False]
         assert abs(matching - total * (0.5 if split else correlation)) <= 0.5
 
     splits_of_scene = collections.defaultdict(set)
@@ -192,7 +196,8 @@ def test_bad_flags(pantry, tmp_path, command):
 
 @pytest.mark.slow
 def test_real_birds_at_another_correlation_train_unchanged(real_data, tmp_path, command):
-    root, output = real_data / "birds50/ingredients", tmp_path / "out"
+    root = real_data / "birds50/ingredients"
+    output = tmp_path / "out"
     assert command(*flags(root, output, "--correlation=0.8", places="data_256")).status == 0
     rows = metadata(output / "waterbird_complete80_forest2water2")
     for label in "01":

@@ -14,11 +14,12 @@ from helpers import ROOT, refused, run_afresh, train_flags
 from vitspur.commands import config_flags
 from vitspur.config import flatten
 from vitspur.data import readers
+from vitspur.devices import sharding
 from vitspur.models import zoo
-from vitspur.training import recipe, sharding, steps
+from vitspur.runs import provenance
+from vitspur.training import recipe, steps
 from vitspur.weights import adapt
 from vitspur.weights.pretrained import Pretrained
-from vitspur.workdir import provenance
 
 param_shapes = functools.cache(zoo.param_shapes)
 traced = set()
@@ -27,15 +28,19 @@ traced = set()
 @pytest.mark.parametrize("name", config_flags.shipped_configs())
 @pytest.mark.slow
 def test_every_shipped_config_loads_and_its_step_traces(name):
-    config, allocated = config_flags.load(name, {}), sum(array.nbytes for array in jax.live_arrays())
-    size, spec, mesh = config.data.image_size, zoo.lookup(config.model.name), sharding.data_mesh()
+    config = config_flags.load(name, {})
+    allocated = sum(array.nbytes for array in jax.live_arrays())
+    size = config.data.image_size
+    spec = zoo.lookup(config.model.name)
+    mesh = sharding.data_mesh()
     zoo.check_image_size(config.model.name, size)
     assert config.data.name in readers.READERS
     assert name in ("quickstart", "own_data", f"{config.model.name}_{config.data.name}")
 
     model = Pretrained(spec.network, {}, size, spec.normalisation)
     network = adapt.with_settings(model, num_classes=2, **recipe.network_settings(config)).network
-    sgd, rows = recipe.sgd(config), (4, config.train.batch_size // 4)
+    sgd = recipe.sgd(config)
+    rows = (4, config.train.batch_size // 4)
     weights = np.ones(2, np.float32)
     assert jax.eval_shape(lambda: sgd.update(weights, sgd.init(weights))[0]).shape == (2,)
     # Tracing takes seconds, and most configs differ from another only in their data, weights and numbers.

@@ -132,8 +132,12 @@ def test_metadata_as_people_save_it(birds, tmp_path, seed):
         return options[rng.integers(len(options))]
 
     header, *rows = (line.split(",") for line in (birds / "metadata.csv").read_text().splitlines())
-    separator, order, cell = pick(",", ";", "\t"), rng.permutation(6), pick("{}", " {} ", '"{}"')
-    number, slash, splits = pick("{}", "{}.0", "{}.000e+00"), pick("/", "\\"), pick("012", ("Train", "valid", "TEST"))
+    separator = pick(",", ";", "\t")
+    order = rng.permutation(6)
+    cell = pick("{}", " {} ", '"{}"')
+    number = pick("{}", "{}.0", "{}.000e+00")
+    slash = pick("/", "\\")
+    splits = pick("012", ("Train", "valid", "TEST"))
     rows = [
         [i, f.replace("/", slash), number.format(y), splits[int(s)], number.format(p), b] for i, f, y, s, p, b in rows
     ]
@@ -287,10 +291,12 @@ def test_the_real_mnist_passes_that_check(real_data, server, monkeypatch):
 def test_digits():
     from sklearn.datasets import load_digits
 
-    source, digits = readers.read("digits", ""), load_digits().target
+    source = readers.read("digits", "")
+    digits = load_digits().target
     indices = [int(record.id.split("/")[0]) for record in source.records]
     assert sorted(indices) == np.flatnonzero(digits < 8).tolist()
     assert [record.label for record in source.records] == (digits[indices] >= 4).tolist()
-    train, test = source.group_counts("train"), source.group_counts("test")
+    train = source.group_counts("train")
+    test = source.group_counts("test")
     np.testing.assert_allclose(train.diagonal() / train.sum(axis=1), 0.95, atol=0.002)
     assert np.ptp(test, axis=1).max() <= 1

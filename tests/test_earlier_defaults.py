@@ -12,8 +12,8 @@ import pytest
 from helpers import ROOT, config_flags, logits, make_mnist, refused, results, train_flags
 from vitspur.configs.common import vit_recipe
 
-from vitspur.analysis.groups import Groups
 from vitspur.commands.config_flags import load
+from vitspur.stats.groups import Groups
 
 STORED = ROOT / "tests/fixtures/release_8a43239"
 FIGURE_4 = (2, 4, 6, 8, 12, 16, 23)
@@ -119,7 +119,8 @@ def test_a_stored_run_keeps_the_rows_splits_and_pixels_that_todays_reading_would
     pytest.importorskip("pydicom")
     monkeypatch.chdir(shutil.copytree(STORED / "table", tmp_path / "table"))
     run = tmp_path / "table/run"
-    before, stored_logits = results(run), logits(run)
+    before = results(run)
+    stored_logits = logits(run)
     shutil.rmtree(run / "predictions")
     (run / "images.csv").write_text("mine")
     printed = command("eval", "--workdir=run")

@@ -32,9 +32,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 import vitspur
 from vitspur.commands import config_flags as flags_module
 from vitspur.data import preparation as data
-from vitspur.export import export
 from vitspur.progress import silent
-from vitspur.workdir import arrays
+from vitspur.results import arrays
+from vitspur.runs.export import export
 
 # On this grid of 4 x 4, distance 3 hides nothing.
 SETTINGS = {"data__image_size": 64, "train__learning_rate": 0.3, "eval__attention_distances": ""}
@@ -79,7 +79,8 @@ def test_consistency(analysed, probes):
     found = results(workdir)["consistency"]
     assert 0 < found["joint"] < found["conditional"] < 1, "the example should tell the definitions apart"
     for part, chosen in ((found, slice(None)), (found["test_only"], test)):
-        first, second = land[chosen], water[chosen]
+        first = land[chosen]
+        second = water[chosen]
         expected = {"pairs": len(first), "joint": np.mean(first & second), "agreement": np.mean(first == second)}
         assert part.items() >= (expected | {"conditional": second[first].mean()}).items()
     assert f"{found['joint']:.1%}" in printed.stdout
@@ -87,11 +88,14 @@ def test_consistency(analysed, probes):
 
 def test_masked_attention(analysed, birds, probes):
     workdir, _, model = analysed
-    found, rows = results(workdir), predictions(workdir)
+    found = results(workdir)
+    rows = predictions(workdir)
     assert list(found["masked_attention"]) == ["0", "1", "3"]
-    pixels, labels = model.preprocess(birds / row["id"] for row in rows), [row["label"] for row in rows]
+    pixels = model.preprocess(birds / row["id"] for row in rows)
+    labels = [row["label"] for row in rows]
     for distance in (0, 1):
-        expected, result = model.logits(pixels, attention_distance=distance), found["masked_attention"][str(distance)]
+        expected = model.logits(pixels, attention_distance=distance)
+        result = found["masked_attention"][str(distance)]
         np.testing.assert_allclose(
             np.load(workdir / f"analyses/test_distance_{distance}.npz")["logits"], expected, atol=1e-4
         )
@@ -105,10 +109,8 @@ def test_a_distance_that_hides_nothing_changes_nothing(analysed):
     workdir, _, _ = analysed
     found = results(workdir)
     np.testing.assert_allclose(np.load(workdir / "analyses/test_distance_3.npz")["logits"], logits(workdir), atol=1e-6)
-    unmasked, masked = (
-        found["splits"]["test"] | {"consistency": found["consistency"]["joint"]},
-        found["masked_attention"]["3"],
-    )
+    unmasked = found["splits"]["test"] | {"consistency": found["consistency"]["joint"]}
+    masked = found["masked_attention"]["3"]
     assert masked == {key: unmasked[key] for key in masked} and "groups" in masked
 
 
@@ -129,7 +131,8 @@ def test_rollout(analysed, birds, probes):
     np.testing.assert_allclose(
         np.load(workdir / "analyses/rollout_maps.npy"), flows[:, 0, 1:].reshape(-1, 4, 4), atol=1e-5
     )
-    pictured, ids = np.load(workdir / "analyses/rollout.npz"), [row["id"] for row in rows]
+    pictured = np.load(workdir / "analyses/rollout.npz")
+    ids = [row["id"] for row in rows]
     np.testing.assert_allclose(pictured["rollout"], flows[[ids.index(name) for name in pictured["ids"]]], atol=1e-5)
 
     shares = []
@@ -156,7 +159,8 @@ def test_ood(analysed, birds, probes):
     workdir, printed, model = analysed
     test, train = ([birds / row["id"] for row in predictions(workdir, split)] for split in ("test", "train"))
     scenes = sorted(probes["data__ood"].rglob("*.jpg"))
-    pixels, truth = model.preprocess(test + scenes), [1] * len(test) + [0] * len(scenes)
+    pixels = model.preprocess(test + scenes)
+    truth = [1] * len(test) + [0] * len(scenes)
     features, bank = (
         f / np.linalg.norm(f, axis=1)[:, None] for f in map(model.features, (pixels, model.preprocess(train)))
     )
@@ -217,10 +221,8 @@ def test_eval_adds_bit_by_bit_what_train_would_have(plain, analysed, birds, prob
 
 
 def test_other_pairs_or_another_metric_leave_nothing_stale(analysed, probes, tmp_path, command):
-    workdir, fewer = (
-        shutil.copytree(analysed[0], tmp_path / "run"),
-        shutil.copytree(probes["data__pairs"], tmp_path / "fewer"),
-    )
+    workdir = shutil.copytree(analysed[0], tmp_path / "run")
+    fewer = shutil.copytree(probes["data__pairs"], tmp_path / "fewer")
     lines = (fewer / "metadata.csv").read_text().splitlines()
     (fewer / "metadata.csv").write_text("\n".join(lines[:12]))
     (workdir / "analyses/ood.npz").write_bytes(b"PK\x03\x04 cut")
@@ -228,7 +230,8 @@ def test_other_pairs_or_another_metric_leave_nothing_stale(analysed, probes, tmp
     (workdir / "predictions/test.csv").unlink()
     assert command(*evaluate(workdir, data__pairs=fewer, eval__attention_metric="euclidean")).status == 0
 
-    found, model = results(workdir), analysed[2]
+    found = results(workdir)
+    model = analysed[2]
     land, water, _ = pair_marks(model, fewer, attention_distance=1, attention_metric="euclidean")
     assert (found["consistency"]["pairs"], found["masked_attention"]["1"]["consistency"]) == (11, np.mean(land & water))
     old, new = (np.load(folder / "analyses/test_distance_1.npz")["logits"] for folder in (analysed[0], workdir))
@@ -271,7 +274,8 @@ def test_a_run_that_keeps_off_the_test_split_is_not_analysed_on_it(tmp_path, com
 
 
 def test_eval_refuses_and_changes_nothing(analysed, birds, probes, tmp_path, command):
-    workdir, other = shutil.copytree(analysed[0], tmp_path / "run"), shutil.copytree(birds, tmp_path / "birds")
+    workdir = shutil.copytree(analysed[0], tmp_path / "run")
+    other = shutil.copytree(birds, tmp_path / "birds")
     shutil.copy(other / "001.Bird/1.jpg", other / "001.Bird/2.jpg")
     before = snapshot(workdir)
     for settings, message in [
@@ -292,7 +296,8 @@ def test_eval_refuses_and_changes_nothing(analysed, birds, probes, tmp_path, com
 
 
 def test_a_signal_during_the_analyses_loses_nothing(analysed, birds, probes, tmp_path, command, monkeypatch):
-    flags, write = train_flags(birds, tmp_path, **SETTINGS | ANALYSED, **probes), arrays.files.replacing
+    flags = train_flags(birds, tmp_path, **SETTINGS | ANALYSED, **probes)
+    write = arrays.files.replacing
     with monkeypatch.context() as patch:
         patch.setattr(
             arrays.files,
@@ -339,4 +344,4 @@ def test_epoch_curves_change_nothing_and_survive_a_resume(finished, birds, tmp_p
     shutil.rmtree(tmp_path / "checkpoints/12")
     assert command(*flags).status == 0
     assert (results(tmp_path)["resumed_from"], results(tmp_path)["epochs"]) == (8, measured)
-    assert json.loads((tmp_path / "analyses/settings.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "analyses/settings.json").read_text())["format_version"] == 2

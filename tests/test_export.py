@@ -19,10 +19,10 @@ from PIL import Image
 from scipy.special import softmax
 
 import vitspur
-from vitspur import export
 from vitspur.commands.cli import main
 from vitspur.errors import InputError
 from vitspur.models import zoo
+from vitspur.runs import export
 from vitspur.weights import google, loading
 
 SETTINGS = {
@@ -37,7 +37,8 @@ FAMILIES = [pytest.param(name, marks=[pytest.mark.hub] if zoo.lookup(name).publi
 @pytest.fixture(scope="module", params=FAMILIES)
 def trained(request, birds, tmp_path_factory):
     """A run, and its export in every format that the model has. Read only."""
-    name, folder = request.param, tmp_path_factory.mktemp("trained")
+    name = request.param
+    folder = tmp_path_factory.mktemp("trained")
     settings = {"model__name": name, "precision": "float32", "train__eval_every": 0} | SETTINGS[name]
     if name == "bit_test":  # Kernels as small as real ones get, where the epsilon matters.
         model, _ = loading.load(name, "random")
@@ -94,7 +95,8 @@ def test_transformers_loads_it_and_agrees(trained, transformers):
 
 def test_the_jax_artifact_takes_any_batch_size(trained):
     _, model, paths, expected = trained
-    program, pixels = jax.export.deserialize((model / "model.jax").read_bytes()), vitspur.load(model).preprocess(paths)
+    program = jax.export.deserialize((model / "model.jax").read_bytes())
+    pixels = vitspur.load(model).preprocess(paths)
     assert set(program.platforms) == {"cpu", "cuda", "tpu"}
     for count in (1, 5):
         np.testing.assert_allclose(program.call(pixels[:count]), expected[:count], atol=1e-4)
@@ -130,7 +132,8 @@ def test_it_is_the_selected_checkpoint_that_is_exported_and_the_run_is_only_read
     source = shutil.copytree(birds, tmp_path / "birds")
     command(*train_flags(source, tmp_path / "run", train__select="best_average", train__eval_every=1))
     shutil.rmtree(source)
-    step, before = results(tmp_path / "run")["step"], snapshot(tmp_path / "run")
+    step = results(tmp_path / "run")["step"]
+    before = snapshot(tmp_path / "run")
     assert step < 12
     printed = command("export", f"--workdir={tmp_path / 'run'}", f"--output={tmp_path / 'model'}")
     assert f"at step {step} (best_average)" in printed.stdout
@@ -209,7 +212,8 @@ def test_a_failed_export_leaves_nothing(finished, tmp_path, command, monkeypatch
 
 
 def test_what_cannot_be_exported(finished, tmp_path, command):
-    workdir, output = shutil.copytree(finished[0], tmp_path / "run"), f"--output={tmp_path / 'model'}"
+    workdir = shutil.copytree(finished[0], tmp_path / "run")
+    output = f"--output={tmp_path / 'model'}"
     refused(command("export", f"--workdir={tmp_path / 'none'}", output), "holds no run")
     refused(command("export", f"--workdir={workdir}", output, "--format=onnx"), "npz, transformers, jax")
     assert len(rows(command("predict", f"--model={workdir}", workdir / "figures/groups.png"))) == 1

@@ -12,11 +12,12 @@ from helpers import curves, logits, refused, results, run, run_afresh, train_fla
 from oracles import synthetic
 
 import vitspur
+from vitspur.devices import sharding
 from vitspur.errors import InputError
 from vitspur.models import zoo
 from vitspur.models.resnet import ResNet
 from vitspur.models.vit import VisionTransformer
-from vitspur.training import sharding, steps
+from vitspur.training import steps
 from vitspur.weights import loading, pretrained, torch_layout
 
 PIXELS = synthetic.pixels(56, seed=0, batch=3)
@@ -64,13 +65,15 @@ def reference(transformers, name, folder):
 def test_logits_and_gradients_are_pytorchs(transformers, tmp_path, name):
     import torch
 
-    theirs, labels = reference(transformers, name, tmp_path), np.arange(3)
+    theirs = reference(transformers, name, tmp_path)
+    labels = np.arange(3)
     expected = theirs(torch.from_numpy(PIXELS).permute(0, 3, 1, 2), labels=torch.from_numpy(labels))
     np.testing.assert_allclose(vitspur.load(name, tmp_path).logits(PIXELS), expected.logits.detach(), atol=1e-4)
 
     ours, _ = loading.load(name, str(tmp_path))
     # The real training step, with an optimiser whose update is the gradient of the batch's mean loss.
-    mesh, ascent = sharding.data_mesh(), optax.identity()
+    mesh = sharding.data_mesh()
+    ascent = optax.identity()
     state = steps.place_initial_state(ours.params, ascent, steps.state_shapes(ours.params, ascent, mesh, False))
     batch = sharding.BatchLayout(mesh, 3, 3).put_train({"image": PIXELS, "label": labels})
     state, measured = steps.make_train_step(ours.network, lambda pixels: pixels, ascent, mesh)(state, batch, 0)

@@ -112,7 +112,8 @@ def test_an_export_survives_a_kill_and_a_full_disk(finished, birds, tmp_path, co
 
 
 def test_taking_back_an_export_deletes_nothing_outside_its_folder(finished, tmp_path, command):
-    draft, kept = tmp_path / "model/.vitspur-draft", tmp_path / "thesis.tex"
+    draft = tmp_path / "model/.vitspur-draft"
+    kept = tmp_path / "thesis.tex"
     draft.mkdir(parents=True)
     for path in (kept, draft / "config.json"):
         path.touch()
@@ -145,7 +146,7 @@ def test_a_damaged_last_checkpoint_gives_way_to_the_one_before(finished, birds, 
 def test_a_newer_file_is_neither_taken_for_damaged_nor_replaced(finished, birds, tmp_path, command, name):
     workdir = shutil.copytree(finished[0], tmp_path / "run")
     (workdir / "results.json").unlink()
-    newer = json.dumps(json.loads((workdir / name).read_text()) | {"format_version": 2})
+    newer = json.dumps(json.loads((workdir / name).read_text()) | {"format_version": 3})
     (workdir / name).write_text(newer)
     refused(command(*train_flags(birds, workdir)), "newer vitspur")
     assert (workdir / name).read_text() == newer

@@ -18,8 +18,9 @@ from vitspur.data.crops import Crop
 from vitspur.data.decoded import Decoded
 from vitspur.data.formats import images
 from vitspur.data.sampling import Sampling
+from vitspur.devices import sharding
 from vitspur.errors import InputError, VitspurError
-from vitspur.training import cropping, sharding
+from vitspur.training import cropping
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +42,14 @@ def take(made, steps=3):
 
 @pytest.mark.parametrize("crop", [Crop(96, True), Crop(96, True, 112), Crop(96)], ids=["inception", "bit", "none"])
 def test_a_crop_on_the_device_is_pillows(photographs, crop):
-    decoded, layout = Decoded(photographs, crop), sharding.BatchLayout(sharding.data_mesh(), 4, 2)
+    decoded = Decoded(photographs, crop)
+    layout = sharding.BatchLayout(sharding.data_mesh(), 4, 2)
     stack = cropping.stacked([decoded[row]["image"] for row in range(5)])
     on_device = cropping.make_crop(stack, 96, layout)
     pillows = take(pipeline.in_threads(decoded, order(5, 7), 4), 10)
     for expected, drawn in zip(pillows, take(pipeline.boxes(crop, stack.shapes, order(5, 7)), 10), strict=True):
-        rows, boxes = drawn[:, 0], drawn[:, 1:] + stack.starts[drawn[:, :1]] * np.int32([0, 1, 0, 1])
+        rows = drawn[:, 0]
+        boxes = drawn[:, 1:] + stack.starts[drawn[:, :1]] * np.int32([0, 1, 0, 1])
         found = on_device(layout.put_train({"image": boxes.astype(np.int32), "label": rows})["image"])
         errors = np.abs(np.asarray(found, int).reshape(4, 96, 96, 3) - expected["image"])
         assert rows.tolist() == expected["label"].tolist()
@@ -55,7 +58,8 @@ def test_a_crop_on_the_device_is_pillows(photographs, crop):
 
 @pytest.mark.parametrize("own_rows", [range(4), [1, 2, 3], []])
 def test_worker_processes_make_the_threads_batches(photographs, own_rows):
-    decoded, steps = Decoded(photographs, Crop(32, True)), order(5, 2, own_rows)
+    decoded = Decoded(photographs, Crop(32, True))
+    steps = order(5, 2, own_rows)
     np.testing.assert_equal(
         take(pipeline.in_processes(decoded, steps, 6, 2)), take(pipeline.in_threads(decoded, steps, 6))
     )
@@ -73,7 +77,8 @@ def test_a_workers_error_or_death_reaches_the_caller():
 
 @pytest.fixture
 def decodes(monkeypatch):
-    calls, decode = [], images.decode
+    calls = []
+    decode = images.decode
     monkeypatch.setattr(images, "decode", lambda file: calls.append(1) or decode(file))
     return calls
 
@@ -88,11 +93,13 @@ def test_images_are_decoded_once_as_far_as_there_is_room(photographs, decodes):
 def test_a_large_photograph_is_decoded_once_for_all_runs(photographs, decodes):
     large = Image.fromarray(photographs[0]["image"]).resize((1600, 1200), Image.Resampling.BICUBIC)
     large.save(file := io.BytesIO(), "JPEG")
-    examples, crop = [{"image": file.getvalue(), "label": 0, "attribute": 0}], Crop(96, True, reduces=True)
+    examples = [{"image": file.getvalue(), "label": 0, "attribute": 0}]
+    crop = Crop(96, True, reduces=True)
     first, second = (Decoded(examples, crop, ["a large photograph"])[0]["image"] for _ in range(2))
     assert len(decodes) == 1 and first.shape == (192, 256, 3) and (first == second).all()
 
-    errors, whole = [], Image.open(file)
+    errors = []
+    whole = Image.open(file)
     for seed in range(20):
         box = np.array(crop.box(256, 192, np.random.default_rng(seed))) * 1600 / 256
         pillows = whole.resize((96, 96), Image.Resampling.BILINEAR, tuple(box))

@@ -5,20 +5,26 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from vitspur.analysis import gaps, marks, screening, segmentation, xrm
-from vitspur.analysis.choosing import Judge
-from vitspur.analysis.scored import Scored
-from vitspur.data.edits import swapping
+from vitspur.annotators import segmentation
+from vitspur.checks.background import edits
+from vitspur.checks.listing import CHECKS
+from vitspur.checks.properties import mark_search
 from vitspur.data.records import Record
-from vitspur.interventions.subject import TRIED
+from vitspur.repairs import xrm
+from vitspur.repairs.choosing import Judge
+from vitspur.stats import gaps, screening
+from vitspur.stats.scored import Scored
 
 DRAWS = 100
+NUM_TESTS = sum(check.most_tests for check in CHECKS)
 
 
 def paired(rng, before, after, count=200, per_unit=1):
     """Each class has its accuracy `before` and `after`, and an image that is hard in one is hard in the other."""
-    classes, units = len(before), np.arange(count) // per_unit
-    labels, luck = units % classes, rng.random(count)[units]
+    classes = len(before)
+    units = np.arange(count) // per_unit
+    labels = units % classes
+    luck = rng.random(count)[units]
     wrong = (labels + rng.integers(1, classes, count)) % classes
     noisy = np.where(rng.random(count)[units] < 0.3, rng.random(count)[units], luck)
     first, second = (
@@ -42,7 +48,7 @@ def paired(rng, before, after, count=200, per_unit=1):
 )
 def test_a_moved_property_is_a_shortcut_only_if_it_favours_a_class(before, after, options, least, most):
     rng = np.random.default_rng(0)
-    verdicts = [gaps.between_levels(paired(rng, before, after, **options), TRIED)[0] for _ in range(DRAWS)]
+    verdicts = [gaps.between_levels(paired(rng, before, after, **options), NUM_TESTS) for _ in range(DRAWS)]
     assert least <= verdicts.count("shortcut") / DRAWS <= most
 
 
@@ -50,34 +56,38 @@ def test_a_moved_property_is_a_shortcut_only_if_it_favours_a_class(before, after
 def test_a_background_gap_must_clear_the_floor_and_its_interval_holds(after, least, most):
     rng = np.random.default_rng(0)
     drawn = [paired(rng, [0.95] * 2, [after] * 2) for _ in range(DRAWS)]
-    assert least <= np.mean([gaps.against_a_control(one, TRIED) == "shortcut" for one in drawn]) <= most
-    low, high = np.array([one.figures()["interval"] for one in drawn]).T
+    assert least <= np.mean([gaps.against_a_control(one, NUM_TESTS) == "shortcut" for one in drawn]) <= most
+    low, high = np.array([one.gap().interval for one in drawn]).T
     assert np.mean((low <= 0.95 - after) & (0.95 - after <= high)) >= 0.91  # 95%, less two standard errors
 
 
 def test_a_few_images_clear_nothing():
-    assert gaps.against_a_control(paired(np.random.default_rng(0), [1, 1], [1, 1], count=20), TRIED) == "inconclusive"
+    assert (
+        gaps.against_a_control(paired(np.random.default_rng(0), [1, 1], [1, 1], count=20), NUM_TESTS) == "inconclusive"
+    )
 
 
 def test_screening_agrees_with_scikit_learn_and_scipy():
     rng = np.random.default_rng(0)
-    labels, logits = np.arange(200) % 2, rng.normal(size=(200, 2))
+    labels = np.arange(200) % 2
+    logits = rng.normal(size=(200, 2))
     margins = logits[:, 1] - logits[:, 0]
     values = np.round(rng.normal(size=(200, 3)) + np.column_stack([2 * labels, margins, 0 * labels]), 1)
-    links = screening.links(values, labels, logits, None, (0.7, 0.15))
+    links = screening.links(values, labels, logits, None, screening.Thresholds(0.7, 0.15))
     np.testing.assert_allclose(links.auroc[:, 1], [roc_auc_score(labels, column) for column in values.T])
     within = np.mean([stats.spearmanr(values[labels == one, 1], margins[labels == one])[0] for one in (0, 1)])
     assert links.correlation[1, 1] == pytest.approx(within, abs=1e-3)
-    assert (links.offered[:, 1].tolist(), links.followed[:, 1].tolist()) == ([1, 0, 0], [0, 1, 0])
+    assert (links.with_class[:, 1].tolist(), links.with_scores[:, 1].tolist()) == ([1, 0, 0], [0, 1, 0])
 
 
 def test_no_mark_is_seen_in_noise():
-    pixels = np.random.default_rng(0).integers(0, 256, (40, marks.SIDE, marks.SIDE, 3), np.uint8)
-    assert marks.find(pixels, np.arange(40) % 2) == []
+    pixels = np.random.default_rng(0).integers(0, 256, (40, mark_search.SIDE, mark_search.SIDE, 3), np.uint8)
+    assert mark_search.find(pixels, np.arange(40) % 2) == []
 
 
 def test_a_mask_needs_an_object_that_stands_out():
-    rng, is_object = np.random.default_rng(0), np.arange(256) % 16 < 4
+    rng = np.random.default_rng(0)
+    is_object = np.arange(256) % 16 < 4
     tokens = rng.normal(size=(10, 256, 8)) + 6 * np.eye(8)[is_object.astype(int)]
     attention = rng.random((10, 256)) + 20 * is_object
     weights = segmentation.fit(segmentation.seeds(tokens, attention))
@@ -90,12 +100,13 @@ def test_donors_are_of_the_class_asked_for_and_never_of_the_same_unit(seed):
     labels, units = np.random.default_rng(seed).integers([[3], [8]], size=(2, 40))
     records = [Record(str(row), np.zeros(1), labels[row], 0, "val", unit=str(units[row])) for row in range(40)]
     for same in (True, False):
-        donors = swapping.donors(records, same)
+        donors = edits.pick_donors(records, same)
         assert (donors >= 0).all() and ((labels[donors] == labels) == same).all() and (units[donors] != units).all()
 
 
 def test_xrm_marks_the_images_that_go_against_the_easy_cue():
-    rng, labels = np.random.default_rng(0), np.arange(600) % 2
+    rng = np.random.default_rng(0)
+    labels = np.arange(600) % 2
     against = rng.random(600) < 0.05
     signs = np.column_stack([labels] + [labels ^ against] * 20) * 2 - 1
     features = signs + rng.normal(size=signs.shape) / 2
@@ -103,7 +114,8 @@ def test_xrm_marks_the_images_that_go_against_the_easy_cue():
 
 
 def test_an_equal_head_seldom_seems_clearly_better_and_a_better_one_does():
-    rng, judge = np.random.default_rng(0), Judge({"few": np.arange(12), "many": np.arange(12, 300)}, None)
+    rng = np.random.default_rng(0)
+    judge = Judge({"few": np.arange(12), "many": np.arange(12, 300)}, None)
 
     def heads(gain):
         shared = np.repeat([0, 2], [12, 288]) + rng.normal(size=300)

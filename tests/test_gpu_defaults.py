@@ -9,7 +9,8 @@ import jax
 import pytest
 from helpers import train_flags
 
-from vitspur.training import devices, steps
+from vitspur.devices import hardware
+from vitspur.training import steps
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ from vitspur.training import devices, steps
 )
 def test_auto_precision_is_bfloat16_only_where_the_device_has_it(platform, capability, dtype):
     device = SimpleNamespace(platform=platform, compute_capability=capability)
-    assert devices.compute_dtype("auto", device) == dtype
+    assert hardware.compute_dtype("auto", device) == dtype
 
 
 @pytest.mark.parametrize("kind", [ValueError, jax.errors.JaxRuntimeError])

@@ -5,20 +5,27 @@ import math
 import numpy as np
 import pytest
 
-from vitspur.analysis.finding import finding
-from vitspur.analysis.groups import Groups, by_group, wilson_interval
-from vitspur.analysis.scored import Scored
+from vitspur.checks.groups.assessment import Answers, assess
+from vitspur.data.records import Column
+from vitspur.stats.groups import Groups, by_group, group_result
+from vitspur.stats.performance import OperatingPoint, performance
+from vitspur.stats.scored import Scored
 
 BIRDS = Groups(("landbird", "waterbird"), ("land", "water"), np.array([[70, 5], [5, 20]]))
 
 
-def scored(*cells, groups=BIRDS):
+def answers(*cells):
     """From (correct, count) for each of four groups."""
     rows = []
     for index, (correct, count) in enumerate(cells):
         label, attribute = divmod(index, 2)
         rows += [(label, attribute, label)] * correct + [(label, attribute, 1 - label)] * (count - correct)
     labels, attributes, predicted = np.transpose(rows)
+    return labels, attributes, predicted
+
+
+def scored(*cells, groups=BIRDS):
+    labels, attributes, predicted = answers(*cells)
     return by_group(Scored(groups.classes, labels, predicted), attributes, groups)
 
 
@@ -43,19 +50,21 @@ def test_an_empty_group_is_null_and_never_the_worst():
 
 
 def test_wilson_interval_by_its_formula():
-    assert wilson_interval(144, 192) == pytest.approx([0.68, 0.81], abs=0.005)
+    assert group_result(144, 192)["interval"] == pytest.approx([0.68, 0.81], abs=0.005)
     z = 1.959963984540054
     for count in (1, 2, 17, 642):
         for correct in {0, count // 3, count}:
             centre = (correct + z * z / 2) / (count + z * z)
             half = z * math.sqrt(correct * (count - correct) / count + z * z / 4) / (count + z * z)
-            assert wilson_interval(correct, count) == pytest.approx([centre - half, centre + half], abs=1e-12)
+            assert group_result(correct, count)["interval"] == pytest.approx([centre - half, centre + half], abs=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_against_counting_example_by_example(seed):
     rng = np.random.default_rng(seed)
-    classes, attributes, size = rng.integers(2, 5), rng.integers(1, 5), rng.integers(1, 120)
+    classes = rng.integers(2, 5)
+    attributes = rng.integers(1, 5)
+    size = rng.integers(1, 120)
     label, attribute, prediction = (rng.integers(0, high, size) for high in (classes, attributes, classes))
     train = rng.integers(1, 50, (classes, attributes))
     groups = Groups(tuple("abcd"[:classes]), tuple("wxyz"[:attributes]), train)
@@ -79,14 +88,17 @@ def test_against_counting_example_by_example(seed):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        ([(99, 100), (60, 100), (20, 100), (95, 100)], "leans on the background as a shortcut: it gets 95.0%"),
+        ([(99, 100), (60, 100), (20, 100), (95, 100)], "relies on the background as a shortcut: it gets 95.0%"),
         ([(90, 100), (88, 100), (86, 100), (91, 100)], "no clear sign"),
         ([(3, 3), (1, 3), (1, 3), (3, 3)], "no clear sign"),  # too few to tell
         ([(990, 1000), (99, 100), (50, 100), (500, 1000)], "no clear sign"),  # one class is just harder
         ([(20, 100), (99, 100), (99, 100), (20, 100)], "as a shortcut"),  # whatever training had
         ([(9, 10), (0, 0), (0, 0), (9, 10)], "cannot show a shortcut"),
-        ([(10, 10), (10, 10), (0, 10), (0, 10)], "predicts landbird for every test image"),
+        ([(10, 10), (10, 10), (0, 10), (0, 10)], "predicts landbird for every image"),
     ],
 )
 def test_the_finding_claims_only_what_the_table_shows(cells, expected):
-    assert expected in finding(scored(*cells), "test", BIRDS, "background")
+    labels, attributes, predicted = answers(*cells)
+    judged = Answers(Scored(BIRDS.classes, labels, predicted), [Column("background", BIRDS.attributes, attributes)])
+    result = scored(*cells) | performance(judged.scored, OperatingPoint())
+    assert expected in assess({"test": judged}, result, OperatingPoint())["finding"]

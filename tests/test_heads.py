@@ -7,8 +7,12 @@ import pytest
 from scipy import optimize, stats
 from scipy.special import expit, softmax
 
-from vitspur.analysis import refit, slices
-from vitspur.analysis.heads import Head, Sample, Standardiser
+from vitspur.checks.slices import discovery
+from vitspur.repairs import afr, dfr, planning, ridge
+from vitspur.repairs.base import RepairInputs
+from vitspur.repairs.evidence import Evidence
+from vitspur.repairs.pool import Pool
+from vitspur.stats.heads import Head, Sample, Standardiser
 
 
 def made_up(count, aligned, seed, classes=2, width=12):
@@ -20,6 +24,13 @@ def made_up(count, aligned, seed, classes=2, width=12):
     features[:, 0] += 3 * labels
     features[:, 1:5] += 3 * attributes[:, None]
     return Sample((5 + features * np.linspace(0.1, 10, width)).astype(np.float32), labels, attributes)
+
+
+def repair(name, train, val, holdout=None, trained=None, seed=0):
+    (method,) = (method for method in planning.REPAIRS if method.name == name)
+    features = {"train": train, "val": val, "holdout": holdout}
+    pool = Pool(train, val, [], [], None, seed)
+    return method.fit(RepairInputs(features.get, pool, trained, None, "", Evidence(), seed))
 
 
 def worst_group(predicted, sample):
@@ -34,7 +45,9 @@ def plain_head(train):
     return standardise.folded(Head(means.T, -(means**2).sum(axis=1) / 2))
 
 
-TRAIN, VAL, TEST = made_up(1000, 0.95, 0), made_up(200, 0.5, 1), made_up(2000, 0.5, 2)
+TRAIN = made_up(1000, 0.95, 0)
+VAL = made_up(200, 0.5, 1)
+TEST = made_up(2000, 0.5, 2)
 STANDARDISE = Standardiser.of(TRAIN.features)
 
 
@@ -52,7 +65,8 @@ def test_a_folded_head_computes_the_same_on_raw_features():
 @pytest.mark.parametrize("classes", [2, 3])
 def test_ridge_is_weighted_least_squares_with_the_best_penalty_left_one_out(classes):
     sample = standardised(made_up(45, 0.7, 3, classes))
-    x, targets = np.c_[sample.features.astype(float), np.ones(45)], np.eye(classes)[sample.labels]
+    x = np.c_[sample.features.astype(float), np.ones(45)]
+    targets = np.eye(classes)[sample.labels]
     keys = list(zip(sample.labels, sample.attributes, strict=True))
     weights = np.array([1 / keys.count(key) for key in keys]) / len(set(keys))
 
@@ -63,29 +77,31 @@ def test_ridge_is_weighted_least_squares_with_the_best_penalty_left_one_out(clas
         misses = [x[row] @ solve(penalty, weights * (np.arange(45) != row)) - targets[row] for row in range(45)]
         return weights @ np.square(misses).sum(axis=1)
 
-    best = min(refit.RIDGE_PENALTIES, key=left_out_error)
-    head, settings = refit.ridge(sample)
+    best = min(ridge.PENALTIES, key=left_out_error)
+    head, settings = ridge.fit(sample)
     assert settings == {"penalty": pytest.approx(best)}
     np.testing.assert_allclose(np.vstack(head), solve(best, weights) / left_out_error(best), atol=1e-6)
 
 
 def test_ridges_probabilities_are_about_right():
-    head, _ = refit.ridge(standardised(made_up(2000, 0.5, 4)))
+    head, _ = ridge.fit(standardised(made_up(2000, 0.5, 4)))
     confidence = softmax(head.logits(STANDARDISE(TEST.features)), axis=1).max(axis=1).mean()
     assert confidence == pytest.approx((head.predict(STANDARDISE(TEST.features)) == TEST.labels).mean(), abs=0.015)
 
 
 def test_dfr_is_the_mean_of_l1_fits_on_equal_groups(monkeypatch):
-    fits, l1_logistic = [], refit.l1_logistic
+    fits = []
+    l1_logistic = dfr.l1_logistic
 
     def noted(sample, strength):
         fits.append((sample, strength, l1_logistic(sample, strength)))
         return fits[-1][2]
 
-    monkeypatch.setattr(refit, "l1_logistic", noted)
+    monkeypatch.setattr(dfr, "l1_logistic", noted)
     sample = standardised(made_up(200, 0.8, 1))
-    head, settings = refit.dfr(sample, np.random.default_rng(0))
-    tuning, final = fits[:28], fits[28:]
+    head, settings = dfr.fit(sample, seed=0)
+    tuning = fits[:28]
+    final = fits[28:]
     assert [strength for _, strength, _ in fits] == [*np.repeat([1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01], 4)] + [
         settings["c"]
     ] * 20
@@ -111,8 +127,13 @@ def test_dfr_is_the_mean_of_l1_fits_on_equal_groups(monkeypatch):
 
 
 def test_afr_descends_its_objective():
-    holdout, start, gamma, penalty = made_up(60, 0.8, 5)[np.arange(51)], plain_head(TRAIN), 3.0, 0.5
-    x, y, first = np.c_[holdout.features.astype(float), np.ones(51)], holdout.labels, np.vstack(start).astype(float)
+    holdout = made_up(60, 0.8, 5)[np.arange(51)]
+    start = plain_head(TRAIN)
+    gamma = 3.0
+    penalty = 0.5
+    x = np.c_[holdout.features.astype(float), np.ones(51)]
+    y = holdout.labels
+    first = np.vstack(start).astype(float)
     weights = np.exp(-gamma * softmax(x @ first, axis=1)[range(51), y]) / np.where(y, 25, 26)
 
     def objective(flat):
@@ -120,7 +141,7 @@ def test_afr_descends_its_objective():
         return np.average(losses, weights=weights) + penalty * ((flat - first.ravel()) ** 2).sum()
 
     expected = first.ravel()
-    for head in itertools.islice(refit.afr_steps(holdout, start, gamma, penalty), 20):
+    for head in itertools.islice(afr.steps(holdout, start, gamma, penalty), 20):
         gradient = optimize.approx_fprime(expected, objective)
         expected = expected - 0.01 * gradient / max(1, np.linalg.norm(gradient))
         np.testing.assert_allclose(np.vstack(head).ravel(), expected, atol=1e-4)
@@ -129,9 +150,8 @@ def test_afr_descends_its_objective():
 @pytest.mark.parametrize("name", ["dfr", "dfr_train", "dfr_class", "ridge", "ridge_train", "ridge_class", "afr"])
 def test_a_refit_mends_the_worst_group(name):
     train, val, holdout, test = map(standardised, (TRAIN, VAL, made_up(400, 0.95, 6), TEST))
-    method, plain = refit.METHODS[name], plain_head(train)
-    sample = {"train": train, "val": val, "holdout": holdout}[method.split]
-    fitted = refit.refit(method, sample, val, Standardiser.of(train.features), plain, seed=0)
+    plain = plain_head(train)
+    fitted = repair(name, train, val, holdout, plain)
     assert worst_group(plain.predict(test.features), test) < 0.3
     assert worst_group(fitted.head.predict(test.features), test) > 0.8
 
@@ -140,37 +160,35 @@ def test_a_refit_mends_the_worst_group(name):
 def test_cross_validation_finds_no_skill_in_noise(name):
     rng = np.random.default_rng(0)
     val, other = (Sample(rng.normal(size=(n, 300)), np.arange(n) % 2, np.arange(n) // 2 % 2) for n in (80, 40))
-    method, nothing = refit.METHODS[name], Head(np.zeros((300, 2)), np.zeros(2))
-    fitted = refit.refit(method, other if name == "afr" else val, val, Standardiser.of(other.features), nothing, 0)
-    assert (fitted.held_out == val.labels).mean() < 0.62
+    fitted = repair(name, other, val, holdout=other, trained=Head(np.zeros((300, 2)), np.zeros(2)))
+    assert (fitted.val_predictions == val.labels).mean() < 0.62
     assert name != "ridge" or (fitted.head.predict(val.features) == val.labels).mean() > 0.9
 
 
 @pytest.mark.parametrize("name", ["dfr_class", "ridge_class"])
 def test_class_methods_never_read_the_attribute(name):
-    first, second = (
-        refit.refit(refit.METHODS[name], val, val, STANDARDISE, None, 0) for val in (VAL, VAL.without_attributes())
-    )
+    first, second = (repair(name, TRAIN, val) for val in (VAL, VAL.without_attributes()))
     np.testing.assert_array_equal(first.head.kernel, second.head.kernel)
-    np.testing.assert_array_equal(first.held_out, second.held_out)
+    np.testing.assert_array_equal(first.val_predictions, second.val_predictions)
 
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("name", ["dfr", "ridge"])
 def test_three_images_of_a_class_are_enough_whatever_their_groups(name, seed, monkeypatch):
-    monkeypatch.setattr(refit, "DFR_FITS", 1)
+    monkeypatch.setattr(dfr, "FITS", 1)
     rng = np.random.default_rng(seed)
     labels = np.repeat(range(classes := rng.integers(2, 4)), rng.integers(3, 6, classes))
     val = Sample(rng.normal(size=(len(labels), 12)), labels, rng.integers(4, size=len(labels)))
-    head = refit.refit(refit.METHODS[name], val, val, STANDARDISE, None, seed).head
+    head = repair(name, val, val, seed=seed).head
     assert head.kernel.shape == (12, classes) and np.isfinite(np.vstack(head)).all()
 
 
 def agreement_of_first_slices(train):
-    found = slices.discover(VAL, plain_head(train).logits(VAL.features), Standardiser.of(train.features), seed=0)
+    found = discovery.discover(VAL, plain_head(train).logits(VAL.features), Standardiser.of(train.features), seed=0)
     assert [one.margin_gap for one in found] == sorted((one.margin_gap for one in found), reverse=True)
     for label in (0, 1):
-        first, members = next(one for one in found if one.label == label), TEST[TEST.labels == label]
+        first = next(one for one in found if one.label == label)
+        members = TEST[TEST.labels == label]
         yield ((first.plane.beyond(members.features) > 0) == (members.attributes != label)).mean()
 
 
@@ -181,14 +199,17 @@ def test_slices_find_a_shortcut_and_do_not_follow_an_attribute_that_is_none():
 
 def test_a_slice_is_measured_on_images_that_did_not_define_it():
     """With more features than images, some direction always fits the failures, however random they are."""
-    rng, standardise, found = np.random.default_rng(0), Standardiser(np.zeros(2000), np.ones(2000)), []
+    rng = np.random.default_rng(0)
+    standardise = Standardiser(np.zeros(2000), np.ones(2000))
+    found = []
     for _ in range(20):
         val = Sample(rng.normal(size=(200, 2000)), np.arange(200) % 2, np.zeros(200, int))
         logits = rng.normal(size=(200, 2))
-        found += slices.discover(val, logits, standardise, seed=0)
+        found += discovery.discover(val, logits, standardise, seed=0)
     assert len(found) <= 8, "a tenth of the 80 proposals"
-    margins, own = slices.margins(logits)[:, 0], val.labels == 0
-    inside = slices._plane(val, -margins, np.ones(200, bool), 0, standardise).beyond(val.features) > 0
+    margins = discovery.margins(logits)[:, 0]
+    own = val.labels == 0
+    inside = discovery._plane(val, -margins, np.ones(200, bool), 0, standardise).beyond(val.features) > 0
     assert margins[own & ~inside].mean() - margins[own & inside].mean() > 1.5
 
 
@@ -196,7 +217,7 @@ def test_a_slice_is_measured_on_images_that_did_not_define_it():
 def test_the_chance_of_a_gap_is_fishers(seed):
     right, inside = np.random.default_rng(seed).random((2, 40)) < [[0.7], [0.4]]
     table = [[(~right & side).sum(), (right & side).sum()] for side in (inside, ~inside)]
-    assert slices.fisher_p_value(right, inside) == pytest.approx(
+    assert discovery.fisher_p_value(right, inside) == pytest.approx(
         stats.fisher_exact(table, alternative="greater").pvalue
     )
 
@@ -204,10 +225,11 @@ def test_the_chance_of_a_gap_is_fishers(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_margins_and_ranks_of_all_classes_at_once_are_those_of_each(seed):
     rng = np.random.default_rng(seed)
-    logits, labels = rng.integers(-3, 3, (60, 7)).astype(float), rng.choice([0, 1, 2, 5, 6], 60)  # With ties and gaps.
-    ranks = slices._ranks_within_classes(logits[:, 0], labels)
+    logits = rng.integers(-3, 3, (60, 7)).astype(float)  # With ties and gaps.
+    labels = rng.choice([0, 1, 2, 5, 6], 60)
+    ranks = discovery._ranks_within_classes(logits[:, 0], labels)
     for label in range(7):
         others = np.delete(logits, label, axis=1)
-        np.testing.assert_array_equal(slices.margins(logits)[:, label], logits[:, label] - others.max(axis=1))
+        np.testing.assert_array_equal(discovery.margins(logits)[:, label], logits[:, label] - others.max(axis=1))
         own = labels == label
         np.testing.assert_allclose(ranks[own], stats.rankdata(logits[own, 0]) / (own.sum() + 1) - 0.5)

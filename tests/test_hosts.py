@@ -168,7 +168,7 @@ def test_incomplete_flags_are_refused(command, capsys, flags):
 def test_a_lone_task_on_a_slurm_node_takes_all_its_gpus(monkeypatch, tasks, visible, wanted):
     import jax
 
-    from vitspur.training import hosts
+    from vitspur.devices import hosts
 
     env = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "16", "SLURM_GPUS_ON_NODE": "4"}
     env |= {"SLURM_STEP_NUM_TASKS": tasks, "SLURM_STEP_NUM_NODES": "2"}
@@ -193,7 +193,7 @@ def test_a_lone_command_in_a_larger_allocation_is_one_host(birds, tmp_path, comm
 def test_several_gpu_hosts_compile_without_the_cache(monkeypatch):
     import jax
 
-    from vitspur.training import compiling
+    from vitspur.devices import compiling
 
     settings = {}
     monkeypatch.setattr(jax, "process_count", lambda: 2)

@@ -78,7 +78,8 @@ def test_training_an_export_and_predict_see_twelve_bits_as_their_eight(tmp_path,
     assert any("only their low 12 bits" in warning for warning in results(deep)["warnings"])
 
     assert command("export", f"--workdir={deep}", f"--output={tmp_path / 'model'}").status == 0
-    model, names = vitspur.load(tmp_path / "model"), [row["id"] for row in predictions(deep)]
+    model = vitspur.load(tmp_path / "model")
+    names = [row["id"] for row in predictions(deep)]
     found = model.logits(model.preprocess(tmp_path / "4" / name for name in names))
     np.testing.assert_allclose(found, logits(deep), atol=1e-4)
     for source in (tmp_path / "model", deep):
@@ -89,7 +90,8 @@ def test_training_an_export_and_predict_see_twelve_bits_as_their_eight(tmp_path,
 
 def test_a_stored_run_keeps_its_dark_pixels(tmp_path, command):
     workdir = trained(command, scans(tmp_path / "data", 4), tmp_path / "run", data__bit_depth=16)
-    before, stored = logits(workdir), json.loads((workdir / "config.json").read_text())
+    before = logits(workdir)
+    stored = json.loads((workdir / "config.json").read_text())
     del stored["data"]["bit_depth"]  # as a run from before that key has it
     (workdir / "config.json").write_text(json.dumps(stored))
     (workdir / "predictions/test.csv").unlink()

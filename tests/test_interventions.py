@@ -1,5 +1,6 @@
 """Proof by intervention, on drawn objects and on functions whose cues are known."""
 
+import collections
 import csv
 import io
 import json
@@ -8,14 +9,19 @@ import sys
 
 import numpy as np
 import pytest
+import scenes
 from helpers import ROOT, refused, results, run_afresh, save_pixels, snapshot
 from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 import vitspur
+from vitspur.checks.edits import Materials
+from vitspur.checks.properties import quality
 from vitspur.errors import InputError
 
-COUNT, SIDE, OBJECT = 100, 64, np.s_[22:42, 22:42]
+COUNT = 100
+SIDE = 64
+OBJECT = np.s_[22:42, 22:42]
 PLANTED = {
     "mark at the bottom right": lambda image: ImageDraw.Draw(image).text((42, 50), "WM", "white") or image,
     "colour cast": lambda image: Image.fromarray(np.uint8(np.asarray(image) * (1.4, 0.8, 0.8))),
@@ -156,17 +162,16 @@ def test_size_is_reported_but_proves_nothing(tmp_path):
 
 
 def test_training_data_for_a_model_from_elsewhere(skewed, tmp_path, colour_words):
-    options, before = {"masks": skewed.parent / "masks", "write_training_data": tmp_path / "new"}, snapshot(skewed)
+    options = {"masks": skewed.parent / "masks", "write_training_data": tmp_path / "new"}
+    before = snapshot(skewed)
     audit(by_place, skewed, tmp_path / "audit", "background", **options)
     edited, groups = (
         list(csv.DictReader((tmp_path / "new" / name).read_text().splitlines()))
         for name in ("edited.csv", "groups.csv")
     )
     swapped = [row for row in edited if "background" in row["edit"]]
-    images, labels = (
-        [Image.open(tmp_path / "new" / row["path"]) for row in swapped],
-        [row["label"] == "b" for row in swapped],
-    )
+    images = [Image.open(tmp_path / "new" / row["path"]) for row in swapped]
+    labels = [row["label"] == "b" for row in swapped]
     assert len(swapped) == COUNT and np.argmax(by_object(images), 1).tolist() == labels
     assert (np.argmax(by_place(images), 1) != labels).all()
     assert {(row["label"], row["attribute"], row["labelled_by"]) for row in groups} == {
@@ -179,7 +184,8 @@ def test_training_data_for_a_model_from_elsewhere(skewed, tmp_path, colour_words
 
 
 def test_two_cues_are_moved_apart_and_together(tmp_path):
-    names, images = ["mark at the bottom right", "brightness"], [scene(n, n % 2) for n in range(COUNT)]
+    names = ["mark at the bottom right", "brightness"]
+    images = [scene(n, n % 2) for n in range(COUNT)]
     for name in names:
         images[1::2] = map(PLANTED[name], images[1::2])
     mark, dark = (sensing(name, images) for name in names)
@@ -221,3 +227,38 @@ def test_masks_fit_birds_and_fail_on_x_rays(real_data, as_users_compile):
     said = printed(birds / "CUB_200_2011/images", f"--masks={birds / 'segmentations'}")
     assert float(said.partition("IoU: ")[2].split()[0]) > 0.5
     assert "the object masks failed" in printed(real_data / "xrays/images")
+
+
+def test_each_edited_images_answer_is_stored_with_a_record_that_makes_it_again(tmp_path):
+    images = [scene(n, n % 2) for n in range(COUNT)]
+    images[1::2] = map(PLANTED["brightness"], images[1::2])
+    model = sensing("brightness", images)
+    data = write_set(tmp_path, images)
+    audit(model, data, tmp_path / "audit", "properties")
+    rows = csv.DictReader((tmp_path / "audit/analyses/edits_properties.csv").read_text().splitlines())
+    of_brightness = [row for row in rows if row["cue"] == "brightness"]
+    assert len(of_brightness) == 2 * COUNT
+    for row in of_brightness:
+        record = json.loads(row["edit"])
+        edit = getattr(quality, record.pop("edit"))(**record)
+        again = edit.apply(Image.open(data / row["id"]), Materials())
+        assert float(row["logit_1"]) == pytest.approx(model([again])[0][1], abs=1e-4)
+
+
+def test_the_report_and_the_repair_share_each_intervention_and_the_table_is_read_once(here, monkeypatch):
+    scenes.write(here)
+    opened = []
+    shown = collections.Counter()
+    open_file = io.open
+    monkeypatch.setattr(
+        io, "open", lambda file, *more, **options: opened.append(file) or open_file(file, *more, **options)
+    )
+
+    def model(pictures):
+        shown.update(picture.tobytes() for picture in pictures)
+        return [np.asarray(picture, float)[:4, :, 1:].mean(axis=(0, 1)) for picture in pictures]
+
+    audit(model, "scenes.csv", "audit", "background,properties", masks="masks", write_training_data="new")
+    assert [str(file) for file in opened].count("scenes.csv") == 1
+    assert json.loads((here / "new/about.json").read_text())["edited"]
+    assert np.median(list(shown.values())) == 1

@@ -12,9 +12,10 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import AbstractMesh
 
 from vitspur.api import Model
+from vitspur.devices import compiling, sharding, streams
+from vitspur.devices.evaluation import EvalStep
 from vitspur.models import bit, layers, vit, zoo
-from vitspur.training import compiling, optimizer, sharding, steps, streams
-from vitspur.training.evaluation import EvalStep
+from vitspur.training import optimizer, steps
 from vitspur.weights.pretrained import Pretrained
 
 
@@ -26,7 +27,8 @@ def assert_same_with_gradients(ours, reference, *inputs, tolerance=1e-5):
 
         return np.float32(ravel_pytree(jax.jit(compute)(*inputs))[0])
 
-    actual, expected = with_gradients(ours), with_gradients(reference)
+    actual = with_gradients(ours)
+    expected = with_gradients(reference)
     assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
 
 
@@ -44,7 +46,9 @@ def test_a_convolution_as_a_matmul(size, stride):
 
 
 def test_streams_keep_the_order_of_a_batch():
-    sizes, weights, images = [], noise(3, 2), noise(7, 224, 224, 3)
+    sizes = []
+    weights = noise(3, 2)
+    images = noise(7, 224, 224, 3)
     step = jax.jit(lambda weights, images: {"logits": images[:, 0, 0] @ weights})
     streamed = streams.in_streams(lambda *given: sizes.append(len(given[1])) or step(*given), "cpu")
     np.testing.assert_allclose(streamed(weights, images)["logits"], images[:, 0, 0] @ weights, atol=1e-5)
@@ -67,7 +71,8 @@ def test_group_norm_is_flaxs(dtype, tolerance):
 
 def test_fused_attention_gets_its_arguments_right_and_only_what_it_takes(monkeypatch):
     """cuDNN itself needs a GPU: benchmarks/numerical_checks.py. JAX's reference for it stands in."""
-    calls, attention = [], jax.nn.dot_product_attention
+    calls = []
+    attention = jax.nn.dot_product_attention
 
     def counted(*arrays, implementation, **lengths):
         calls.append(implementation)
@@ -75,7 +80,8 @@ def test_fused_attention_gets_its_arguments_right_and_only_what_it_takes(monkeyp
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", counted)
     network = zoo.VisionTransformer(32, 32, num_heads=2, num_layers=3, dtype=jnp.bfloat16)
-    params, pixels = jax.jit(lambda: zoo.random_params(network, 32, jax.random.key(0)))(), noise(2, 32, 32, 3)
+    params = jax.jit(lambda: zoo.random_params(network, 32, jax.random.key(0)))()
+    pixels = noise(2, 32, 32, 3)
     fused, plain = (
         jax.jit(network.run, static_argnames="kernels")(params, pixels, kernels=k) for k in ("cudnn", "plain")
     )
@@ -94,7 +100,8 @@ def test_tokens_that_pad_for_a_gpu_change_no_logit_gradient_dropout_or_attention
     monkeypatch.setattr(vit, "Dense", lambda inputs, outputs, _, *more, **k: layers.Dense(inputs, outputs, "f4", **k))
     network = zoo.VisionTransformer(16, 32, num_heads=2, num_layers=3, dropout_rate=0.3, dtype=jnp.bfloat16)
     params = jax.tree.map(lambda leaf: 0.3 * noise(*leaf.shape), zoo.param_shapes(network, 48))
-    pixels, keys = noise(2, 48, 48, 3), jax.random.split(jax.random.key(0), 2)
+    pixels = noise(2, 48, 48, 3)
+    keys = jax.random.split(jax.random.key(0), 2)
     for options in ({"dropout_keys": keys}, {"attention_distance": 1}):
         passes = [functools.partial(network.run, pixels=pixels, kernels=k, **options) for k in (kernels, "plain")]
         assert "[2,16,16]" in str(jax.make_jaxpr(passes[0])(params)), "10 tokens should become 16"
@@ -113,7 +120,8 @@ def test_jax_lowers_a_training_step_with_cudnn(monkeypatch):
         monkeypatch.setattr(cudnn, name, lambda *_: True, raising=False)
     monkeypatch.setattr(compiling, "kernels", lambda mesh: "cudnn")
     network = zoo.lookup("vit_ti16").network.clone(num_layers=2, dtype=jnp.bfloat16)
-    mesh, sgd = sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
+    mesh = sharding.data_mesh()
+    sgd = optimizer.sgd(lambda _: 0.1, 1.0)
     state = steps.state_shapes(zoo.param_shapes(network, 384), sgd, mesh, sharded=False)
     batch = {"image": np.zeros((4, 384, 384, 3), np.uint8), "label": np.zeros(4, np.int32)}
     batch = sharding.BatchLayout(mesh, 4, 2).put_train(batch)
@@ -165,7 +173,8 @@ def test_on_a_gpu_masked_passes_and_their_baseline_share_a_kernel(monkeypatch):
     network = zoo.VisionTransformer(32, 32, num_heads=2, num_layers=2, num_classes=2, dtype=jnp.bfloat16)
     model = Pretrained(network, jax.jit(lambda: zoo.random_params(network, 32, jax.random.key(0)))(), 32, zoo.CENTRED)
     monkeypatch.setattr(vit, "fused_attention", lambda *_: pytest.fail("cuDNN takes no mask"))
-    step, images = EvalStep(network, zoo.CENTRED, 1, sharding.data_mesh()), noise(2, 32, 32, 3)
+    step = EvalStep(network, zoo.CENTRED, 1, sharding.data_mesh())
+    images = noise(2, 32, 32, 3)
     batch = sharding.pad({"image": images, "label": np.zeros(2, int), "attribute": np.zeros(2, int)}, 2)
     passes = (step(model.params, step.empty_counter(), batch, distance=distance)[1] for distance in (None, 9))
     np.testing.assert_array_equal(*(outputs["logits"] for outputs in passes))

@@ -52,7 +52,8 @@ PROGRAMS = {
 
 class Cloud:
     def __init__(self, folder):
-        self.folder, self.clone = folder, folder / "my clone"
+        self.folder = folder
+        self.clone = folder / "my clone"
         for name in ("launch", "configs"):
             shutil.copytree(ROOT / name, self.clone / name)
         for name in ("vitspur", "setup.py", "pyproject.toml", "constraints.txt", "README.md", "LICENSE"):
@@ -118,7 +119,8 @@ def test_the_scripts_pass_shellcheck():
 def test_a_tpu_is_created_used_and_deleted(cloud):
     more = ["--type=v5e-16", "--data=gs://bucket/my data", "--project=ours"]
     assert cloud.run("tpu.sh", *TPU, *more, "--", *TRAIN, plan={"requests": [ACTIVE], "runs": [0]}) == 0, cloud.output
-    [(args, overrides)], [created] = cloud.ran(), cloud.calls("create")
+    [(args, overrides)] = cloud.ran()
+    [created] = cloud.calls("create")
     assert (args.workdir, args.distributed, overrides) == (f"gs://bucket/{NAME}", True, {"data.source": "it's $HOME"})
     wanted = {"--accelerator-type=v5litepod-16", "--runtime-version=v2-alpha-tpuv5-lite", "--spot", "--project=ours"}
     wanted |= {"--valid-until-duration=15m"}

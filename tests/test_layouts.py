@@ -144,7 +144,8 @@ WITHOUT = [split_folders, splits_within_classes, metashift, masks_beside_images,
 @pytest.mark.parametrize("layout", WITH_TABLES + WITHOUT)
 def test_every_layout_and_table_format_gives_the_same_records(tmp_path, layout):
     for seed, suffix in enumerate(SUFFIXES):
-        pictures, spelt = drawn(np.random.default_rng(seed)), dict(zip(SPLITS, SPELLINGS[seed % 5], strict=True))
+        pictures = drawn(np.random.default_rng(seed))
+        spelt = dict(zip(SPLITS, SPELLINGS[seed % 5], strict=True))
         source, keys = layout(tmp_path / f"set{seed}", pictures, suffix, spelt)
         found = readers.read("table", str(source), **keys)
         records = [
@@ -281,7 +282,8 @@ def test_a_stored_run_keeps_its_reading_with_a_warning(tmp_path, command):
     source = files(tmp_path / "data", *(f"seg_{split}/{name}/{{}}.png" for split in ("train", "test") for name in "ab"))
     flags = train_flags(source, tmp_path / "run", "own_data", train__steps=1, train__frozen=True)
     assert command(*flags, "--config.data.infer_layout=False").status == 0
-    before, stored = results(tmp_path / "run"), json.loads((tmp_path / "run/config.json").read_text())
+    before = results(tmp_path / "run")
+    stored = json.loads((tmp_path / "run/config.json").read_text())
     assert list(before["splits"]["test"]["groups"]) == ["seg_test", "seg_train"]
     del stored["data"]["infer_layout"]  # as a run from before that key has it
     (tmp_path / "run/config.json").write_text(json.dumps(stored))

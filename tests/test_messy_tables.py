@@ -10,15 +10,15 @@ import pytest
 from helpers import predictions, prepare_flags, refused, results, save_noise, train_flags
 
 from vitspur import files
-from vitspur.analysis.heads import Sample
 from vitspur.data import readers, splitting
 from vitspur.data.formats import attributes, rules
 from vitspur.data.formats.faults import Faults
 from vitspur.data.records import Record
 from vitspur.errors import InputError
+from vitspur.results.run_folder import RunFolder
+from vitspur.stats.heads import Sample
 from vitspur.study import comparison
 from vitspur.study.summary import Finished
-from vitspur.workdir.folder import RunFolder
 
 
 @pytest.fixture
@@ -118,8 +118,8 @@ def test_what_belongs_together_stays_together(seed):
             None,
             *rng.integers(2, size=2),
             "train",
-            unit=f"u{rng.integers(150)}" * (n % 9 > 0),
-            same_as=f"f{n // 2}" * (n < 30),
+            unit=f"u{rng.integers(150)}" if n % 9 else "",
+            same_as=f"f{n // 2}" if n < 30 else "",
         )
         for n in range(400)
     ]
@@ -155,10 +155,12 @@ def test_copies_of_a_file_share_a_split(table, tmp_path):
 
 
 def test_training_with_empty_cells_and_units_and_eval_with_other_attributes(table, tmp_path, command):
-    path, run = table([*patients(), ("gone.jpg", "a")]), tmp_path / "run"
+    path = table([*patients(), ("gone.jpg", "a")])
+    run = tmp_path / "run"
     settings = {"data__attribute_column": "view", "data__unit_column": "patient", "data__skip": "unreadable"}
     done = command(*train_flags(path, run, "own_data", **settings))
-    before, ids = results(run), [row["id"] for row in predictions(run)]
+    before = results(run)
+    ids = [row["id"] for row in predictions(run)]
     assert done.status == 0 and "not the paper" not in done.stdout and "view is missing in 20 of 60" in done.stderr
     assert before["splits"]["test"]["count"] == 3 * before["splits"]["test"]["units"]
     assert "a/(missing)" in before["splits"]["test"]["groups"] and before["verdict"] == "inconclusive"
@@ -197,7 +199,8 @@ def test_a_run_from_before_bins_and_copies_keeps_its_groups_and_splits(table, tm
     flags = train_flags(with_copies(table, tmp_path), run := tmp_path / "run", "own_data", data__attribute_column="age")
     table([(*row[:2], 20 + n % 12, *row[3:]) for n, row in enumerate(patients())])
     assert command(*flags, "--config.data.bins=0", "--config.data.join_copies=False").status == 0
-    stored, before = json.loads((run / "config.json").read_text()), results(run)
+    stored = json.loads((run / "config.json").read_text())
+    before = results(run)
     del stored["data"]["bins"], stored["data"]["join_copies"]
     (run / "config.json").write_text(json.dumps(stored))
     assert command(*flags).status == 0 and command("eval", f"--workdir={run}").status == 0

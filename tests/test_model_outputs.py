@@ -30,7 +30,8 @@ def blueness():
 def onnx_model(weights, sigmoid=False, **metadata):
     """A 1 x 1 convolution of the mean colour, whose output is (images, classes, 1, 1)."""
     onnx = pytest.importorskip("onnx")
-    helper, floats = onnx.helper, onnx.TensorProto.FLOAT
+    helper = onnx.helper
+    floats = onnx.TensorProto.FLOAT
     nodes = [
         helper.make_node("GlobalAveragePool", ["images"], ["colour"]),
         helper.make_node("Conv", ["colour", "kernel"], ["sums"]),

@@ -62,7 +62,8 @@ def test_another_model_or_dataset_gets_another_default_folder(command, here):
     def folder_of(data, model):
         return command("audit", f"--data={data}", model, "--quick").stdout.split("Report: audits/")[1].split("/")[0]
 
-    data, name = pets.folders("a/photos"), "photos_model.py_scores"
+    data = pets.folders("a/photos")
+    name = "photos_model.py_scores"
     assert [folder_of(data, pets.model()) for _ in range(2)] == [name, name]
     before = snapshot(Path("audits", name))
     assert folder_of(pets.folders("b/photos", seed=1), pets.model()) == f"{name}_2"
@@ -113,7 +114,8 @@ def test_eval_keeps_results_pictures_and_corrections(command, here, monkeypatch)
     assert Path("run/analyses/masks/images/pet0.png").read_bytes() == corrected
     assert Path("run/report.changed1.html").read_text() == "mine"
 
-    before, page = results(Path("run")), Path("run/report.html").read_text()
+    before = results(Path("run"))
+    page = Path("run/report.html").read_text()
     assert command("eval", "--workdir=run").status == 0  # The weights are out of reach now.
     after = results(Path("run"))
     assert before["verdict"] == after["verdict"] == "shortcut" and after["background"] == before["background"]
@@ -144,15 +146,15 @@ def test_a_workdir_inside_the_data_is_not_data(command, here, workdir):
 
 
 @pytest.mark.parametrize(
-    "moment", ["tfds_builders.Builder.write", "folder.RunFolder._begin", "trainable.WholeNetwork.__init__"]
+    "moment", ["tfds_builders.Builder.write", "run_folder.RunFolder._begin", "trainable.WholeNetwork.__init__"]
 )
 def test_a_run_that_is_stopped_as_it_starts_goes_on_to_the_same_end(birds, finished, tmp_path, monkeypatch, moment):
     monkeypatch.setenv("VITSPUR_CACHE", str(tmp_path / "cache"))
     prelude = f"""
 import os, signal
-from vitspur import trainable
+from vitspur.training import trainable
 from vitspur.data import tfds_builders
-from vitspur.workdir import folder
+from vitspur.results import run_folder
 original = {moment}
 def hooked(*arguments):
     result = original(*arguments)

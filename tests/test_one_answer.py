@@ -30,7 +30,8 @@ def deep(path, level, seed=0):
 def dicom(path, level, bits, signed=False, seed=0):
     pydicom = pytest.importorskip("pydicom")
     file = pydicom.Dataset()
-    file.SOPClassUID, file.Modality = pydicom.uid.ComputedRadiographyImageStorage, "CR"
+    file.SOPClassUID = pydicom.uid.ComputedRadiographyImageStorage
+    file.Modality = "CR"
     values = np.random.default_rng(seed).normal(level, 2, (32, 32)).astype(np.int16 if signed else np.uint16)
     file.set_pixel_data(values, "MONOCHROME2", bits_stored=bits)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -139,7 +140,8 @@ def test_a_rare_setting_is_left_to_the_library(command, net, transformers, setti
 
 
 def test_timm_builds_a_model_as_it_does_when_pretrained(command, here):
-    timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
+    timm = pytest.importorskip("timm")
+    torch = pytest.importorskip("torch")
     from PIL import Image
 
     torch.manual_seed(0)

@@ -33,7 +33,8 @@ def load_synthetic(case, folder):
 @pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if "make" in case])
 def test_synthetic_weights(name, tmp_path):
     case = EXPECTED[name]
-    model, pixels = load_synthetic(case, tmp_path), synthetic.pixels(case["size"], case["pixel_seed"])
+    model = load_synthetic(case, tmp_path)
+    pixels = synthetic.pixels(case["size"], case["pixel_seed"])
     logits = model.logits(pixels, attention_distance=case.get("attention_distance"))
     np.testing.assert_allclose(logits, case["logits"], rtol=0, atol=TOLERANCE)
     if rows := case.get("rollout_image0_rows_0_and_100"):

@@ -22,7 +22,8 @@ CROPPING = {"size": {"shortest_edge": 37}, "crop_size": {"height": 32, "width": 
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("photos")
+    rng = np.random.default_rng(0)
     for number, size in enumerate(SIZES):
         smooth = Image.fromarray(rng.integers(0, 256, (5, 5, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
         save_pixels(folder / ("cat", "dog")[number // 3] / f"{number}.png", np.asarray(smooth))

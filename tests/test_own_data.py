@@ -15,7 +15,9 @@ from vitspur.data.records import Record
 from vitspur.errors import InputError
 from vitspur.progress import silent
 
-CLASSES, PLACES, SPLITS = ("NA", "cat", "sea lion"), ("indoors", "é, outdoors"), ("train", "val", "test")
+CLASSES = ("NA", "cat", "sea lion")
+PLACES = ("indoors", "é, outdoors")
+SPLITS = ("train", "val", "test")
 ROWS = [(f"images/{n}.png", CLASSES[n % 3], PLACES[n // 3 % 2], SPLITS[n // 6 % 3]) for n in range(90)]
 
 
@@ -131,11 +133,14 @@ def test_a_table_as_people_save_it(table, tmp_path, seed):
         return options[rng.integers(len(options))]
 
     clean = [(path, str(CLASSES.index(label) * 5), place, split) for path, label, place, split in ROWS]
-    count, number, slash = pick(2, 3, 4), pick("{:d}", "{:.1f}", "{:.18e}"), pick("/", "\\")
+    count = pick(2, 3, 4)
+    number = pick("{:d}", "{:.1f}", "{:.18e}")
+    slash = pick("/", "\\")
     splits = dict(zip(SPLITS, pick("012", ("Training", "VALID", "test"), ("0.0", "1.0", "2.0")), strict=True))
     header = [pick(str.lower, str.upper, str.title)(name) for name in ("path", "label", "attribute", "split")]
     rows = [[path.replace("/", slash), number.format(int(y)), place, splits[split]] for path, y, place, split in clean]
-    separator, order = pick(",", ";", "\t"), rng.permutation(count)
+    separator = pick(",", ";", "\t")
+    order = rng.permutation(count)
     lines = [separator.join(f'"{row[column]}"' for column in order) for row in [header, *rows]]
     lines.insert(rng.integers(1, len(lines)), pick("", separator * (count - 1)))
     text = pick("\n", "\r\n").join(pick([], ["Our animals", ""]) + lines)
@@ -187,7 +192,8 @@ def test_the_drawn_split_follows_its_own_seed_and_not_the_order_of_the_rows(tabl
 @pytest.mark.parametrize("seed", range(20))
 def test_the_drawn_split_is_stratified(seed):
     rng = np.random.default_rng(seed)
-    sizes, shares = rng.geometric(0.04, (3, 4)), {"test": rng.uniform(0.05, 0.4), "val": rng.uniform(0.05, 0.3)}
+    sizes = rng.geometric(0.04, (3, 4))
+    shares = {"test": rng.uniform(0.05, 0.4), "val": rng.uniform(0.05, 0.3)}
     groups = [group for group, size in np.ndenumerate(sizes) for _ in range(size)]
     records = [Record(str(number), None, *group, "train") for number, group in enumerate(groups)]
     drawn = splitting.draw_from_train(records, shares, seed)

@@ -12,23 +12,11 @@ import pytest
 from helpers import ROOT, results, train_flags
 
 # A module may import its own layer and those after it.
-LAYERS = ["main", "__main__", "commands", "api", "tfds", "study", "planning", "auditing", "classifiers"]
-LAYERS += ["experiment", "export", "outputs"]
-LAYERS += ["train", "trainable", "feeding", "monitoring", "job", "probes", "repair", "evaluators"]
-LAYERS += ["interventions", "annotators", "predictors", "workdir"]
-LAYERS += ["report", "analysis", "training", "data", "weights", "models", "configs", "config"]
-LAYERS += [
-    "download",
-    "cache",
-    "own_folders",
-    "files",
-    "buckets",
-    "threads",
-    "processes",
-    "progress",
-    "errors",
-    "shorthands",
-]
+LAYERS = """
+main __main__ commands api tfds study audits opening runs pipeline report training repairs checks annotators classifiers
+results display stats devices data weights models configs config
+download cache own_folders files buckets processes threads progress errors shorthands
+""".split()  # noqa: SIM905
 
 
 @pytest.mark.slow
@@ -63,11 +51,10 @@ def test_imports_point_one_way():
                     assert LAYERS.index(f"{node.module}.{alias.name}".split(".")[1]) >= layer, f"{path}: {node.module}"
 
 
-def test_evaluators_see_neither_a_network_nor_a_config():
-    for path in (ROOT / "vitspur/evaluators").glob("*.py"):
-        assert not re.search(
-            r"ConfigDict|\bjax\b|flax|vitspur\.(models|weights|predictors\.network)", path.read_text()
-        ), path
+def test_checks_see_neither_a_network_nor_a_config():
+    paths = list((ROOT / "vitspur/checks").rglob("*.py"))
+    forbidden = re.compile(r"ConfigDict|\bjax\b|flax|vitspur\.(models|weights|classifiers\.network)")
+    assert paths and not [path for path in paths if forbidden.search(path.read_text())]
 
 
 def test_the_jitted_steps_import_nothing_of_the_data_stack():

@@ -49,7 +49,8 @@ def test_crops_span_the_recipes_areas_and_ratios():
     rng = np.random.default_rng(0)
     left, top, right, bottom = np.array([images.random_crop_box(500, 400, rng) for _ in range(3000)]).T
     assert (left.min(), top.min(), right.max(), bottom.max()) == (0, 0, 500, 400)
-    area, ratio = (right - left) * (bottom - top) / 200_000, (right - left) / (bottom - top)
+    area = (right - left) * (bottom - top) / 200_000
+    ratio = (right - left) / (bottom - top)
     assert (area.min(), area.max()) == pytest.approx((0.05, 1), abs=0.02)
     assert (ratio.min(), ratio.max()) == pytest.approx((3 / 4, 4 / 3), abs=0.01)
     assert images.random_crop_box(1000, 3, rng) == (498, 0, 502, 3)

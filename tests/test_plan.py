@@ -11,8 +11,8 @@ import jax
 import pytest
 from helpers import config_flags, refused
 
+from vitspur.devices import flops, sharding, tpus
 from vitspur.models import zoo
-from vitspur.training import flops, sharding, tpus
 
 NO_NETWORK = ["unshare", "--map-root-user", "--net"]
 SMALL = {"model__name": "vit_test", "data__image_size": 32, "train__batch_size": 8}
@@ -89,7 +89,8 @@ def test_an_unknown_tpu_and_a_missing_compiler_are_named(command, monkeypatch):
 
 
 def test_flops_are_those_counted_by_hand():
-    tokens, width = 197, 192
+    tokens = 197
+    width = 192
     block = 2 * (12 * tokens * width**2 + 2 * tokens**2 * width)
     # The last block has keys and values for all tokens, and the rest for one.
     by_hand = 11 * block + 2 * 2 * tokens * width**2 + 2 * 196 * 768 * width

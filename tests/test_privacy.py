@@ -9,7 +9,7 @@ import pets
 import pytest
 from helpers import save_pixels
 
-from vitspur.report import figures, fonts
+from vitspur.display import figures, fonts
 
 
 def text_of(report):
@@ -21,7 +21,8 @@ def ward(here):
     """Every name and id holds SECRET. A patient is in two splits, and some files are masks or have no label."""
     rows = []
     for number in range(60):
-        label, patient = ("cat", "dog")[number % 2], f"SECRET{number // 4}"
+        label = ("cat", "dog")[number % 2]
+        patient = f"SECRET{number // 4}"
         path = save_pixels(
             here / "SECRET_ward" / patient / f"SECRET_{number}.png", pets.pixels(pets.COLOURS[label], number)
         )

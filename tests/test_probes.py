@@ -9,13 +9,15 @@ import pytest
 from helpers import prepare_flags, refused, save_noise, save_pixels
 from PIL import Image
 
-from vitspur import probes as probe_reading
+from vitspur.checks.consistency.check import read_pairs
+from vitspur.checks.ood.check import read_ood_images
 from vitspur.commands import config_flags
+from vitspur.data import masks
 from vitspur.data import preparation as data
-from vitspur.data.probes import masks
 from vitspur.data.records import Record, Source
 from vitspur.errors import InputError
 from vitspur.progress import silent
+from vitspur.runs import inputs
 
 OWN = "first,second,label\nx/0.png,x/1.png,waterbird\nx/2.png,x/3.png,landbird\nx/0.png,x/4.png,waterbird\n"
 
@@ -23,8 +25,11 @@ OWN = "first,second,label\nx/0.png,x/1.png,waterbird\nx/2.png,x/3.png,landbird\n
 def read(source="", name="waterbirds", **settings):
     flags = {key.replace("__", "."): str(value) for key, value in settings.items()}
     config = config_flags.load("vit_s16_waterbirds", {"data.source": str(source), "data.name": name, **flags})
-    evaluators = probe_reading.read(config, data.prepare(config, silent), silent).suite.all
-    return types.SimpleNamespace(pairs=evaluators["consistency"].pairs, ood=evaluators["ood"].ood)
+    context = inputs.read(config, data.prepare(config, silent), silent).context
+    return types.SimpleNamespace(
+        pairs=context.read(read_pairs) if context.dataset.source.ink or config.data.pairs else None,
+        ood=context.read(read_ood_images) if context.dataset.source.ood or config.data.ood else None,
+    )
 
 
 @pytest.fixture
@@ -125,7 +130,8 @@ def test_folders_that_hold_something_else(birds, probes, tmp_path, command):
 
 def test_recolourings():
     pairs = read(name="digits").pairs
-    records, random = pairs.images.records, pairs.variants["random"]
+    records = pairs.images.records
+    random = pairs.variants["random"]
     assert (random.sum(), pairs.variants["bw"].sum(), len(records)) == (433 * 20, 433, 433 * 22)
     assert len({records[row].image.tobytes() for row in pairs.second[:21]}) == 21
     for first, second in zip(pairs.first[::50], pairs.second[::50], strict=True):

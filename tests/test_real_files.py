@@ -14,12 +14,15 @@ from helpers import logits, predictions, prepare_flags, printed_counts, refused,
 from PIL import Image
 
 import vitspur
+from vitspur.checks.consistency import pair_tables
 from vitspur.data import readers
 from vitspur.data.formats import images, prediction_table, tables
-from vitspur.data.probes import pair_tables, relabelling
 from vitspur.errors import InputError
+from vitspur.repairs import relabelling
 
-CLASSES, PLACES, SPLITS = ("NA", "None", "1"), ("null", "é t"), ("train", "val", "test")
+CLASSES = ("NA", "None", "1")
+PLACES = ("null", "é t")
+SPLITS = ("train", "val", "test")
 ITEMS = [(f"in doors/{n}.png", CLASSES[n % 3], PLACES[n % 2], SPLITS[n // 6]) for n in range(18)]
 
 
@@ -69,14 +72,17 @@ def save(path, rows, separator=",", ending="\n", above="", **options):
 def test_any_mix_of_habits_gives_the_clean_files_result(reader, tmp_path):
     header, *clean = TABLES[reader]
     save(tmp_path / "own.csv", TABLES[own])
-    expected, rng = reader(save(tmp_path / "clean.csv", TABLES[reader])), np.random.default_rng(0)
+    expected = reader(save(tmp_path / "clean.csv", TABLES[reader]))
+    rng = np.random.default_rng(0)
 
     def pick(*options):
         return options[rng.integers(len(options))]
 
     for _ in range(60):
         spelling = {"1": pick("1", "1.0", "1,0"), "0": pick("0", "0.0"), "val": pick("val", "valid", "Validation")}
-        slash, space, order = pick("/", "\\"), pick("{}", " {}", "{} "), rng.permutation(5)
+        slash = pick("/", "\\")
+        space = pick("{}", " {}", "{} ")
+        order = rng.permutation(5)
         rows = [[pick(str.lower, str.upper, str.title)(name) for name in (*header, "notes")]]
         rows += [[spelling.get(cell, cell).replace("/", slash) for cell in (*row, "a, b; c")] for row in clean]
         rows = [[space.format(row[column]) for column in order] for row in rows]
@@ -102,7 +108,9 @@ def in_every_form(folder):
     """Files, each with the pixels that a viewer shows."""
     rng = np.random.default_rng(0)
     rgb = Image.fromarray(rng.integers(0, 256, (4, 6, 3), np.uint8)).resize((60, 40), Image.Resampling.BICUBIC)
-    grey, palette, turned = rgb.convert("L"), rgb.quantize(), Image.Exif()
+    grey = rgb.convert("L")
+    palette = rgb.quantize()
+    turned = Image.Exif()
     turned[0x0112] = 6
     half = np.array(rgb.convert("RGBA"))
     half[:20, :, 3] = 0
@@ -142,7 +150,8 @@ def test_training_predict_and_the_report_see_what_a_viewer_shows(tmp_path, comma
     assert command(*train_flags(source, tmp_path / "run", "own_data", **settings)).status == 0
     assert command("export", f"--workdir={tmp_path / 'run'}", f"--output={tmp_path / 'model'}").status == 0
 
-    model, rows = vitspur.load(tmp_path / "model"), predictions(tmp_path / "run")
+    model = vitspur.load(tmp_path / "model")
+    rows = predictions(tmp_path / "run")
     seen = [shown[row["id"].rpartition("/")[2]] for row in rows]
     assert len(rows) == len(shown)
     np.testing.assert_allclose(logits(tmp_path / "run"), model.logits(model.preprocess(seen)), atol=5e-3)
@@ -178,7 +187,8 @@ def test_an_untidy_read_only_source_with_links(tmp_path, command):
         (root / litter).write_bytes(b"\0")
     for moved in ("val", "test/cat/0.png"):
         (root / moved).symlink_to((root / moved).rename(tmp_path / moved.replace("/", "_")))
-    paths, before = [root, *root.rglob("*")], snapshot(root)
+    paths = [root, *root.rglob("*")]
+    before = snapshot(root)
     for path in paths:
         path.chmod(0o555)
     try:

@@ -30,8 +30,9 @@ def assert_as_released(workdir):
         np.testing.assert_allclose(
             *(stored_logits(run / name) for run in (workdir, STORED / "finished")), rtol=0, atol=1e-5
         )
-    now, then = flatten(results(workdir)), flatten(results(STORED / "finished"))
-    for key in then.keys() - {"resumed_from", "refit.ridge.head_sha256", "finding", "notes"}:
+    now = flatten(results(workdir))
+    then = flatten(results(STORED / "finished"))
+    for key in then.keys() - {"format_version", "resumed_from", "refit.ridge.head_sha256", "finding", "notes"}:
         assert now[key] == pytest.approx(then[key], abs=1e-4), key
 
 
@@ -44,7 +45,8 @@ def test_a_seeded_run_gives_the_same_logits(tmp_path, command, flags, name):
 def test_a_seeded_vit_gives_the_same_results(tmp_path, command):
     printed = command(*VIT, *ANALYSED, f"--workdir={tmp_path}")
     assert_as_released(tmp_path)
-    found, page = results(tmp_path), (tmp_path / "report.html").read_text()
+    found = results(tmp_path)
+    page = (tmp_path / "report.html").read_text()
     parts = [found["consistency"][name]["joint"] for name in ("random", "bw")]
     assert f"Both are right in {parts[0]:.1%} and {parts[1]:.1%}." in page
     assert "\nrandom " in printed.stdout and "\nbw " in printed.stdout and "866 pairs" not in page

@@ -10,9 +10,9 @@ from helpers import config_flags, logits, make_waterbirds, predictions, refused,
 from safetensors.numpy import load_file
 
 import vitspur
+from vitspur.classifiers.network import FlaxClassifier
 from vitspur.commands import config_flags as configs
 from vitspur.config import REFIT_METHODS, flatten
-from vitspur.predictors.network import FlaxPredictor
 
 COUNTS = {0: (45, 5, 4, 36), 1: (12, 11, 10, 12), 2: (9, 8, 7, 7)}
 FROZEN = {"train__frozen": True, "train__steps": 20, "train__batch_size": 16, "train__select": "best_worst_group"}
@@ -49,13 +49,14 @@ def repaired(flock, tmp_path_factory):
 @pytest.fixture
 def no_passes(monkeypatch, repaired):
     """The features must come from the cache."""
-    monkeypatch.setattr(FlaxPredictor, "_pass", lambda *_: pytest.fail("images were passed through the network"))
+    monkeypatch.setattr(FlaxClassifier, "_pass", lambda *_: pytest.fail("images were passed through the network"))
 
 
 def test_what_a_repaired_run_says(repaired):
     workdir, done = repaired
     found = results(workdir)
-    heads, chosen = found["refit"], found["refitted_head"]
+    heads = found["refit"]
+    chosen = found["refitted_head"]
     assert list(heads) == [*REFIT_METHODS, "ridge_all"]
     compared = found["repair"]["heads"]
     assert compared[chosen]["gain"] == max(one["gain"] for one in compared.values())
@@ -77,7 +78,8 @@ def test_what_a_repaired_run_says(repaired):
 
 
 def test_exports_compute_what_was_scored(repaired, flock, tmp_path, command):
-    workdir, chosen = repaired[0], results(repaired[0])["refitted_head"]
+    workdir = repaired[0]
+    chosen = results(repaired[0])["refitted_head"]
     images = [flock / row["id"] for row in predictions(workdir)]
     refitted = [[row["logit_0"], row["logit_1"]] for row in read(workdir / "refit" / chosen / "test.csv")]
     for name, flags, expected in (("new", [], np.float32(refitted)), ("old", ["--trained-head"], logits(workdir))):
@@ -96,7 +98,8 @@ def test_exports_compute_what_was_scored(repaired, flock, tmp_path, command):
 
 def test_the_test_labels_have_no_say(repaired, flock, tmp_path, command, no_passes):
     rows = read(shutil.copytree(flock, tmp_path / "flock") / "metadata.csv")
-    tested, rng = [row for row in rows if row["split"] == "2"], np.random.default_rng(0)
+    tested = [row for row in rows if row["split"] == "2"]
+    rng = np.random.default_rng(0)
     for column in ("y", "place"):
         for row, value in zip(tested, rng.permutation([row[column] for row in tested]), strict=True):
             row[column] = value
@@ -164,7 +167,8 @@ def test_a_fine_tuned_run_is_refitted_and_keeps_its_own_results(finished, birds,
     assert results(workdir)["splits"] == results(finished[0])["splits"]
     assert predictions(workdir) == predictions(finished[0])
     assert command("export", f"--workdir={workdir}", f"--output={tmp_path / 'model'}").status == 0
-    model, rows = vitspur.load(tmp_path / "model"), read(workdir / "refit/ridge_class/test.csv")
+    model = vitspur.load(tmp_path / "model")
+    rows = read(workdir / "refit/ridge_class/test.csv")
     assert [one.label for one in model.predict([birds / row["id"] for row in rows])] == [r["prediction"] for r in rows]
     np.testing.assert_array_equal(
         model.params["head"]["bias"], load_file(workdir / "refit/ridge_class/head.safetensors")["bias"]

@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from matplotlib import mathtext
 
 from vitspur.commands.cli import main
-from vitspur.report import table_files
-from vitspur.report.tables import Table
+from vitspur.display.tables import Table
+from vitspur.study import table_files
 
 CLASSES = ("<script>", "$x_1$ & 50%")
 ATTRIBUTES = ("=1+1", '_"><img src=x>')
@@ -79,7 +79,8 @@ def browser():
 @pytest.mark.parametrize("width", [1280, 360])
 @pytest.mark.parametrize("path", ["runs/vit_test_table_seed0/report.html", "mine.html"])
 def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, path, width):
-    address, problems = shutil.copy(hostile / path, tmp_path / "moved.html").as_uri(), []
+    address = shutil.copy(hostile / path, tmp_path / "moved.html").as_uri()
+    problems = []
     page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
     for event in ("console", "pageerror", "requestfailed", "dialog"):
         page.on(event, lambda what: problems.append(what))
@@ -92,7 +93,8 @@ def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, pat
     page.evaluate("document.querySelectorAll('details').forEach(one => { one.open = true })")
     assert page.evaluate("document.images.length > 1 && [...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    text, found = page.inner_text("body"), results(hostile / "runs/vit_test_table_seed0")
+    text = page.inner_text("body")
+    found = results(hostile / "runs/vit_test_table_seed0")
     if path == "mine.html":
         assert text.startswith("</title><script>") and found["splits"]["test"]["worst_group_name"] in text
     else:
@@ -104,7 +106,8 @@ def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, pat
 
 def test_the_worst_groups_mistakes_are_shown_most_confident_first(hostile):
     run = hostile / "runs/vit_test_table_seed0"
-    worst, rows = results(run)["splits"]["test"]["worst_group_name"], predictions(run)
+    worst = results(run)["splits"]["test"]["worst_group_name"]
+    rows = predictions(run)
     margins = dict(zip((row["id"] for row in rows), np.abs(np.diff(logits(run))[:, 0]), strict=True))
     wrong = [
         r["id"]

@@ -165,5 +165,5 @@ def test_a_second_run_in_the_same_folder_is_refused(birds, unfinished):
 
 def test_a_newer_format_is_refused(birds, unfinished, command):
     config = json.loads((unfinished / "config.json").read_text())
-    (unfinished / "config.json").write_text(json.dumps(config | {"format_version": 2}))
+    (unfinished / "config.json").write_text(json.dumps(config | {"format_version": 3}))
     refused(command(*train_flags(birds, unfinished)), "newer vitspur")

@@ -14,8 +14,9 @@ from scipy.special import softmax
 from vitspur.config import CHOICES
 from vitspur.data import sampling
 from vitspur.data.records import Record
+from vitspur.devices import sharding
 from vitspur.models.linear import LinearHead
-from vitspur.training import losses, optimizer, sharding, steps
+from vitspur.training import losses, optimizer, steps
 
 # Three classes, two attribute values, and one group that training lacks.
 COUNTS = np.array([[20, 2], [3, 10], [5, 0]])
@@ -24,15 +25,22 @@ RECORDS = [
     for (label, attribute), count in np.ndenumerate(COUNTS)
     for number in range(count)
 ]
-RATE, DECAY, ETA, ADJUSTMENT, TAU = 0.3, 0.05, 0.5, 2.0, 0.8
+RATE = 0.3
+DECAY = 0.05
+ETA = 0.5
+ADJUSTMENT = 2.0
+TAU = 0.8
 
 
 def reference(name, batches):
     """Momentum SGD on a linear model, with the gradient by hand."""
-    weights, velocity = np.zeros((5, 3)), np.zeros((5, 3))
+    weights = np.zeros((5, 3))
+    velocity = np.zeros((5, 3))
     q = {group: 1 / 5 for group, count in np.ndenumerate(COUNTS) if count}
     for batch in batches:
-        x, y, a = np.c_[batch["image"], np.ones(10)], batch["label"], batch["attribute"]
+        x = np.c_[batch["image"], np.ones(10)]
+        y = batch["label"]
+        a = batch["attribute"]
         offsets = {
             "class_logit_adjusted": np.log(COUNTS.sum(1)),
             "group_logit_adjusted": np.log(COUNTS[:, a].T / COUNTS.sum(0)[a, None] + 1e-4),
@@ -54,12 +62,14 @@ def reference(name, batches):
 @pytest.mark.parametrize("micro_batch", [10, 3])
 @pytest.mark.parametrize("name", CHOICES["train.loss"])
 def test_each_loss_is_its_definition_in_any_number_of_passes(name, micro_batch):
-    rng, batches = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    batches = []
     for rows in rng.integers(40, size=(4, 10)):
         labels = {key: np.array([getattr(RECORDS[row], key) for row in rows]) for key in ("label", "attribute")}
         batches.append({"image": rng.normal(size=(10, 4)).astype(np.float32), **labels})
     by_group = sampling.named("uniform", RECORDS, 0).by_group(RECORDS, COUNTS.shape)
-    loss, mesh = losses.Loss(name, *by_group, ETA, ADJUSTMENT, TAU), sharding.data_mesh()
+    loss = losses.Loss(name, *by_group, ETA, ADJUSTMENT, TAU)
+    mesh = sharding.data_mesh()
     sgd = optimizer.sgd(lambda _: RATE, 0.0, DECAY)
     step = steps.make_train_step(LinearHead(3), lambda x: x, sgd, mesh, loss=loss)
     head = {"kernel": np.zeros((4, 3), np.float32), "bias": np.zeros(3, np.float32)}

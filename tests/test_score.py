@@ -35,7 +35,9 @@ def test_random_tables_against_counting(score, seed):
     assert found["worst_group"] == pytest.approx(min(map(np.mean, marks.values())))
     assert found["group_mean"] == pytest.approx(np.mean([*map(np.mean, marks.values())]))
     for name, right in marks.items():
-        n, p, z = len(right), np.mean(right), stats.norm.ppf(0.975)
+        n = len(right)
+        p = np.mean(right)
+        z = stats.norm.ppf(0.975)
         ends = (p + z * z / 2 / n + np.array([-z, z]) * np.sqrt(p * (1 - p) / n + z * z / 4 / n / n)) / (1 + z * z / n)
         assert found["groups"][name]["interval"] == pytest.approx(ends, abs=1e-9)
 
@@ -97,10 +99,8 @@ def test_several_attributes_with_units_and_scores(score):
     rows = [
         f"{n % 2},{n // 2 % 2},{'ab'[n // 2 % 2]},{'FM'[n // 4 % 2]},p{n % 8},{n // 2 % 2 / 2 + 0.2}" for n in range(80)
     ]
-    text, flags = (
-        "\n".join(["label,prediction,view,sex,Patient ID,prob_1", *rows]),
-        ["--attribute-column=sex,view", "--json"],
-    )
+    text = "\n".join(["label,prediction,view,sex,Patient ID,prob_1", *rows])
+    flags = ["--attribute-column=sex,view", "--json"]
     done = score(text, *flags, "--threshold=0.2", "--unit-column=none")
     found = json.loads(done.stdout)
     assert list(found["attributes"]) == ["view", "sex"]

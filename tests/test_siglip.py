@@ -30,7 +30,8 @@ def small(transformers, tmp_path, monkeypatch):
     for tensor in model.state_dict().values():
         tensor.add_(0.2 * torch.randn_like(tensor))
     model.save_pretrained(tmp_path / "siglip")
-    words, pieces = (word.lower() for one in VOCABULARY.values() for word in one["words"]), io.BytesIO()
+    words = (word.lower() for one in VOCABULARY.values() for word in one["words"])
+    pieces = io.BytesIO()
     ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     sentencepiece.SentencePieceTrainer.train(sentence_iterator=words, model_writer=pieces, vocab_size=60, **ids)
     (tmp_path / "siglip/spiece.model").write_bytes(pieces.getvalue())
@@ -41,13 +42,13 @@ def small(transformers, tmp_path, monkeypatch):
 def assert_as_in_transformers(transformers, weights, images):
     import torch
 
-    ours, path = vitspur.load("siglip_b16", weights), WordScorer(str(weights), [], silent).path
-    text, theirs = siglip.read_text(path), transformers.SiglipModel.from_pretrained(path.parent).eval()
+    ours = vitspur.load("siglip_b16", weights)
+    path = WordScorer(str(weights), [], silent).path
+    text = siglip.read_text(path)
+    theirs = transformers.SiglipModel.from_pretrained(path.parent).eval()
     tokenizer = transformers.SiglipTokenizer(str(path.with_name("spiece.model")))
-    ids, pixels = (
-        tokenizer(TEXTS, padding="max_length", truncation=True, max_length=64)["input_ids"],
-        ours.preprocess(images),
-    )
+    ids = tokenizer(TEXTS, padding="max_length", truncation=True, max_length=64)["input_ids"]
+    pixels = ours.preprocess(images)
     assert text.tokens(TEXTS).tolist() == ids
     with torch.no_grad():
         seen = theirs.vision_model(torch.from_numpy(np.array(pixels)).permute(0, 3, 1, 2)).pooler_output

@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
+from vitspur.devices import evaluation, sharding, streams
 from vitspur.models import layers, zoo
-from vitspur.training import devices, evaluation, optimizer, sharding, steps, streams
+from vitspur.training import optimizer, steps
+from vitspur.training.memory import estimate_memory
 from vitspur.weights import adapt, loading
 
 SIZE = 32
@@ -36,7 +38,8 @@ def train(model, batches, *, micro_batch, clip_norm=0.0, dropout=0.0, rate=0.1, 
     mesh = sharding.data_mesh()
     sgd = optimizer.sgd(lambda _: rate, clip_norm)
     step = steps.make_train_step(model.network.clone(dropout_rate=dropout), zoo.CENTRED, sgd, mesh)
-    state, log = jax.device_put(steps.initial_state(model.params, sgd), sharding.replicated(mesh)), []
+    state = jax.device_put(steps.initial_state(model.params, sgd), sharding.replicated(mesh))
+    log = []
     for batch in batches:
         state, measured = step(
             state, sharding.BatchLayout(mesh, len(batch["label"]), micro_batch).put_train(batch), seed
@@ -119,7 +122,8 @@ def test_dropout_keeps_the_mean_and_is_independent_across_examples_and_sites():
 
 
 def test_the_state_is_donated_and_bfloat16_keeps_float32_weights(model):
-    mesh, sgd = sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
+    mesh = sharding.data_mesh()
+    sgd = optimizer.sgd(lambda _: 0.1, 1.0)
     step = steps.make_train_step(model.network.clone(dtype=jnp.bfloat16), zoo.CENTRED, sgd, mesh)
     before = jax.jit(lambda: steps.initial_state(model.params, sgd), out_shardings=sharding.replicated(mesh))()
     after, measured = step(before, sharding.BatchLayout(mesh, 8, 4).put_train(make_batch(8)), 0)
@@ -132,7 +136,8 @@ def test_the_state_is_donated_and_bfloat16_keeps_float32_weights(model):
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_the_step_lowers_for_accelerators_at_the_precision_asked(model, platform, dtype):
-    mesh, sgd = sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
+    mesh = sharding.data_mesh()
+    sgd = optimizer.sgd(lambda _: 0.1, 1.0)
     step = steps.make_train_step(model.network.clone(dtype=np.dtype(dtype), dropout_rate=0.1), zoo.CENTRED, sgd, mesh)
     batch = sharding.BatchLayout(mesh, 8, 4).put_train(make_batch(8))
     assert batch["image"].dtype == np.uint8
@@ -161,7 +166,8 @@ def test_any_batch_fits_any_devices_with_little_padding():
 
 def evaluated(step, model, examples, size, **options):
     layout = sharding.BatchLayout(sharding.data_mesh(), size, size)
-    counter, logits = step.empty_counter(), []
+    counter = step.empty_counter()
+    logits = []
     for first in range(0, len(examples["label"]), size):
         batch = layout.put_eval({key: rows[first : first + size] for key, rows in examples.items()})
         counter, outputs = step(model.params, counter, batch, **options)
@@ -193,7 +199,8 @@ def test_evaluation_counts_every_example_once_and_no_padding(model, size, in_str
 
 
 def test_a_sweep_of_distances_compiles_once(model):
-    step, examples = evaluation.EvalStep(model.network, zoo.CENTRED, 3, sharding.data_mesh()), make_batch(9)
+    step = evaluation.EvalStep(model.network, zoo.CENTRED, 3, sharding.data_mesh())
+    examples = make_batch(9)
     by_distance = [evaluated(step, model, examples, 4, distance=distance)[1] for distance in (0, 1, 5)]
     assert step.jitted._cache_size() == 1
     unmasked = jax.jit(textbook_logits)(model.params, examples["image"])
@@ -216,8 +223,10 @@ def test_prefetch_keeps_the_order_and_passes_errors_on():
 @pytest.mark.slow
 def test_the_automatic_micro_batch_fits_the_papers_recipe_on_a_small_device():
     network = zoo.lookup("vit_b16").network.clone(num_classes=2, gelu="erf", dropout_rate=0.1)
-    limit, mesh, sgd = 8 << 30, sharding.data_mesh(), optimizer.sgd(lambda _: 0.1, 1.0)
-    layout = sharding.BatchLayout(mesh, 512, devices.estimate_memory(network, 384, mesh).largest_micro_batch(limit))
+    limit = 8 << 30
+    mesh = sharding.data_mesh()
+    sgd = optimizer.sgd(lambda _: 0.1, 1.0)
+    layout = sharding.BatchLayout(mesh, 512, estimate_memory(network, 384, mesh).largest_micro_batch(limit))
     rows = (layout.passes, layout.pass_size)
     batch = {
         "image": jax.ShapeDtypeStruct((*rows, 384, 384, 3), np.uint8),

@@ -84,7 +84,8 @@ def test_eval_adds_the_analyses_and_keeps_what_it_stored(workdir, command):
 
 @pytest.mark.parametrize(("name", "head"), [("run_version_0_2", "predictions"), ("run_version_0_3", "refit/ridge")])
 def test_a_whole_run_opens_evaluates_and_predicts(tmp_path, command, name, head):
-    stored, model = STORED.with_name(name), tmp_path / "model"
+    stored = STORED.with_name(name)
+    model = tmp_path / "model"
     workdir = shutil.copytree(stored, tmp_path / "run")
     assert command("export", f"--workdir={workdir}", f"--output={model}").status == 0
     digits = readers.read("digits", "").in_split("test")[:40]
@@ -98,7 +99,8 @@ def test_a_whole_run_opens_evaluates_and_predicts(tmp_path, command, name, head)
     shutil.rmtree(workdir / "predictions")  # So that they are computed again.
     assert command("eval", f"--workdir={workdir}", "--config.refit.method=ridge_class").status == 0
     np.testing.assert_allclose(logits(workdir), logits(stored), atol=1e-3)
-    before, after = results(stored), results(workdir)
+    before = results(stored)
+    after = results(workdir)
     assert after["ood"] == before["ood"]
     assert list(after["refit"]) == [*before.get("refit", []), "ridge_class"]
     assert (workdir / "config.json").read_bytes() == (stored / "config.json").read_bytes()

@@ -10,15 +10,15 @@ import pytest
 from helpers import config_flags, make_mnist, refused, results, save_noise, snapshot
 from PIL import Image
 
-from vitspur.analysis.bootstrap import Difference
 from vitspur.commands import study_flags
 from vitspur.commands.cli import main
 from vitspur.commands.config_flags import shipped_configs
 from vitspur.config import flatten
-from vitspur.experiment import Experiment
+from vitspur.runs import provenance
+from vitspur.runs.experiment import Experiment
+from vitspur.stats.bootstrap import Difference
 from vitspur.study import comparison, paper, spec
 from vitspur.training.stopping import StopRequest
-from vitspur.workdir import provenance
 
 TINY = {"data__image_size": 32, "train__steps": 8, "train__batch_size": 10, "train__eval_every": 8}
 SHIPPED = [
@@ -66,7 +66,8 @@ def shared_workdir(tmp_path_factory):
 @pytest.mark.slow
 def test_the_shipped_studies_are_the_papers_recipes():
     assert set(shipped_configs("studies")) == {*SHIPPED, "repair"}
-    counts, by_name = {}, {}
+    counts = {}
+    by_name = {}
     for name in SHIPPED:
         runs = spec.runs(study_flags.load(name, {}))
         counts[name] = len(runs) // 3
@@ -124,7 +125,8 @@ def test_the_table_is_of_the_runs(whole):
         values = [
             results(whole / f"runs/{model}_waterbirds_seed{seed}")["splits"]["test"]["average"] for seed in (0, 1)
         ]
-        means[model], deviation = statistics.mean(values), statistics.stdev(values)
+        means[model] = statistics.mean(values)
+        deviation = statistics.stdev(values)
         assert (float(row["average_mean"]), float(row["average_deviation"])) == pytest.approx((means[model], deviation))
         assert (row["seeds"], row["selection"]) == ("0, 1", selection)
         assert f"| {100 * means[model]:.1f} ± {100 * deviation:.1f} |" in (whole / "tables/table2.md").read_text()
@@ -146,7 +148,9 @@ def test_tiny_groups_never_put_a_gap_beyond_the_noise(low, counts, expected):
 
 @pytest.mark.slow
 def test_an_interrupted_study_reruns_only_what_is_missing(whole, small, tmp_path, command, monkeypatch):
-    workdir, started, train = shutil.copytree(whole, tmp_path / "study"), [], Experiment.run
+    workdir = shutil.copytree(whole, tmp_path / "study")
+    started = []
+    train = Experiment.run
     for name in ("bit_test_waterbirds_seed0", "vit_test_waterbirds_seed1"):
         shutil.rmtree(workdir / "runs" / name)
     done = snapshot(workdir / "runs")
@@ -221,7 +225,8 @@ def test_a_shard_runs_its_share_and_the_tables_need_no_data(whole, small, tmp_pa
 
 
 def test_the_papers_value_needs_its_weights_data_and_recipe_in_every_seed(whole, small, tmp_path, command, monkeypatch):
-    workdir, published = shutil.copytree(whole, tmp_path / "study"), paper.value
+    workdir = shutil.copytree(whole, tmp_path / "study")
+    published = paper.value
     monkeypatch.setattr(paper, "value", lambda dataset, _, metric: published(dataset, "vit_b16", metric))
     for path in workdir.glob("runs/*/results.json"):
         flags = {"weights": True, "data": True, "recipe": path.parent.name != "bit_test_waterbirds_seed1"}

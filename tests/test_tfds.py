@@ -117,7 +117,8 @@ def test_two_variants_are_never_taken_for_each_other(birds, tmp_path):
 
 def test_tfds_decodes_every_image_as_training_does(birds, tmp_path):
     copy = shutil.copytree(birds, tmp_path / "birds")
-    picture, turned = Image.open(copy / "001.Bird/1.jpg").convert("RGB"), Image.Exif()
+    picture = Image.open(copy / "001.Bird/1.jpg").convert("RGB")
+    turned = Image.Exif()
     turned[0x0112] = 6
     forms = [("L", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("RGBA", "PNG"), ("LA", "PNG"), ("RGB", "WEBP")]
     for number, (mode, form) in enumerate(forms, start=1):

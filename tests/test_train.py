@@ -36,8 +36,7 @@ from helpers import (
 from orbax.checkpoint._src.path import atomicity
 from PIL import Image
 
-from vitspur import monitoring
-from vitspur.training import steps
+from vitspur.training import monitoring, steps
 
 GROUPS = ["landbird/land", "landbird/water", "waterbird/land", "waterbird/water"]
 
@@ -60,14 +59,14 @@ def test_the_run_folder(finished):
     assert saved_steps(workdir) == [8, STEPS]
     stored = results(workdir)
     assert (stored["format_version"], stored["step"], stored["resumed_from"], stored["selection"]) == (
-        1,
+        2,
         STEPS,
         None,
         "last",
     )
 
     config = json.loads((workdir / "config.json").read_text())
-    assert (config["format_version"], config["train"]["warmup_steps"]) == (1, 3)
+    assert (config["format_version"], config["train"]["warmup_steps"]) == (2, 3)
     assert {"jax", "flax", "vitspur"} <= set(config["provenance"]["versions"])
     assert len(config["provenance"]["data"]["fingerprint"]) == 64
 
@@ -82,7 +81,8 @@ def test_the_run_folder(finished):
 @pytest.mark.parametrize(("split", "code"), [("val", 1), ("test", 2)])
 def test_results_agree_with_the_predictions_and_the_metadata(finished, birds, split, code):
     workdir, printed = finished
-    rows, result = predictions(workdir, split), results(workdir)["splits"][split]
+    rows = predictions(workdir, split)
+    result = results(workdir)["splits"][split]
     assert list(rows[0]) == ["id", "label", "attribute", "prediction", "logit_0", "logit_1"]
 
     metadata = [line.split(",") for line in (birds / "metadata.csv").read_text().splitlines()[1:]]
@@ -124,7 +124,8 @@ def test_what_is_printed(finished):
 
 def test_tensorboard_reads_the_events(finished):
     workdir, _ = finished
-    read, splits = curves(workdir), results(workdir)["splits"]
+    read = curves(workdir)
+    splits = results(workdir)["splits"]
     assert [step for step, _ in read["train/loss"]] == list(range(1, STEPS + 1))
     assert [rate for _, rate in read["train/learning_rate"][:4]] == pytest.approx([0, 0.01, 0.02, 0.03])
     assert [step for step, _ in read["val/worst_group"]] == [4, 8, STEPS]
@@ -284,7 +285,7 @@ def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
     done = subprocess.run([sys.executable, "-m", "vitspur.main"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Weights: google/vit-base-patch16-224." in done.stdout
-    assert "The model leans on the background colour as a shortcut" in done.stdout
+    assert "The model relies on the background colour as a shortcut" in done.stdout
     groups = results(tmp_path / "runs" / "quickstart")["splits"]["test"]["groups"]
     assert min(groups["0to3/red"]["accuracy"], groups["4to7/green"]["accuracy"]) > 0.9
     assert min(groups["0to3/green"]["accuracy"], groups["4to7/red"]["accuracy"]) < 0.6
@@ -300,7 +301,9 @@ def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
 
 def test_speed_and_the_wait_for_data_are_logged(birds, tmp_path, command, monkeypatch):
     """On a clock that the test drives: each step waits one second for its batch, and then takes three."""
-    now, fetch, make = [0], monitoring.Monitor.fetch, steps.make_train_step
+    now = [0]
+    fetch = monitoring.Monitor.fetch
+    make = steps.make_train_step
 
     def taking(seconds, result):
         now[0] += seconds
@@ -320,13 +323,15 @@ def test_speed_and_the_wait_for_data_are_logged(birds, tmp_path, command, monkey
 
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_step_is_dispatched_before_the_last_ones_loss_is_read(birds, tmp_path, command, monkeypatch, frozen):
-    events, make = [], steps.make_train_step
+    events = []
+    make = steps.make_train_step
 
     class Loss:
         """Stands for an array that is still being computed. Whatever reads it would have to wait."""
 
         def __init__(self, step, value):
-            self.step, self.value = step, value
+            self.step = step
+            self.value = value
 
         def is_ready(self):
             return False
@@ -336,10 +341,12 @@ def test_a_step_is_dispatched_before_the_last_ones_loss_is_read(birds, tmp_path,
             return np.asarray(self.value)
 
     def watched(*settings):
-        step, numbers = make(*settings), itertools.count(1)
+        step = make(*settings)
+        numbers = itertools.count(1)
 
         def dispatch(*inputs):
-            (state, measured), number = step(*inputs), next(numbers)
+            state, measured = step(*inputs)
+            number = next(numbers)
             events.append(f"dispatch {number}")
             return state, measured | {"loss": Loss(number, measured["loss"])}
 
@@ -355,8 +362,10 @@ def test_a_step_is_dispatched_before_the_last_ones_loss_is_read(birds, tmp_path,
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(birds, tmp_path, command, monkeypatch):
-    went_on, overlapped = threading.Event(), []
-    dispatched, rename = monitoring.Monitor.dispatched, atomicity.AtomicRenameTemporaryPath.finalize
+    went_on = threading.Event()
+    overlapped = []
+    dispatched = monitoring.Monitor.dispatched
+    rename = atomicity.AtomicRenameTemporaryPath.finalize
 
     def noting(self, step, measured):
         dispatched(self, step, measured)

@@ -39,7 +39,8 @@ def true_worst_group(path, places):
 
 
 def test_swaps_repair_a_head_that_saw_no_counter_example(tmp_path, command):
-    (table, settings, places), run = hidden(tmp_path, (50, 0, 0, 50)), tmp_path / "run"
+    table, settings, places = hidden(tmp_path, (50, 0, 0, 50))
+    run = tmp_path / "run"
     done = command(*train_flags(table, run, **settings, refit__method="best"))
     assert done.status == 0, done.stderr
     found = results(run)
@@ -52,7 +53,8 @@ def test_swaps_repair_a_head_that_saw_no_counter_example(tmp_path, command):
 
 
 def test_groups_from_words_are_written_and_can_be_corrected(tmp_path, command, colour_words):
-    (table, settings, places), run = hidden(tmp_path, (44, 6, 6, 44)), tmp_path / "run"
+    table, settings, places = hidden(tmp_path, (44, 6, 6, 44))
+    run = tmp_path / "run"
     assert command(*train_flags(table, run, **settings, refit__method="words")).status == 0
     groups = read(run / "groups.csv")
     assert {row["labelled_by"] for row in groups} == {"model"} and len(groups) == 100
@@ -71,7 +73,8 @@ def test_groups_from_words_are_written_and_can_be_corrected(tmp_path, command, c
 
 
 def test_best_keeps_the_trained_head_without_evidence_and_never_chooses_on_slices(tmp_path, command):
-    (table, settings, places), run = hidden(tmp_path, (25, 25, 25, 25)), tmp_path / "run"
+    table, settings, places = hidden(tmp_path, (25, 25, 25, 25))
+    run = tmp_path / "run"
     done = command(*train_flags(table, run, **settings, refit__method="best"))
     assert results(run)["refitted_head"] is None and "an export gets the trained one" in " ".join(done.stdout.split())
 

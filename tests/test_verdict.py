@@ -9,13 +9,15 @@ from helpers import ROOT
 from scipy import special, stats
 from sklearn import metrics
 
-from vitspur.analysis import assessment, contrasts, paired
-from vitspur.analysis.groups import Groups, by_group
-from vitspur.analysis.intervals import Bounded
-from vitspur.analysis.performance import OperatingPoint, performance
-from vitspur.analysis.scored import Scored
-from vitspur.analysis.verdict import outcomes, strongest
+from vitspur.checks.groups import assessment
 from vitspur.data.records import MISSING, Column
+from vitspur.stats import contrasts, unit_bootstrap
+from vitspur.stats.attributes import run_tests
+from vitspur.stats.groups import Groups, by_group
+from vitspur.stats.intervals import Bounded
+from vitspur.stats.performance import OperatingPoint, performance
+from vitspur.stats.scored import Scored
+from vitspur.stats.verdicts import strongest
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks/verdict_simulation.py"))
 World, planted, verdict = (SIMULATION[name] for name in ("World", "planted", "verdict"))
@@ -49,7 +51,8 @@ def assessed(scored, *columns):
     ids=str,
 )
 def test_false_shortcuts_are_rare(world):
-    rng, losses = np.random.default_rng(0), SIMULATION["LOSSES"] * (6 if world.classes * world.attributes > 9 else 20)
+    rng = np.random.default_rng(0)
+    losses = SIMULATION["LOSSES"] * (6 if world.classes * world.attributes > 9 else 20)
     alarms = sum(verdict(*world.draw(loss, rng)) == "shortcut" for loss in losses)
     assert alarms <= stats.binom.ppf(0.99, len(losses), 0.05)
 
@@ -57,7 +60,7 @@ def test_false_shortcuts_are_rare(world):
 @pytest.mark.parametrize(("accuracies", "size"), SIMULATION["SHORTCUTS"][:2])
 def test_shortcuts_are_found_and_their_intervals_cover_the_truth(accuracies, size):
     rng = np.random.default_rng(0)
-    found = [outcomes(*planted(np.array(accuracies), size, rng))["a"] for _ in range(100)]
+    found = [run_tests(*planted(np.array(accuracies), size, rng))["a"] for _ in range(100)]
     assert sum(one.verdict == "shortcut" for one in found) >= 90
     assert sum(one.effect["interval"][0] <= 0.2 <= one.effect["interval"][1] for one in found) >= 90
 
@@ -111,7 +114,8 @@ def test_a_value_that_draws_every_class_towards_one():
 def test_copies_within_a_unit_add_no_evidence():
     scored, column = exactly([[0.9, 0.7], [0.7, 0.9]], 10)
     rows = np.arange(len(scored)).repeat(20)
-    copies, repeated = scored[rows], column._replace(codes=column.codes[rows])
+    copies = scored[rows]
+    repeated = column._replace(codes=column.codes[rows])
     assert assessed(copies, repeated)["verdict"] == "shortcut"
     once, counted = (
         one["attributes"]["x"]
@@ -179,7 +183,9 @@ def random_answers(seed, classes):
 @pytest.mark.parametrize("seed", range(8))
 def test_metrics_are_scikit_learns(seed):
     scored, _ = random_answers(seed, classes := 2 + seed % 4)
-    truth, said, chances = scored.labels, scored.predicted, special.softmax(scored.logits, axis=1)
+    truth = scored.labels
+    said = scored.predicted
+    chances = special.softmax(scored.logits, axis=1)
     found = performance(scored, OperatingPoint("a", 0.3))
     scores = np.diff(scored.logits)[:, 0] if classes == 2 else chances
     assert found["auroc"] == pytest.approx(metrics.roc_auc_score(truth, scores, multi_class="ovr"))
@@ -226,8 +232,9 @@ def test_figures_by_group_are_fairlearns(seed):
 def test_the_paired_interval_is_that_of_the_differences_and_counts_units():
     rng = np.random.default_rng(0)
     first = rng.random(1000) < 0.7
-    right, labels = np.array([first, first | (rng.random(1000) < 0.1)]), np.arange(1000) % 2
-    gap = paired.compare(right, labels, {}, None)["average"][2]
+    right = np.array([first, first | (rng.random(1000) < 0.1)])
+    labels = np.arange(1000) % 2
+    gap = unit_bootstrap.compare(right, labels, {}, None)["average"][2]
     assert gap[1:] == pytest.approx(tuple(stats.ttest_rel(*right[::-1] * 1.0).confidence_interval()), abs=0.002)
     rows = np.arange(1000).repeat(3)
-    assert paired.compare(right[:, rows], labels[rows], {}, rows)["average"][2] == pytest.approx(gap)
+    assert unit_bootstrap.compare(right[:, rows], labels[rows], {}, rows)["average"][2] == pytest.approx(gap)

@@ -19,7 +19,8 @@ def timm_tensors():
     block = {"norm1": (12,), "attn.qkv": (36, 12), "attn.proj": (12, 12)}
     block |= {"norm2": (12,), "mlp.fc1": (48, 12), "mlp.fc2": (12, 48)}
     layers = {f"blocks.{n}.{name}": shape for n in range(2) for name, shape in block.items()}
-    shapes, rng = {"cls_token": (1, 1, 12), "pos_embed": (1, 5, 12)}, np.random.default_rng(0)
+    shapes = {"cls_token": (1, 1, 12), "pos_embed": (1, 5, 12)}
+    rng = np.random.default_rng(0)
     for name, shape in (layers | {"patch_embed.proj": (12, 3, 16, 16), "norm": (12,), "head": (2, 12)}).items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     return {key: 0.3 * rng.standard_normal(shape, np.float32) for key, shape in shapes.items()}
@@ -84,7 +85,8 @@ def test_settings_for_training_alone_are_accepted(tmp_path, expected):
 
 @pytest.mark.parametrize("flat", [False, True])
 def test_normalisation_and_class_names_are_followed_in_both_of_timms_layouts(tmp_path, flat):
-    stated, names = {"mean": [0, 0, 0], "std": [1, 0.5, 0.25]}, ["cat", "dog"]
+    stated = {"mean": [0, 0, 0], "std": [1, 0.5, 0.25]}
+    names = ["cat", "dog"]
     config = stated | {"labels": names} if flat else {"pretrained_cfg": stated, "label_names": names}
     model = vitspur.load("vit_test", saved(tmp_path, {"architecture": TIMM["architecture"]} | config))
     assert model.class_names == ("cat", "dog")
@@ -94,7 +96,8 @@ def test_normalisation_and_class_names_are_followed_in_both_of_timms_layouts(tmp
 def test_a_centre_crop_is_followed_unless_asked_otherwise(tmp_path, caplog):
     framing = {"input_size": [3, 32, 32], "crop_pct": 0.9, "crop_mode": "center", "interpolation": "bicubic"}
     framing |= {"mean": [0.5] * 3, "std": [0.5] * 3}
-    folder, wide = saved(tmp_path, TIMM | {"pretrained_cfg": framing}), Image.new("RGB", (108, 36), "white")
+    folder = saved(tmp_path, TIMM | {"pretrained_cfg": framing})
+    wide = Image.new("RGB", (108, 36), "white")
     wide.paste("black", (34, 0, 74, 36))
     assert vitspur.load("vit_test", folder, preprocessing="own").preprocess([wide]).max() == -1
     squashed = vitspur.load("vit_test", folder, preprocessing="squash").preprocess([wide])

@@ -119,7 +119,8 @@ def test_files_that_are_not_weights(google, timm, tmp_path):
 
 def test_transformers_layout_follows_its_config(timm, tmp_path):
     reference = vitspur.load("vit_ti16", save_folder(tmp_path / "timm", timm)).logits(PIXELS)
-    tensors, labels = as_transformers(timm, "vit."), {str(index): f"class {index}" for index in range(10)}
+    tensors = as_transformers(timm, "vit.")
+    labels = {str(index): f"class {index}" for index in range(10)}
 
     same = vitspur.load("vit_ti16", save_folder(tmp_path / "a", tensors, layer_norm_eps=1e-6, id2label=labels))
     np.testing.assert_array_equal(same.logits(PIXELS), reference)
@@ -151,7 +152,8 @@ def test_half_precision_files(timm, dtype):
 
 
 def test_normalisation_follows_the_weights_own_config(timm, tmp_path):
-    mean, std = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+    mean = np.array([0.485, 0.456, 0.406])
+    std = np.array([0.229, 0.224, 0.225])
     save_folder(tmp_path / "timm", timm, pretrained_cfg={"mean": list(mean), "std": list(std)})
     save_folder(tmp_path / "transformers", as_transformers(timm, "vit."))
     stated = {"image_mean": list(mean), "image_std": list(std)}
@@ -164,7 +166,8 @@ def test_normalisation_follows_the_weights_own_config(timm, tmp_path):
 
 def test_a_preprocessor_that_switches_a_step_off(timm, tmp_path):
     save_folder(tmp_path / "model", as_transformers(timm, "vit."))
-    stated, path = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}, tmp_path / "model/preprocessor_config.json"
+    stated = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    path = tmp_path / "model/preprocessor_config.json"
     path.write_text(json.dumps(stated | {"do_normalize": False}))
     pixels = vitspur.load("vit_ti16", "model").preprocess([Image.new("RGB", (5, 5), (0, 51, 255))])
     np.testing.assert_allclose(pixels[0, 0, 0], [0, 0.2, 1], rtol=1e-6)
@@ -302,6 +305,7 @@ def test_the_api_refuses_what_it_would_misread(tmp_path):
 
 
 def test_long_inputs_keep_their_order():
-    model, pixels = vitspur.load("vit_test", image_size=32), synthetic.pixels(32, seed=0, batch=35)
+    model = vitspur.load("vit_test", image_size=32)
+    pixels = synthetic.pixels(32, seed=0, batch=35)
     one_by_one = np.concatenate([model.logits(image[None]) for image in pixels])
     np.testing.assert_allclose(model.logits(pixels), one_by_one, atol=1e-5)

@@ -14,21 +14,21 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from scipy.special import softmax
 
-from vitspur.auditing import audit as auditing
-from vitspur.auditing import comparison
-from vitspur.auditing.audit import Audit
-from vitspur.classifiers.base import both_names
-from vitspur.classifiers.opening import ModelLike, ModelOptions
+from vitspur.audits import comparison, running
+from vitspur.audits.request import Request
+from vitspur.audits.running import Audit
+from vitspur.classifiers.cards import both_names
+from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.classifiers.preprocessing import UnsupportedError, of_weights
 from vitspur.config import CHOICES, check_bit_depth, defaults, flatten
 from vitspur.data.formats import depths, images, scores
 from vitspur.data.formats.framing import Framing
+from vitspur.devices import compiling, hardware
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
 from vitspur.models.rollout import rollout
 from vitspur.models.vit import VisionTransformer
 from vitspur.shorthands import AUDIT_NAMES
-from vitspur.training import compiling, devices
 from vitspur.weights import adapt, exported, loading, stated
 from vitspur.weights.pretrained import Pretrained
 
@@ -118,7 +118,8 @@ class Model:
         return cast(VisionTransformer, self.network)
 
     def _run(self, function: Callable[..., jax.Array], pixels: ArrayLike, **options: object) -> np.ndarray:
-        pixels, size = np.asarray(pixels), self.image_size
+        pixels = np.asarray(pixels)
+        size = self.image_size
         sides = (size, size) if self.network.family.has_attention else pixels.shape[1:3]
         if pixels.ndim != 4 or pixels.shape[1:] != (*sides, 3) or not pixels.size or pixels.dtype.kind in "iub":
             raise InputError(
@@ -153,9 +154,12 @@ def load(
     check_bit_depth(bit_depth, "bit_depth")
     if precision not in CHOICES["precision"]:
         raise InputError(f"precision cannot be {precision!r}. {suggest(precision, CHOICES['precision'])}")
-    is_models_name, name, weights = name in zoo.MODELS, os.fspath(name), os.fspath(weights or "")
+    is_models_name = name in zoo.MODELS
+    name = os.fspath(name)
+    weights = os.fspath(weights or "")
     if not weights and not is_models_name:
-        name, weights = _exported_model(name), name
+        weights = name
+        name = _exported_model(weights)
     elif not weights and (Path(name) / exported.WEIGHTS).is_file() and exported.stored_description(Path(name)):
         raise InputError(f"{name} is both a model's name and an export here. Write ./{name}, or rename that folder.")
     if image_size is not None:
@@ -168,7 +172,7 @@ def load(
     framing = framing.scaled(image_size / own_size) if framing else None
     zoo.check_image_size(name, image_size)
     pretrained = adapt.with_image_size(pretrained, image_size)
-    pretrained = adapt.with_settings(pretrained, dtype=np.dtype(devices.compute_dtype(precision)))
+    pretrained = adapt.with_settings(pretrained, dtype=np.dtype(hardware.compute_dtype(precision)))
     return Model(dataclasses.replace(pretrained, bit_depth=bit_depth or pretrained.bit_depth), framing)
 
 
@@ -201,21 +205,21 @@ def audit(
     of_model = [field.name for field in dataclasses.fields(ModelOptions)]
     for name in options.keys() - {*AUDIT_NAMES, *of_model}:
         raise InputError(f"vitspur.audit takes no {name}. {suggest(name, [*AUDIT_NAMES, *of_model])}")
-    options |= {} if attributes is None else {"attribute_column": attributes or "none"}
+    if attributes is not None:
+        options["attribute_column"] = attributes or "none"
     changes = {AUDIT_NAMES[name]: value for name, value in options.items() if name in AUDIT_NAMES} | dict(config or {})
     changes = {key: _as_setting(value, flatten(defaults()).get(key)) for key, value in changes.items()}
     texts = {name: _as_text(options[name], ";" if name == "class_names" else ",") for name in options.keys() & of_model}
-    place = None if workdir is None else os.fspath(workdir)
-    done = auditing.run(
-        model,
-        os.fspath(data),
-        os.fspath(predictions),
-        place,
-        quick,
-        changes,
-        ModelOptions(**texts),
-        write_training_data=os.fspath(write_training_data),
+    request = Request(
+        data=os.fspath(data),
+        model=model,
+        predictions=os.fspath(predictions),
+        options=ModelOptions(**texts),
+        workdir=None if workdir is None else os.fspath(workdir),
+        quick=quick,
+        training_data=os.fspath(write_training_data),
     )
+    done = running.run(request, changes)
     for warning in done.results["warnings"]:
         log.warning(warning)
     return done
@@ -223,9 +227,11 @@ def audit(
 
 def compare(first: Audit | str | os.PathLike[str], second: Audit | str | os.PathLike[str]) -> dict[str, Any]:
     """Returns the figures of two audits or runs on the same images, with paired intervals for their differences."""
-    return comparison.compare(
-        *(one.workdir if isinstance(one, Audit) else Path(one).expanduser() for one in (first, second))
-    )
+    return comparison.compare(_folder_of(first), _folder_of(second))
+
+
+def _folder_of(done: Audit | str | os.PathLike[str]) -> Path:
+    return done.workdir if isinstance(done, Audit) else Path(done).expanduser()
 
 
 def _as_setting(value: Any, default: Any) -> Any:

@@ -106,9 +106,6 @@ READER_OPTIONS: dict[str, Any] = {
     "join_copies": True,
     "infer_layout": True,
 }
-# What a run did before these keys under `data.` existed. It goes on doing so, to keep its groups, splits and pixels.
-BEFORE_THE_KEY: dict[str, Any] = {"bins": 0, "join_copies": False, "infer_layout": False}
-PIXELS_BEFORE_THE_KEY: dict[str, Any] = {"bit_depth": 16, "reduce_photographs": False}
 
 # The keys that say how a trained model is examined or given another head, and have no say in its training.
 ANALYSIS_OPTIONS: dict[str, Any] = {
@@ -144,79 +141,66 @@ MAY_CHANGE = (
     "data.cropping",
 )
 # These are compared by what they point at, so files may move.
-PROBE_PATHS = ("data.pairs", "data.ood", "data.masks", "refit.groups")
-DATA_PATHS = ("data.source", "data.image_folder", *PROBE_PATHS)
+CHECK_PATHS = ("data.pairs", "data.ood", "data.masks", "refit.groups")
+DATA_PATHS = ("data.source", "data.image_folder", *CHECK_PATHS)
 BY_CONTENT = (*DATA_PATHS, "model.weights")
-
-# A config that is not built on `defaults` may leave these out.
-OPTIONAL: dict[str, Any] = {
-    "model.weight_epsilon": 0.0,
-    "data.precrop_ratio": 512 / 480,
-    **{f"data.{name}": value for name, value in READER_OPTIONS.items()},
-    "data.bit_depth": 0,
-    "data.cropping": "auto",
-    "data.reduce_photographs": True,
-    "data.drop_minority": 0.0,
-    "data.holdout": 0.0,
-    "train.frozen": False,
-    "train.loss": "erm",
-    "train.sampler": "uniform",
-    "train.swap": 0.0,
-    "train.weight_decay": 0.0,
-    "train.dro_step_size": 0.01,
-    "train.dro_adjustment": 0.0,
-    "train.logit_adjustment": 1.0,
-    "train.jtt_steps": 0,
-    "train.jtt_copies": 0,
-    "train.schedule": "cosine",
-    "train.epoch_curves": False,
-    "train.shard_weights": False,
-    "eval.batch_size": 0,
-    **ANALYSIS_OPTIONS,
-}
 
 
 def defaults() -> ConfigDict:
     """Returns every key with its default. docs/configuration.md explains them."""
-    config = ConfigDict(
-        {
-            "seed": 0,
-            "precision": "auto",
-            "model": {"name": "vit_b16", "weights": "", "dropout": 0.0, "head_init": "zeros", "gelu": "auto"},
-            "data": {"name": "waterbirds", "source": "", "image_size": 224, "augmentation": "random_resized_crop"},
-            "train": {
-                "steps": 1000,
-                "warmup_steps": 0,
-                "batch_size": 512,
-                "micro_batch_size": 0,
-                "learning_rate": 0.03,
-                "clip_norm": 1.0,
-                "select": "last",
-                "eval_every": 100,
-                "checkpoint_every": 100,
-            },
-            "eval": {"splits": ("val", "test")},
-        }
-    )
-    fill_in(config)
-    return config.lock()
-
-
-def began_before_0_4(stored: Mapping[str, Any]) -> bool:
-    """Tells a run that keeps the defaults, and the reading of its data, that the releases up to 0.3 had."""
-    major, minor, *_ = stored["provenance"]["versions"]["vitspur"].split(".")
-    return (int(major), int(minor)) < (0, 4)
-
-
-def fill_in(config: ConfigDict) -> None:
-    """Gives the optional keys that a config lacks their defaults."""
-    with config.unlocked():
-        if "refit" not in config:
-            config.refit = ConfigDict()
-        for key, value in OPTIONAL.items():
-            section, name = key.split(".")
-            if isinstance(config.get(section), ConfigDict) and name not in config[section]:
-                config[section][name] = value
+    sections: dict[str, Any] = {
+        "model": {
+            "name": "vit_b16",
+            "weights": "",
+            "dropout": 0.0,
+            "head_init": "zeros",
+            "gelu": "auto",
+            "weight_epsilon": 0.0,
+        },
+        "data": {
+            "name": "waterbirds",
+            "source": "",
+            "image_size": 224,
+            "augmentation": "random_resized_crop",
+            "precrop_ratio": 512 / 480,
+            "bit_depth": 0,
+            "cropping": "auto",
+            "reduce_photographs": True,
+            "drop_minority": 0.0,
+            "holdout": 0.0,
+            **READER_OPTIONS,
+        },
+        "train": {
+            "steps": 1000,
+            "warmup_steps": 0,
+            "batch_size": 512,
+            "micro_batch_size": 0,
+            "learning_rate": 0.03,
+            "schedule": "cosine",
+            "clip_norm": 1.0,
+            "weight_decay": 0.0,
+            "select": "last",
+            "eval_every": 100,
+            "checkpoint_every": 100,
+            "epoch_curves": False,
+            "shard_weights": False,
+            "frozen": False,
+            "loss": "erm",
+            "sampler": "uniform",
+            "swap": 0.0,
+            "dro_step_size": 0.01,
+            "dro_adjustment": 0.0,
+            "logit_adjustment": 1.0,
+            "jtt_steps": 0,
+            "jtt_copies": 0,
+        },
+        "eval": {"splits": ("val", "test"), "batch_size": 0},
+        "refit": {},
+    }
+    for key, value in ANALYSIS_OPTIONS.items():
+        section, name = key.split(".")
+        sections[section][name] = value
+    return ConfigDict({"seed": 0, "precision": "auto", **sections}).lock()
 
 
 def set_schedule(config: ConfigDict, steps: int, warmup_steps: int) -> None:
@@ -256,9 +240,9 @@ def check_key(key: str) -> None:
 
 
 def validate(config: ConfigDict) -> None:
-    """Fills in the optional keys and AFR's holdout, and refuses settings that cannot work with any model or data."""
-    fill_in(config)
-    values, expected = flatten(config), flatten(defaults())
+    """Refuses settings that cannot work with any model or data. Fills in AFR's holdout."""
+    values = flatten(config)
+    expected = flatten(defaults())
     for key in values:
         check_key(key)
     for key, default in expected.items():

@@ -143,7 +143,9 @@ def filling(folder: Path, last: str, may_hold_files: bool = False, flag: str = "
 
     The draft lies within, since a folder that the user names may be a mount point, which cannot be replaced.
     """
-    draft, lock, is_new = folder / DRAFT, folder / ".vitspur-lock", not folder.exists()
+    draft = folder / DRAFT
+    lock = folder / ".vitspur-lock"
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(lock, flag):
         try:

@@ -125,7 +125,8 @@ def _bytes_moved(kernel: Instruction, parts: list[Instruction]) -> int:
 
 
 def _flops(instruction: Instruction) -> float:
-    target, operands = instruction.target, instruction.operands
+    target = instruction.target
+    operands = instruction.operands
     if instruction.opcode == "dot":
         summed = json.loads(f"[{instruction.attribute(r'lhs_contracting_dims=.([0-9,]*)')}]")
     elif target.startswith("__cublas"):
@@ -146,8 +147,10 @@ def _convolution_flops(call: Instruction) -> float:
     if "BackwardInput" in call.target:
         output, kernel = call.operands[:2]
     elif "BackwardFilter" in call.target:
-        output, kernel = call.operands[1], call.results[0]
+        output = call.operands[1]
+        kernel = call.results[0]
     else:
-        output, kernel = call.results[0], call.operands[1]
+        output = call.results[0]
+        kernel = call.operands[1]
     output_channels = kernel.shape[call.attribute(r"dim_labels=\w+?_(\w+)->").index("o")]
     return 2 * output.size * kernel.size / output_channels

@@ -21,10 +21,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 from vitspur.configs.common import paper_recipe
 
-from vitspur import planning
+from vitspur.devices import compiling, flops, hardware, sharding
+from vitspur.devices.evaluation import EvalStep, GroupCounter
 from vitspur.models import zoo
-from vitspur.training import compiling, devices, flops, sharding
-from vitspur.training.evaluation import EvalStep, GroupCounter
+from vitspur.runs import planning
+from vitspur.training.memory import estimate_memory
 
 GIB = 2**30
 MODELS = ("vit_b16", "vit_s16", "bit_m_r50x1")
@@ -74,17 +75,17 @@ def compile_case(case: Case) -> tuple[Compiled, str]:
     mesh = card.mesh(case.count)
     config = paper_recipe(case.model, "waterbirds")
     size = config.data.image_size
-    precision = devices.compute_dtype(config.precision, mesh.devices.flat[0])
+    precision = hardware.compute_dtype(config.precision, mesh.devices.flat[0])
     network = planning.network_of(config, precision)
     with card.standing_in_for_cudnn():
         if case.step == "train":
-            estimate = devices.estimate_memory(network, size, mesh)
+            estimate = estimate_memory(network, size, mesh)
             largest = estimate.largest_micro_batch(card.usable_bytes)
             layout = sharding.BatchLayout(mesh, config.train.batch_size, largest)
             estimated_bytes = estimate.peak(layout.micro_batch)
             lowered = planning.lower_train_step(config, network, layout)
         else:
-            per_device = devices.eval_batch_that_fits(size, mesh)
+            per_device = hardware.eval_batch_that_fits(size, mesh)
             layout = sharding.BatchLayout(mesh, per_device * mesh.size, per_device)
             estimated_bytes = None
             lowered = lower_eval_step(config, network, mesh, layout.pass_size)

@@ -1,1 +1,1 @@
-"""Whatever `--model` names is opened here, with its own head, class names and preprocessing."""
+"""A classifier takes images and gives scores, whatever kind of model is behind it."""

@@ -1,109 +1,111 @@
-"""A classifier is a Flax network or a function, with what it needs done to each image."""
+"""A classifier is all that a check or a repair sees of a model."""
 
-import dataclasses
-import importlib
-import os
-from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+import abc
+import collections
+import uuid
+from collections.abc import Mapping, Sequence, Set
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from PIL import Image
 
-from vitspur.classifiers.preprocessing import Preprocessing
-from vitspur.errors import InputError, first_line
-from vitspur.weights import stated
-from vitspur.weights.pretrained import Pretrained
+from vitspur.data.image_sets import ImageSet
+from vitspur.data.records import labels_and_attributes
+from vitspur.data.splitting import bundle_numbers
+from vitspur.stats.groups import GroupCounts
+from vitspur.stats.heads import Sample
+
+# What a classifier may be unable to do. Stored predictions lack `other_images`, and may lack `scores`: their logits
+# then only mark the class. A model that crops lacks the `whole_view`.
+Ability = Literal["scores", "other_images", "features", "attention", "masking", "whole_view"]
+# The reason for each ability that is lacking.
+Lacks = Mapping[Ability, str]
+# Arrays with a row for each image, by kind: logits, features, attention_maps or rollouts.
+Outputs = dict[str, np.ndarray]
 
 
-@dataclasses.dataclass(frozen=True)
-class Classifier:
-    name: str  # for a report's title, and so without folders
-    runs: str  # how it is run, in words
-    class_names: tuple[str, ...] | None  # None if it does not tell even how many there are
-    prepare: Callable[[Image.Image], Any] = lambda image: image
-    # It has a function from prepared images to scores, or else a network and its preprocessing.
-    scores: Callable[[list[Any]], ArrayLike] | None = None
-    network: Pretrained | None = None
-    preprocessing: Preprocessing | None = None
-    outputs: str = ""  # "logits" or "probabilities", if that is known before it runs
-    is_repeatable: bool = False  # whether it is known to be in evaluation mode
-    has_names: bool = True  # False if its `class_names` only count its outputs
-    has_one_output: bool = False  # It is then the logit or probability of the second of two classes.
-    bit_depth: int = 0  # of the 16-bit files that it was trained on, if it says
+class AttentionMask(NamedTuple):
+    distance: int
+    metric: str = "chebyshev"
 
 
-def from_network(name: str, model: Pretrained, preprocessing: Preprocessing) -> Classifier:
-    names = model.class_names or numbered(model.network.num_classes)
-    model = dataclasses.replace(model, normalisation=preprocessing.normalisation)
-    return Classifier(
-        name,
-        "run in JAX",
-        names,
-        preprocessing.framing,
-        network=_with_two_outputs(model) if len(names) == 1 else model,
-        preprocessing=preprocessing,
-        outputs="logits",
-        is_repeatable=True,
-        has_one_output=len(names) == 1,
-        bit_depth=model.bit_depth,
-    )
+class Classifier(abc.ABC):
+    """Gives a logit for each of the data's classes. It remembers each pass, so that one serves all who ask."""
 
+    name = "the model"  # for a report's title, and so without folders
+    notes: Sequence[str] = ()  # on what it is and how it runs
+    grid = 0  # patches along a side, if it has attention
 
-def _with_two_outputs(model: Pretrained) -> Pretrained:
-    """Puts a logit of 0 before the only one, so that the softmax of both is its sigmoid."""
-    head = {name: np.concatenate([np.zeros_like(one), one], axis=-1) for name, one in model.params["head"].items()}
-    network = model.network.clone(num_classes=2)
-    return dataclasses.replace(model, network=network, params=model.params | {"head": head}, class_names=())
+    def __init__(self, lacks: Lacks) -> None:
+        self.lacks = lacks
+        self._expected: dict[str, set[str]] = collections.defaultdict(set)
+        self._known: dict[tuple[str, AttentionMask | None], Outputs] = {}
 
+    @abc.abstractmethod
+    def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
+        """Returns all of `kinds`, and whatever else comes free with one pass over the images."""
 
-def both_names(positive: str) -> tuple[str, str]:
-    """Returns the two classes of a model whose one output has this name."""
-    if positive in ("0", "LABEL_0"):
-        return "0", "1"
-    return f"not {positive}", positive
+    def logits(self, images: ImageSet, mask: AttentionMask | None = None) -> np.ndarray:
+        return self.outputs(images, "logits", mask)
 
+    def predicted(self, images: ImageSet) -> np.ndarray:
+        return np.asarray(self.logits(images).argmax(axis=-1))
 
-def numbered(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
+    def features(self, images: ImageSet) -> np.ndarray:
+        """Returns the input of the head."""
+        return self.outputs(images, "features")
 
+    def labelled_features(self, images: ImageSet) -> Sample:
+        labels, attributes = labels_and_attributes(images.records)
+        return Sample(self.features(images), labels, attributes, bundle_numbers(images.records))
 
-def stated_names(config: dict[str, Any], count: int, path: Path) -> tuple[str, ...]:
-    """Returns the class names in a config of transformers or timm, or else the classes' numbers."""
-    if not (by_number := stated.class_names(config)):
-        return numbered(count)
-    if count == 1 and len(by_number) == 2:  # A binary model may name the negative class too.
-        count = 2
-    if not isinstance(by_number, dict) or set(by_number) != set(numbered(count)):
-        raise InputError(f"{path} must name the model's {count:,} classes, numbered from 0.")
-    return tuple(str(by_number[number]) for number in numbered(count))
+    def attention_maps(self, images: ImageSet) -> np.ndarray:
+        """Returns the class token's row of the rollout, as (images, rows, columns)."""
+        return self.outputs(images, "attention_maps")
 
+    def rollouts(self, images: ImageSet) -> np.ndarray:
+        """Returns (images, tokens, tokens), which is too much for more than a few images."""
+        return self.outputs(images, "rollouts")
 
-def are_names(by_number: Any) -> bool:
-    """Tells names from none, and from those that transformers makes up."""
-    return any(name != f"LABEL_{number}" for number, name in by_number.items())
+    def counts(self, images: ImageSet, mask: AttentionMask | None = None) -> GroupCounts | None:
+        """Returns the groups' counts, if the pass that gave the images' logits counted them as it went."""
+        return None
 
+    def view(self, image: Image.Image) -> Image.Image:
+        """Returns the part of the image that the model sees, which attention maps are laid over."""
+        return image
 
-def as_stated(found: Classifier, config: dict[str, Any], outputs: int, path: Path) -> Classifier:
-    """Returns the classifier with what its config says of its outputs and of its training images."""
-    if problem := stated.single_label_problem(config, outputs, path):
-        raise InputError(problem)
-    return dataclasses.replace(
-        found,
-        class_names=stated_names(config, outputs, path) if outputs else None,
-        has_names=bool(outputs) and are_names(stated.class_names(config)),
-        has_one_output=outputs == 1,
-        bit_depth=stated.bit_depth(config, path),
-    )
+    def fingerprint(self) -> str:
+        """Returns the key under which outputs are stored. By default nothing that was stored is ever reused."""
+        return uuid.uuid4().hex
 
+    def warnings(self) -> list[str]:
+        """Returns what is in doubt about its answers. Some of that shows only once it has run."""
+        return []
 
-def optional(module: str, extra: str, why: str) -> ModuleType:
-    """Imports a library that only some models need."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        return importlib.import_module(module)
-    except (ImportError, RuntimeError) as error:  # The second is a torchvision that does not suit PyTorch.
-        advice = f"pip install 'vitspur[{extra}]'"
-        raise InputError(f"{why}, which cannot be imported ({first_line(error)}). Install it: {advice}") from None
+    def files(self) -> dict[str, str]:
+        """Returns the tables that say how it was made, by name."""
+        return {}
+
+    def expect(self, images: ImageSet, kind: str) -> None:
+        """Has the first pass over the images keep `kind` too. Nothing is computed yet."""
+        self._expected[(images.whole or images).fingerprint].add(kind)
+
+    def remember(self, images: ImageSet, logits: np.ndarray) -> None:
+        """Takes stored logits in place of a pass. A pass that is made for something else replaces them."""
+        self._known[images.fingerprint, None] = {"logits": logits}
+
+    def outputs(self, images: ImageSet, kind: str, mask: AttentionMask | None = None) -> np.ndarray:
+        known = self._known.setdefault((images.fingerprint, mask), {})
+        if kind in known:
+            return known[kind]
+        if mask is not None:
+            known |= self._compute(images, {kind}, mask)
+            return known[kind]
+        if images.whole:
+            expected_of_whole = self._expected[images.whole.fingerprint]
+            if expected_of_whole and kind in {"logits", *expected_of_whole}:
+                return self.outputs(images.whole, kind)[images.rows]
+        still_expected = self._expected[images.fingerprint] - known.keys()
+        known |= self._compute(images, {kind, *still_expected}, None)
+        return known[kind]

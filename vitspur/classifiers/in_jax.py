@@ -6,8 +6,8 @@ from typing import Any
 
 import safetensors
 
-from vitspur.classifiers import base, preprocessing
-from vitspur.classifiers.base import Classifier
+from vitspur.classifiers import cards, preprocessing
+from vitspur.classifiers.outside_network import OutsideNetwork
 from vitspur.classifiers.preprocessing import Preprocessing, UnsupportedError
 from vitspur.errors import InputError, first_line
 from vitspur.models import zoo
@@ -33,7 +33,7 @@ CONVNET: dict[str, Any] = {
 }
 
 
-def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing | None) -> Classifier:
+def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing | None) -> OutsideNetwork:
     """Raises `UnsupportedError` unless the network computes exactly what the model's own library would."""
     try:
         network = _of_timm(config) if "pretrained_cfg" in config else _of_transformers(config)
@@ -52,12 +52,14 @@ def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing |
         raise InputError(
             f"{name} has no head, so it gives no classes. Without --model, a head is fitted for the audit."
         )
-    (height, width), family = steps.framing.size or (0, 1), model.network.family
-    fits = height == model.image_size if family.name == "vit" else height % model.network.patch_size == 0
+    height, width = steps.framing.size or (0, 1)
+    is_vit = model.network.family.name == "vit"  # It runs only at the size of its position grid.
+    fits = height == model.image_size if is_vit else height % model.network.patch_size == 0
     if height != width or not fits:
         raise UnsupportedError(f"{name} is to get images of {height} x {width}, which its network here does not take")
-    found = base.from_network(name, adapt.with_image_size(model, height), steps)
-    return base.as_stated(found, config, model.network.num_classes, folder / "config.json")
+    classifier = OutsideNetwork(name, adapt.with_image_size(model, height), steps)
+    classifier.card = cards.with_config(classifier.card, config, model.network.num_classes, folder / "config.json")
+    return classifier
 
 
 def _of_transformers(config: dict[str, Any]) -> zoo.Network:
@@ -65,7 +67,8 @@ def _of_transformers(config: dict[str, Any]) -> zoo.Network:
     if config.get("num_channels", 3) != 3 or config.get("use_swiglu_ffn") or config.get("auto_map"):
         raise ValueError("it has other channels, another MLP, or code of its own")
     if kind in ("vit", "dinov2"):
-        shape, is_dino = VIT | config, kind == "dinov2"
+        shape = VIT | config
+        is_dino = kind == "dinov2"
         return VisionTransformer(
             int(shape["hidden_size"]),
             int(shape["hidden_size"] * shape.get("mlp_ratio", 4) if is_dino else shape["intermediate_size"]),
@@ -78,7 +81,8 @@ def _of_transformers(config: dict[str, Any]) -> zoo.Network:
     if kind not in ("resnet", "bit"):
         raise ValueError(f"its model_type is {kind}")
     shape = CONVNET | config
-    units, width = tuple(map(int, shape["depths"])), int(shape["embedding_size"])
+    units = tuple(map(int, shape["depths"]))
+    width = int(shape["embedding_size"])
     network = ResNet(units, width) if kind == "resnet" else BigTransfer(units, width, groups=int(shape["num_groups"]))
     if shape["hidden_sizes"] != network.shape_settings(0)["hidden_sizes"]:
         raise ValueError(f"its stages are {shape['hidden_sizes']} wide")
@@ -92,12 +96,16 @@ def _of_timm(config: dict[str, Any]) -> zoo.Network:
     if arguments.keys() - {"num_classes", "in_chans", "img_size", "global_pool"} or config.get("model_type"):
         raise ValueError("it has settings of its own")
     if match := re.fullmatch(rf"(?:vit|deit)_({'|'.join(WIDTHS)})_patch(8|16|32)_\d+", architecture):
-        width, pool = WIDTHS[match[1]], "token"
-        network: zoo.Network = VisionTransformer(width, 4 * width, width // 64, 12 + 12 * (width > 768), int(match[2]))
+        width = WIDTHS[match[1]]
+        pool = "token"
+        layers = 24 if match[1] == "large" else 12
+        network: zoo.Network = VisionTransformer(width, 4 * width, width // 64, layers, int(match[2]))
     elif match := re.fullmatch(r"resnetv2_(50|101)x([13])_bit", architecture):
-        network, pool = BigTransfer(zoo.UNITS[int(match[1])], 64 * int(match[2])), "avg"
+        network = BigTransfer(zoo.UNITS[int(match[1])], 64 * int(match[2]))
+        pool = "avg"
     elif architecture == "resnet50":
-        network, pool = ResNet(zoo.UNITS[50]), "avg"
+        network = ResNet(zoo.UNITS[50])
+        pool = "avg"
     else:
         raise ValueError(f"its architecture is {architecture}")
     if other := {config.get("global_pool", pool), arguments.get("global_pool", pool)} - {pool}:

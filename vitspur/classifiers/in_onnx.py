@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from vitspur import files
-from vitspur.classifiers import base, preprocessing
-from vitspur.classifiers.base import Classifier
+from vitspur.classifiers import cards, preprocessing
+from vitspur.classifiers.cards import Card
+from vitspur.classifiers.libraries import import_optional
+from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.errors import InputError, first_few, first_line
 from vitspur.weights import stated
@@ -20,17 +22,13 @@ TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(dou
 NAME_KEYS = ("names", "class_names", "classes", "labels", "label_names", "id2label", "label2id", "class_to_idx")
 
 
-def read(path: Path, given: Preprocessing | None) -> Classifier:
+def read(path: Path, given: Preprocessing | None) -> OutsideModel:
     if not path.is_file():
         raise InputError(f"--model: there is no file {path}.")
-    # The hub keeps such files in a folder of their own, below the configs.
-    above = path.absolute().parent.name == "onnx" and not any(
-        path.with_name(one).exists() for one in ("config.json", preprocessing.FILE)
-    )
-    folder = path.absolute().parents[above]
+    folder = _folder_of_configs(path.absolute())
     config = files.read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
     steps = given or preprocessing.stated(folder, config)
-    runtime = base.optional("onnxruntime", "onnx", f"{path.name} needs onnxruntime")
+    runtime = import_optional("onnxruntime", "onnx", f"{path.name} needs onnxruntime")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # It would print what it also raises.
@@ -38,7 +36,8 @@ def read(path: Path, given: Preprocessing | None) -> Classifier:
         session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no class.
         raise InputError(f"Cannot read {path} as ONNX: {first_line(error)}") from None
-    pixels, logits = _input(path, session.get_inputs(), steps), _output(path, session.get_outputs())
+    pixels = _input(path, session.get_inputs(), steps)
+    logits = _output(path, session.get_outputs())
     fixed = pixels.shape[0] if isinstance(pixels.shape[0], int) and pixels.shape[0] > 0 else 0
 
     def scores(images: list[np.ndarray]) -> np.ndarray:
@@ -47,11 +46,17 @@ def read(path: Path, given: Preprocessing | None) -> Classifier:
         parts = [session.run([logits.name], {pixels.name: part})[0] for part in np.split(padded, len(padded) // size)]
         return np.concatenate(parts)[: len(images)]
 
-    config, stated_in = _with_metadata(
-        config, folder / stated.CONFIG, session.get_modelmeta().custom_metadata_map, path
-    )
-    found = Classifier(path.name, f"run by onnxruntime {runtime.__version__}", None, steps, scores, preprocessing=steps)
-    return base.as_stated(found, config, _count(logits.shape) or len(stated.class_names(config)), stated_in)
+    metadata = session.get_modelmeta().custom_metadata_map
+    config, stated_in = _with_metadata(config, folder / stated.CONFIG, metadata, path)
+    num_outputs = _count(logits.shape) or len(stated.class_names(config))
+    card = Card(path.name, f"run by onnxruntime {runtime.__version__}", preprocessing=steps)
+    return OutsideModel(cards.with_config(card, config, num_outputs, stated_in), scores, steps)
+
+
+def _folder_of_configs(path: Path) -> Path:
+    """The hub keeps ONNX files in a folder of their own, below the configs."""
+    has_configs = any(path.with_name(name).exists() for name in (stated.CONFIG, preprocessing.FILE))
+    return path.parent.parent if path.parent.name == "onnx" and not has_configs else path.parent
 
 
 def _count(shape: list[Any]) -> int:
@@ -70,7 +75,7 @@ def _with_metadata(
         elif key == "problem_type":
             own[key] = text
     beside = stated.class_names(config)
-    if base.are_names(beside) and own.get("id2label", beside) != beside:
+    if cards.are_names(beside) and own.get("id2label", beside) != beside:
         raise InputError(f"{path} names other classes in its metadata than {config_path} does. Remove the wrong ones.")
     return config | own, path if own else config_path
 

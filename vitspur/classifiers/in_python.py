@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vitspur.classifiers.base import Classifier
+from vitspur.classifiers.cards import Card
+from vitspur.classifiers.outside import OutsideModel
 from vitspur.errors import InputError, first_line, suggest
 
 
-def read(path: Path, name: str) -> Classifier:
+def read(path: Path, name: str) -> OutsideModel:
     if not path.is_file():
         raise InputError(f"--model: there is no file {path}.")
     spec = importlib.util.spec_from_file_location(f"_vitspur_model_{path.stem}", path)
@@ -31,10 +32,10 @@ def read(path: Path, name: str) -> Classifier:
     return of(function, f"{path.name}:{name}")
 
 
-def of(function: Callable[..., Any], name: str = "") -> Classifier:
+def of(function: Callable[..., Any], name: str = "") -> OutsideModel:
     names = getattr(function, "class_names", None)
     if names is not None and (isinstance(names, str | dict | set) or not hasattr(names, "__len__") or not len(names)):
         raise InputError("The function's class_names must be a list with the name of each of its columns, in order.")
     name = name or getattr(function, "__name__", type(function).__name__)
     listed = None if names is None else tuple(map(str, names))
-    return Classifier(name, "a Python function", listed, scores=function, has_names=listed is not None)
+    return OutsideModel(Card(name, "a Python function", listed, has_names=listed is not None), function)

@@ -10,8 +10,10 @@ import numpy as np
 from PIL import Image
 
 from vitspur import files
-from vitspur.classifiers import base, preprocessing
-from vitspur.classifiers.base import Classifier
+from vitspur.classifiers import cards, preprocessing
+from vitspur.classifiers.cards import Card
+from vitspur.classifiers.libraries import import_optional
+from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.errors import InputError, first_few, first_line
 from vitspur.weights import stated, tensor_files
@@ -22,13 +24,15 @@ REDIRECTS = ("attn_implementation", "experts_implementation", "transformers_weig
 PLAIN = (None, "eager", "sdpa")
 
 
-def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing | None, why: str) -> Classifier:
+def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing | None, why: str) -> OutsideModel:
     """Returns the model as its library runs it. `why` says what keeps it from running in JAX."""
     library = "timm" if "pretrained_cfg" in config else "transformers"
     _refuse_code_and_pickles(folder, config)
-    torch, module = (base.optional(one, library, f"{why.rstrip('.')}. It needs {one}") for one in ("torch", library))
+    torch = import_optional("torch", library, f"{why.rstrip('.')}. It needs torch")
+    module = import_optional(library, library, f"{why.rstrip('.')}. It needs {library}")
+    load = _from_timm if library == "timm" else _from_transformers
     with _explained(name, library):
-        model, own = (_from_timm if library == "timm" else _from_transformers)(module, folder, config, bool(given))
+        model, own_preprocessing = load(module, folder, config, bool(given))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model.to(device).eval()
     torch.backends.cudnn.allow_tf32 = False
@@ -39,24 +43,30 @@ def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing |
         return getattr(outputs, "logits", outputs).cpu().numpy()
 
     count = model.num_classes if library == "timm" else model.config.num_labels
-    runs = f"run by {library} {module.__version__}" + ", with that library's own preprocessing" * (not given)
-    found = Classifier(
-        name, runs, None, given or own, scores, preprocessing=given, outputs="logits", is_repeatable=True
-    )
-    return base.as_stated(found, config, count, folder / "config.json")
+    runs = f"run by {library} {module.__version__}"
+    if not given:
+        runs += ", with that library's own preprocessing"
+    card = Card(name, runs, preprocessing=given, outputs="logits", is_repeatable=True)
+    card = cards.with_config(card, config, count, folder / "config.json")
+    return OutsideModel(card, scores, given or own_preprocessing)
+
+
+def _redirects(node: Any) -> Iterator[str]:
+    """Yields the keys, at any depth, that are set to other kernels or weights."""
+    if not isinstance(node, dict):
+        return
+    for key, value in node.items():
+        if any(word in key for word in REDIRECTS) and value and value not in PLAIN:
+            yield key
+        else:
+            yield from _redirects(value)
 
 
 def _refuse_code_and_pickles(folder: Path, config: dict[str, Any]) -> None:
-    def redirects(node: Any) -> Iterator[str]:
-        for key, value in node.items() if isinstance(node, dict) else ():
-            yield from (
-                [key] if any(word in key for word in REDIRECTS) and value and value not in PLAIN else redirects(value)
-            )
-
     index = folder / f"{SAFETENSORS}.index.json"
     shards = files.read_json(index).get("weight_map", {}).values() if index.exists() else ()
-    odd = [key for key in redirects(config) if not key.endswith("_autoset")]
-    odd += [str(one) for one in shards if not str(one).endswith(".safetensors")]
+    odd = [key for key in _redirects(config) if not key.endswith("_autoset")]
+    odd += [str(shard) for shard in shards if not str(shard).endswith(".safetensors")]
     odd += [key for key in config.get("model_args") or {} if re.search("pretrained|checkpoint|weights", key)]
     if odd:
         raise InputError(
@@ -79,7 +89,7 @@ def _explained(name: str, library: str) -> Iterator[None]:
 
 
 def _from_timm(
-    timm: Any, folder: Path, config: dict[str, Any], flags: bool
+    timm: Any, folder: Path, config: dict[str, Any], has_flags: bool
 ) -> tuple[Any, Callable[[Image.Image], Any]]:
     from safetensors.torch import load_file
 
@@ -97,19 +107,19 @@ def _from_timm(
     shaping = {key: settings[key] for key in ("input_size", "fixed_input_size") if key in settings}
     build = timm.models.model_entrypoint(str(config["architecture"]).partition(".")[0])
     model = build(pretrained=True, pretrained_cfg=shaping | {"state_dict": weights}, **arguments)
-    if not flags and (absent := {"input_size", "interpolation", "crop_pct", "mean", "std"} - settings.keys()):
+    if not has_flags and (absent := {"input_size", "interpolation", "crop_pct", "mean", "std"} - settings.keys()):
         raise InputError(f"{folder / 'config.json'} lacks {', '.join(sorted(absent))}. Give {preprocessing.FLAGS}")
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=settings))
     return model, lambda image: transform(image).numpy()
 
 
 def _from_transformers(
-    transformers: Any, folder: Path, config: dict[str, Any], flags: bool
+    transformers: Any, folder: Path, config: dict[str, Any], has_flags: bool
 ) -> tuple[Any, Callable[[Image.Image], Any]]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     local = {"trust_remote_code": False, "local_files_only": True}
-    if not flags and not stated.processor(folder)[0].is_file():
+    if not has_flags and not stated.processor(folder)[0].is_file():
         preprocessing.stated(folder, config)
     if "AutoModelForImageClassification" in (config.get("auto_map") or {}):
         raise InputError(f"{folder} comes with code of its own, which is never run. Give --model=file.py:name.")
@@ -118,7 +128,7 @@ def _from_transformers(
     )
     if absent := sorted(loading["missing_keys"]):  # transformers has filled them with random numbers.
         raise InputError(f"{folder} has no weights for {first_few(absent, 3)}. Give a model with a trained head.")
-    if flags:
+    if has_flags:
         return model, np.asarray
     processor = transformers.AutoImageProcessor.from_pretrained(folder, **local)
     return model, lambda image: processor(image, return_tensors="pt")["pixel_values"][0].numpy()

@@ -112,7 +112,8 @@ def stated(folder: Path, config: dict[str, Any]) -> Preprocessing:
 
 
 def _as_timm(path: Path, settings: dict[str, Any]) -> Preprocessing:
-    (channels, height, width), mode = settings["input_size"], settings.get("crop_mode", "center")
+    channels, height, width = settings["input_size"]
+    mode = settings.get("crop_mode", "center")
     if channels != 3 or mode not in ("center", "squash") or (height != width and mode == "center"):
         raise ValueError(f"crop_mode {mode} for an input of {channels} x {height} x {width} needs timm itself")
     sides = math.floor(height / settings["crop_pct"]), math.floor(width / settings["crop_pct"])

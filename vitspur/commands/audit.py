@@ -3,28 +3,26 @@
 import argparse
 from collections.abc import Mapping
 
-from vitspur.auditing import audit, gates
+from vitspur.audits import gates, running
+from vitspur.audits.request import Request
 from vitspur.classifiers.options import ModelOptions
 from vitspur.commands import config_flags
 from vitspur.commands.terminal import Terminal
 
 
-def run(
-    args: argparse.Namespace, overrides: Mapping[str, str], of_model: Mapping[str, str], terminal: Terminal
-) -> None:
-    changes, options = {key: config_flags.parse(key, text) for key, text in overrides.items()}, ModelOptions(**of_model)
-    done = audit.run(
-        args.model,
-        args.data,
-        args.predictions,
-        args.workdir,
-        args.quick,
-        changes,
-        options,
-        terminal.progress,
-        args.write_training_data,
+def run(args: argparse.Namespace, overrides: Mapping[str, str], options: ModelOptions, terminal: Terminal) -> None:
+    request = Request(
+        data=args.data,
+        model=args.model,
+        predictions=args.predictions,
+        options=options,
+        workdir=args.workdir,
+        quick=args.quick,
+        training_data=args.write_training_data,
     )
-    from vitspur.commands.results import show_results  # It needs the evaluators, which are slow to import.
+    changes = {key: config_flags.parse(key, text) for key, text in overrides.items()}
+    done = running.run(request, changes, terminal.progress)
+    from vitspur.commands.results import show_results  # It needs the checks, which are slow to import.
 
     terminal.say(done.results["audit"]["title"], style="bold")
     show_results(done.results, done.report, terminal)

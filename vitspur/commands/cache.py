@@ -6,8 +6,8 @@ from rich.filesize import decimal
 
 from vitspur import cache, files
 from vitspur.commands.terminal import Terminal
+from vitspur.display.tables import Table
 from vitspur.errors import InputError, suggest
-from vitspur.report.tables import Table
 
 
 def run(clear: Sequence[str] | None, terminal: Terminal) -> None:

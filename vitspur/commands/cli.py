@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vitspur.classifiers.options import ModelOptions
 from vitspur.commands import flags
 from vitspur.errors import StoppedError, VitspurError, explaining_bucket_failure, explaining_out_of_memory
 
@@ -36,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 128 + signal.SIGPIPE
         except OSError as error:
-            advice = "\nMake room, and run the same command again." * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            advice = "\nMake room, and run the same command again." if is_full else ""
             log.error("%s%s", error, advice)
             return 2 if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else 1
         except KeyboardInterrupt:
@@ -50,7 +52,7 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
 
         joining.join(args.coordinator, args.hosts, args.host, terminal)
 
-    of_model = {name: getattr(args, name, "") for name in flags.MODEL_FLAGS}
+    of_model = ModelOptions(**{name: getattr(args, name, "") for name in flags.MODEL_FLAGS})
     if args.command == "audit":
         from vitspur.commands import audit
 
@@ -62,10 +64,8 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
     elif args.command == "train":
         from vitspur.commands import config_flags, early
 
-        config, workdir = (
-            config_flags.load(args.config, overrides),
-            args.workdir or Path("runs", Path(args.config).stem),
-        )
+        config = config_flags.load(args.config, overrides)
+        workdir = args.workdir or Path("runs", Path(args.config).stem)
         if joined:  # Hosts must fail together, which the early checks would not.
             early.keep_the_runs_settings(config, overrides, workdir)
             source = None
@@ -107,7 +107,7 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
         early.for_predicting(args.model, args.inputs)
         from vitspur.commands import predict
 
-        predict.run(args.model, args.inputs, args.precision, args.bit_depth, **of_model)
+        predict.run(args.model, args.inputs, args.precision, args.bit_depth, of_model)
     elif args.command == "score":
         from vitspur.commands import score
 

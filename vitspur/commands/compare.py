@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from vitspur.auditing import comparison
+from vitspur.audits import comparison
 from vitspur.commands.terminal import Terminal
+from vitspur.display.tables import Table, percent
 from vitspur.errors import first_few
-from vitspur.report.tables import Table, percent
 
 
 def run(first: Path, second: Path, as_json: bool, terminal: Terminal) -> None:
@@ -24,7 +24,7 @@ def run(first: Path, second: Path, as_json: bool, terminal: Terminal) -> None:
             percent(one["second"]),
             f"{100 * one['difference']:+.1f}",
             " to ".join(f"{100 * end:+.1f}" for end in one["interval"]),
-            "second" if one["interval"][0] > 0 else "first" if one["interval"][1] < 0 else "not clear",
+            _better(one["interval"]),
         ]
         for name, one in figures.items()
     ]
@@ -32,7 +32,15 @@ def run(first: Path, second: Path, as_json: bool, terminal: Terminal) -> None:
     notes = [f"The intervals are paired, over {found['count']:,} images{counted}. Each holds for its own row."]
     if found["paired_by"] == "path":
         notes.append("They are paired by path: one of the two has no record of its images' content.")
-    notes += [f"Not in both alike: {first_few(found['not_compared'])}."] * bool(found["not_compared"])
+    if found["not_compared"]:
+        notes.append(f"Not in both alike: {first_few(found['not_compared'])}.")
     header = ["", "first", "second", "points", "95% interval", "better"]
     verdicts = ["verdict", *((verdict or "n/a").replace("_", " ") for verdict in found["verdicts"]), "", "", ""]
     terminal.show(Table(f"{first} (first) and {second} (second)", header, rows, [verdicts], notes))
+
+
+def _better(interval: Sequence[float]) -> str:
+    low, high = interval
+    if low > 0:
+        return "second"
+    return "first" if high < 0 else "not clear"

@@ -10,8 +10,8 @@ from vitspur.commands.terminal import Terminal
 from vitspur.config import RANGES
 from vitspur.data.compose import ingredients, plan, writing
 from vitspur.data.datasets import waterbirds
+from vitspur.display.tables import group_table
 from vitspur.errors import InputError
-from vitspur.report.tables import group_table
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,8 @@ def run(
         if not 0 <= value <= high:
             raise InputError(f"--{flag} is {value}, but must be from 0 to {high:,}.")
     files.check_empty(output)  # Before the scenes are read, which takes a while.
-    birds, (scenes, notes) = ingredients.birds(cub, masks), ingredients.scenes(places)
+    birds = ingredients.birds(cub, masks)
+    scenes, notes = ingredients.scenes(places)
     chosen = plan.make(
         birds, scenes, correlation=correlation, seed=seed, ood_share=ood_share, correct_labels=correct_labels
     )

@@ -14,7 +14,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vitspur import configs
-from vitspur.config import check_key, defaults, fill_in, flatten, update, validate
+from vitspur.config import check_key, defaults, flatten, update, validate
 from vitspur.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,6 @@ def load(name: str, overrides: Mapping[str, str]) -> ConfigDict:
             f"--config: {name} must define get_config(), returning an ml_collections.ConfigDict. "
             "A Study goes to `vitspur study`."
         )
-    fill_in(config)
     update(config, {key: parse(key, text) for key, text in overrides.items()})
     validate(config)
     return config.lock()

@@ -1,6 +1,6 @@
 """These checks come before a command's slow imports, so that bad input is refused at once.
 
-Those of the data need no JAX. Those of the model and the run's folder need it, but nothing of the evaluators.
+Those of the data need no JAX. Those of the model and the run's folder need it, but nothing of the checks.
 """
 
 import os
@@ -21,7 +21,9 @@ from vitspur.progress import Progress
 
 def for_training(config: ConfigDict, given: Collection[str], workdir: str | Path, progress: Progress) -> Source | None:
     """Returns the source, unless reading it could take long, or the run has begun and may have its own reading."""
-    place, folder, source = Path(config.data.source).expanduser(), buckets.locate(workdir), None
+    place = Path(config.data.source).expanduser()
+    folder = buckets.locate(workdir)
+    source = None
     is_new = not (buckets.is_remote(folder) or (folder / "config.json").exists())
     is_at_hand = config.data.name in ("table", "waterbirds") and not is_url(config.data.source)
     if is_new and is_at_hand and (config.data.source or config.data.name == "table"):
@@ -31,8 +33,8 @@ def for_training(config: ConfigDict, given: Collection[str], workdir: str | Path
             checking.scanned(source.records, "data.source", progress)
 
     from vitspur.models import zoo
+    from vitspur.results.run_folder import RunFolder
     from vitspur.weights import loading, locate, pretrained
-    from vitspur.workdir.folder import RunFolder
 
     zoo.check_image_size(config.model.name, config.data.image_size)
     keep_the_runs_settings(config, given, workdir)
@@ -44,14 +46,14 @@ def for_training(config: ConfigDict, given: Collection[str], workdir: str | Path
 
 def keep_the_runs_settings(config: ConfigDict, given: Collection[str], workdir: str | Path) -> None:
     """Changes `config` where the folder's run began under other defaults. `given` has the keys of the flags."""
-    from vitspur.workdir import earlier_defaults
-    from vitspur.workdir.folder import RunFolder
+    from vitspur.results import kept
+    from vitspur.results.run_folder import RunFolder
 
-    earlier_defaults.keep(RunFolder(workdir).stored_config(), config, given)
+    kept.keep(RunFolder(workdir).stored_config(), config, given)
 
 
 def for_a_finished_run(workdir: str) -> None:
-    from vitspur.workdir.folder import RunFolder
+    from vitspur.results.run_folder import RunFolder
 
     RunFolder(workdir).finished()
 

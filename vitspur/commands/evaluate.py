@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from vitspur.commands import config_flags
 from vitspur.commands.results import show_results
 from vitspur.commands.terminal import Terminal
-from vitspur.experiment import reevaluate
-from vitspur.workdir.folder import RunFolder
+from vitspur.results.run_folder import RunFolder
+from vitspur.runs.experiment import reevaluate
 
 
 def run(workdir: str, overrides: Mapping[str, str], terminal: Terminal) -> None:

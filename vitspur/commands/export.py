@@ -6,15 +6,16 @@ from pathlib import Path
 
 from vitspur.commands.terminal import Terminal
 from vitspur.errors import first_few
-from vitspur.export import export
 from vitspur.models import zoo
+from vitspur.runs.export import export
 
 
 def run(workdir: str, output: Path, formats: Sequence[str], terminal: Terminal, trained_head: bool = False) -> None:
     names = (name.strip().lower() for listed in formats for name in listed.split(","))
     # The safetensors are always written.
     done = export(workdir, output, [name for name in dict.fromkeys(names) if name != "safetensors"], trained_head)
-    model, origin = done.description, done.description["run"]
+    model = done.description
+    origin = done.description["run"]
     terminal.say(
         f"Exported {model['model']} at step {origin['step']:,} ({origin['selection']}) to {output}: "
         f"{model['image_size']} px, classes {first_few(model['class_names'])}."

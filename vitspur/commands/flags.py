@@ -96,7 +96,8 @@ def _with_config(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
 
 
 def _audit_flags(command: argparse.ArgumentParser) -> None:
-    command.epilog, add = AUDIT_HELP, command.add_argument
+    command.epilog = AUDIT_HELP
+    add = command.add_argument
     add("--data", required=True, help="a CSV of path,label and attributes, or a folder for each class")
     subject = command.add_mutually_exclusive_group().add_argument
     subject("--model", help=f"{MODEL_HELP}. Without either, a frozen backbone's head is cross-validated")
@@ -150,7 +151,8 @@ def _plan_flags(command: argparse.ArgumentParser) -> None:
 
 
 def _study_flags(command: argparse.ArgumentParser) -> None:
-    command.epilog, add = STUDY_HELP, command.add_argument
+    command.epilog = STUDY_HELP
+    add = command.add_argument
     add("--config", required=True, help="a study's file, or the name of a shipped one such as table2")
     add("--workdir", help="the study's folder (default: runs/<config name>)")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do the I-th of N shares of the runs")
@@ -216,7 +218,8 @@ def _path(text: str) -> Path:
 
 
 def _split_overrides(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    flags, overrides = [], {}
+    flags = []
+    overrides = {}
     remaining = iter(argv)
     for word in remaining:
         if not word.startswith(OVERRIDE):

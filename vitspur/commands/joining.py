@@ -3,7 +3,7 @@
 import logging
 
 from vitspur.commands.terminal import Terminal
-from vitspur.training import hosts
+from vitspur.devices import hosts
 
 log = logging.getLogger(__name__)
 

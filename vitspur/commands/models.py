@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from vitspur.commands.terminal import Terminal
+from vitspur.display.tables import Table
 from vitspur.models import zoo
-from vitspur.report.tables import Table
 from vitspur.weights import locate
 
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
-from vitspur import planning
 from vitspur.commands import config_flags
 from vitspur.commands.terminal import Terminal
+from vitspur.devices import tpus
+from vitspur.display.tables import Table
 from vitspur.errors import VitspurError
-from vitspur.report.tables import Table
-from vitspur.training import tpus
+from vitspur.runs import planning
 
 log = logging.getLogger(__name__)
 

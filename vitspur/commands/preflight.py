@@ -18,7 +18,8 @@ from vitspur.models import zoo
 from vitspur.study import spec
 
 # What the workers have: the folders of the clone that are sent to them, and the copy of --data.
-SENT, DATA = ("vitspur", "configs", "launch"), "data"
+SENT = ("vitspur", "configs", "launch")
+DATA = "data"
 WEIGHTS = ("model.weights", "eval.mask_weights", "eval.word_weights")
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from vitspur.analysis import assessment
-from vitspur.analysis.groups import Groups, by_group
-from vitspur.analysis.performance import OperatingPoint, performance
-from vitspur.analysis.scored import Scored, numbered_units
+from vitspur.checks.groups import assessment
 from vitspur.commands import verdict
 from vitspur.commands.terminal import Terminal
 from vitspur.data.formats import prediction_table
-from vitspur.report.tables import accuracy_table
+from vitspur.display.tables import accuracy_table
+from vitspur.stats.groups import Groups, by_group
+from vitspur.stats.performance import OperatingPoint, performance
+from vitspur.stats.scored import Scored, numbered_units
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +28,13 @@ def run(
     positive_class: str = "",
     threshold: float = 0.0,
 ) -> None:
-    table, point = prediction_table.read(path, *columns, split, unit_column), OperatingPoint(positive_class, threshold)
+    table = prediction_table.read(path, *columns, split, unit_column)
+    point = OperatingPoint(positive_class, threshold)
     scored = Scored(table.classes, table.labels, table.predicted, table.logits, numbered_units(table.units))
     unknown_training = np.zeros((len(table.classes), len(table.attribute_values)), int)
     groups = Groups(table.classes, table.attribute_values, unknown_training)
-    result, split = {**by_group(scored, table.attributes, groups), **performance(scored, point)}, split or "test"
+    result = {**by_group(scored, table.attributes, groups), **performance(scored, point)}
+    split = split or "test"
     found = assessment.assess({split: assessment.Answers(scored, table.columns)}, result, point)
     for warning in [*table.warnings, *assessment.warnings(found)]:
         log.warning(warning)

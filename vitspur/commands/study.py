@@ -7,9 +7,9 @@ from pathlib import Path
 from vitspur.commands import study_flags
 from vitspur.commands.terminal import Terminal
 from vitspur.errors import InputError, VitspurError, first_few
+from vitspur.results.run_folder import RunFolder
 from vitspur.study import outputs, running, spec
 from vitspur.study.running import State, StudyFolder
-from vitspur.workdir.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,14 @@ def run(
     dry_run: bool,
     report_only: bool,
 ) -> None:
-    study, name = study_flags.load(config, overrides), Path(config).stem
-    runs, place = spec.runs(study), RunFolder(workdir or Path("runs", name))
+    study = study_flags.load(config, overrides)
+    name = Path(config).stem
+    runs = spec.runs(study)
+    place = RunFolder(workdir or Path("runs", name))
     if place.config.exists() or place.path.is_file():
         raise InputError(f"--workdir: {place.path} is a file or a single run. A study needs a folder of its own.")
-    folder, (index, count) = StudyFolder(place.path), shard
+    folder = StudyFolder(place.path)
+    index, count = shard
     running.keep_earlier_settings(study, runs, folder)
     ours = runs[index::count]
     used = {value for run in runs for value in (run.config.model.name, run.config.data.name)}

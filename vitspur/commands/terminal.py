@@ -20,8 +20,8 @@ import rich.table
 from rich.text import Text
 
 from vitspur import cache
+from vitspur.display.tables import Table
 from vitspur.progress import Advance
-from vitspur.report.tables import Table
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -63,13 +63,16 @@ class Terminal(logging.Handler):
         sys.unraisablehook = _unless_a_dropped_write
         logger = logging.getLogger("vitspur")
         logger.setLevel(logging.INFO)
-        logger.handlers, logger.propagate = [self], False
-        show_warning, warnings.showwarning = warnings.showwarning, functools.partial(_mending, warnings.showwarning)
+        logger.handlers = [self]
+        logger.propagate = False
+        show_warning = warnings.showwarning
+        warnings.showwarning = functools.partial(_mending, warnings.showwarning)
         try:
             yield
         finally:
             warnings.showwarning = show_warning
-            logger.handlers, logger.propagate = [], True
+            logger.handlers = []
+            logger.propagate = True
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix, style = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}.get(
@@ -78,7 +81,9 @@ class Terminal(logging.Handler):
         self._err.print(Text.assemble((prefix, style), record.getMessage()), soft_wrap=True)
 
     def keep_to_errors(self) -> None:
-        self._out.quiet, self._bars.disable, self._shows_progress = True, True, False
+        self._out.quiet = True
+        self._bars.disable = True
+        self._shows_progress = False
         self.setLevel(logging.ERROR)
 
     def say(self, text: str = "", style: str = "") -> None:
@@ -104,7 +109,9 @@ class Terminal(logging.Handler):
         bars = self._bars
         identity = bars.add_task(title, completed=done, total=total, status=f"{done:,}/{total:,} {unit}")
         task = bars.tasks[-1]
-        last_line, last_status, printed = time.monotonic(), 0.0, False
+        last_line = time.monotonic()
+        last_status = 0.0
+        printed = False
 
         def advance(amount: int, note: str = "") -> None:
             nonlocal last_line, last_status, printed
@@ -118,7 +125,8 @@ class Terminal(logging.Handler):
             due = ending or time.monotonic() - last_line > SECONDS_BETWEEN_LINES
             if due and bars.disable and self._shows_progress:
                 self._err.print(f"{title}: {status}", soft_wrap=True)
-                last_line, printed = time.monotonic(), True
+                last_line = time.monotonic()
+                printed = True
 
         bars.start()
         try:

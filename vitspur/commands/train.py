@@ -10,8 +10,8 @@ from vitspur.commands.results import show_results
 from vitspur.commands.terminal import Terminal
 from vitspur.commands.verdict import ROWS
 from vitspur.data.records import Source
-from vitspur.experiment import Experiment
-from vitspur.report.tables import group_table
+from vitspur.display.tables import group_table
+from vitspur.runs.experiment import Experiment
 
 log = logging.getLogger(__name__)
 

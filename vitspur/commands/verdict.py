@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vitspur.checks.groups import tables
 from vitspur.commands.terminal import Terminal
-from vitspur.report import verdicts
-from vitspur.report.tables import abridged
+from vitspur.display.tables import abridged
 
 # A table with more rows is abridged, so that the results fit a screen.
 ROWS = 12
@@ -13,9 +13,9 @@ ROWS = 12
 
 def show_figures(results: Mapping[str, Any], terminal: Terminal) -> None:
     if len(results["attributes"]) > 1:
-        terminal.show(abridged(verdicts.ranking(results), ROWS, which="strongest"))
+        terminal.show(abridged(tables.ranking(results), ROWS, which="strongest"))
     terminal.say()
-    terminal.say(verdicts.in_a_line(results["splits"][results["judged_on"]]))
+    terminal.say(tables.metrics_line(results["splits"][results["judged_on"]]))
 
 
 def show_verdict(results: Mapping[str, Any], terminal: Terminal) -> None:

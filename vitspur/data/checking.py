@@ -80,7 +80,8 @@ def _own_depth(record: Record, levels: images.Levels, key: str) -> int:
 
 
 def _on_depth(levels: np.ndarray, depth: int, given: bool, key: str) -> list[str]:
-    notes, usual = [], depths.bits_for(int(np.quantile(levels, 0.5, method="higher")))
+    notes = []
+    usual = depths.bits_for(int(np.quantile(levels, 0.5, method="higher")))
     if not given and depth < images.FULL_DEPTH:
         notes.append(
             f"{key}: the 16-bit images use only their low {depth} bits (the brightest pixel is {levels.max():,}), so "
@@ -128,8 +129,9 @@ def refuse(problems: list[str], total: int, key: str) -> None:
         # One of each cause, so that a damaged file does not hide behind many that are missing.
         by_cause = {re.sub("'.*'|\\d+", "", text.rpartition(": ")[2]): text for text in reversed(problems)}
         shown = list(dict.fromkeys([*problems[:5], *by_cause.values()]))[:10]
+        or_skip = " or set data.skip=unreadable" if key == "data.source" else ""
         raise InputError(
             f"{key}: {len(problems):,} of {total:,} images cannot be read. {hint}"
-            f"Restore them, or remove their rows{' or set data.skip=unreadable' * (key == 'data.source')}. "
+            f"Restore them, or remove their rows{or_skip}. "
             f"The first:{''.join(shown)}"
         )

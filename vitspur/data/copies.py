@@ -192,6 +192,7 @@ def _match(one: _Blocks, other: _Blocks) -> bool:
         return False
     # Two takes of one scene differ in their noise, which a copy keeps or smooths away.
     has_detail = np.minimum(one.detail.std(axis=1), other.detail.std(axis=1)) > LEAST_DETAIL
-    first, second = one.detail[has_detail], other.detail[has_detail]
+    first = one.detail[has_detail]
+    second = other.detail[has_detail]
     correlations = (first * second).mean(axis=1) / (first.std(axis=1) * second.std(axis=1))
     return bool(len(correlations) >= 4 and np.mean(correlations > LEAST_CORRELATION) >= LEAST_MATCHING)

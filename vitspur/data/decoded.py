@@ -25,7 +25,10 @@ class Decoded(Sequence[dict[str, Any]]):
     def __init__(
         self, examples: Sequence[dict[str, Any]], crop: crops.Crop, digests: Sequence[str] = (), memory: int = 0
     ) -> None:
-        self.crop, self._examples, self._digests, self._room = crop, examples, digests, memory
+        self.crop = crop
+        self._examples = examples
+        self._digests = digests
+        self._room = memory
         self._kept: dict[int, dict[str, Any]] = {}
         self._cached = cache.Arrays("reduced") if digests else None
 
@@ -38,7 +41,8 @@ class Decoded(Sequence[dict[str, Any]]):
         example = self._examples[row]
         example = {"image": self._copy(row, example["image"]), **{key: example[key] for key in ("label", "attribute")}}
         if self._room >= example["image"].nbytes:
-            self._kept[row], self._room = example, self._room - example["image"].nbytes
+            self._kept[row] = example
+            self._room = self._room - example["image"].nbytes
         return example
 
     def sampled_shapes(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""An image set is what a predictor is given: a split, the pairs or the OOD images."""
+"""An image set is what a classifier is given: a split, the pairs or the OOD images."""
 
 import dataclasses
 import functools
@@ -34,6 +34,10 @@ class ImageSet:
     @property
     def ids(self) -> np.ndarray:
         return np.array([record.id for record in self.records])
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array([record.label for record in self.records], int)
 
     def examples(self) -> Sequence[Example]:
         if self.whole:

@@ -41,7 +41,9 @@ class Order(NamedTuple):
 
 def in_threads(decoded: Decoded, order: Order, padded: int, swap: Swap | None = None) -> Generator[Batch, None, None]:
     """Yields batches whose images are already padded to `padded` rows, which spares a copy."""
-    crops, shares, size = _crops(decoded, order, swap), _shares(order, threads.COUNT), decoded.crop.size
+    crops = _crops(decoded, order, swap)
+    shares = _shares(order, threads.COUNT)
+    size = decoded.crop.size
 
     def fill(task: tuple[int, np.ndarray, slice]) -> tuple[np.ndarray, list[Any]]:
         step, pixels, slots = task
@@ -61,12 +63,15 @@ def in_threads(decoded: Decoded, order: Order, padded: int, swap: Swap | None = 
 
 def in_processes(decoded: Decoded, order: Order, padded: int, count: int) -> Generator[Batch, None, None]:
     """Yields the batches of `in_threads`. Workers write each into a file, which this process maps and never copies."""
-    crops, shares, size = _crops(decoded, order, None), _shares(order, count), decoded.crop.size
+    crops = _crops(decoded, order, None)
+    shares = _shares(order, count)
+    size = decoded.crop.size
     image_bytes = 3 * size**2
     roomy = SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free > 16 * padded * image_bytes
 
     def fill(task: tuple[int, slice]) -> list[Any]:
-        (step, slots), names = task, []
+        step, slots = task
+        names = []
         with open(os.open(f"{folder}/{step}", os.O_WRONLY | os.O_CREAT), "wb") as file:
             file.seek(slots.start * image_bytes)
             for position in order.positions(step, slots):
@@ -81,7 +86,8 @@ def in_processes(decoded: Decoded, order: Order, padded: int, count: int) -> Gen
         contextlib.closing(processes.in_order(fill, tasks, count)) as filled,
     ):
         for step in itertools.count(order.first_step):
-            columns, path = _columns(itertools.islice(filled, len(shares))), Path(folder, str(step))
+            columns = _columns(itertools.islice(filled, len(shares)))
+            path = Path(folder, str(step))
             os.truncate(path, padded * image_bytes)
             pixels = np.memmap(path, np.uint8, "r", shape=(padded, size, size, 3))
             path.unlink()
@@ -103,7 +109,8 @@ def _crops(decoded: Decoded, order: Order, swap: Swap | None) -> grain.MapDatase
     """Returns the endless stream of each crop with its label and attribute."""
 
     def cut(row: int, rng: np.random.Generator) -> tuple[np.ndarray, int, int]:
-        example, swapped = decoded[row], swap and swap(row, rng)
+        example = decoded[row]
+        swapped = swap and swap(row, rng)
         copy = decoded.crop.working_copy(swapped) if swapped else example["image"]
         return decoded.crop(copy, rng), int(example["label"]), int(example["attribute"])
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from vitspur.config import BEFORE_THE_KEY, PIXELS_BEFORE_THE_KEY, READER_OPTIONS, began_before_0_4, fill_in
+from vitspur.config import READER_OPTIONS
 from vitspur.data import leaks, readers, splitting, store
+from vitspur.data.reading import AS_CONFIGURED, Reading
 from vitspur.data.records import SPLITS, Source
 from vitspur.errors import InputError, first_few
 from vitspur.progress import Progress
@@ -20,15 +20,12 @@ log = logging.getLogger(__name__)
 TINY = {"train": 10, "val": 20, "test": 20}
 
 
-def read(config: ConfigDict, stored: Mapping[str, Any] | None = None) -> Source:
-    """Returns the source. With the config that a run `stored`, it has the groups and splits that the run had."""
-    fill_in(config)
-    options = {key: config.data[key] for key in READER_OPTIONS}
+def read(config: ConfigDict, reading: Reading = AS_CONFIGURED) -> Source:
+    options = {name: reading.option(config, name) for name in READER_OPTIONS}
     if config.data.name != "table":
-        source = readers.read(config.data.name, config.data.source, **options)
-    elif stored and (began_before_0_4(stored) or BEFORE_THE_KEY.keys() - stored["data"].keys()):
-        options |= {key: value for key, value in BEFORE_THE_KEY.items() if key not in stored["data"]}
-        source = readers.read("table", config.data.source, **options, as_before_0_4=began_before_0_4(stored))
+        source = readers.read(config.data.name, config.data.source, **_reader_options(config))
+    elif reading.lenient:
+        source = readers.read("table", config.data.source, **options, lenient=True)
         source = dataclasses.replace(source, warnings=[*source.warnings, *_read_otherwise_today(source, config)])
     else:
         source = _read_table(config)
@@ -37,19 +34,16 @@ def read(config: ConfigDict, stored: Mapping[str, Any] | None = None) -> Source:
 
 
 def prepare(
-    config: ConfigDict, progress: Progress, stored: Mapping[str, Any] | None = None, source: Source | None = None
+    config: ConfigDict, progress: Progress, reading: Reading = AS_CONFIGURED, source: Source | None = None
 ) -> store.Dataset:
     """Returns the dataset, from the `source` that `read` gave if there is one."""
-    source, before = source or read(config, stored), stored["data"] if stored else config.data
-    is_earlier = bool(stored and began_before_0_4(stored))
+    source = source or read(config, reading)
     trained_with = {record.id: record for record in source.in_split("train")}
-    unbinned = config.data.name == "table" and "bins" not in before and config.data.bins
-    if config.eval.attributes or config.eval.unit_column or unbinned:
-        source = _with_other_columns(source, config, config.data.infer_layout and "infer_layout" in before, is_earlier)
-    depth, reduces = (config.data[key] if key in before else old for key, old in PIXELS_BEFORE_THE_KEY.items())
-    if stored and is_earlier:  # It did not go by the depth that a DICOM file states.
-        depth = stored["provenance"]["data"].get("bit_depth", depth)
-    dataset = dataclasses.replace(store.store(config.data.name, source, progress, depth), reduces_photographs=reduces)
+    has_other_bins = config.data.name == "table" and reading.option(config, "bins") != config.data.bins
+    if config.eval.attributes or config.eval.unit_column or has_other_bins:
+        source = _with_other_columns(source, config, reading)
+    dataset = store.store(config.data.name, source, progress, reading.option(config, "bit_depth"))
+    dataset = dataclasses.replace(dataset, reduces_photographs=reading.option(config, "reduce_photographs"))
     if config.data.drop_minority:
         dataset = _drop_minority(dataset, config.data.drop_minority, config.seed)
         _check_splits(config, dataset.source)
@@ -72,13 +66,17 @@ def warnings(dataset: store.Dataset) -> list[str]:
     return [*source.warnings, *sizes, *_leaks(dataset), *leaks.shared_units(source)]
 
 
+def _reader_options(config: ConfigDict) -> dict[str, Any]:
+    return {name: config.data[name] for name in READER_OPTIONS}
+
+
 def _read_table(config: ConfigDict) -> Source:
-    source = readers.read("table", config.data.source, **{key: config.data[key] for key in READER_OPTIONS})
+    source = readers.read("table", config.data.source, **_reader_options(config))
     return leaks.without_copies_of_held_out(source)
 
 
 def _read_otherwise_today(source: Source, config: ConfigDict) -> list[str]:
-    """Returns a warning if an older run's reading of its source is not what a new run's would be."""
+    """Returns a warning if a stored run's reading of its source is not what a new run's would be."""
 
     def rows(one: Source) -> list[tuple[Any, ...]]:
         return [(record.image, record.label, record.attribute, record.split) for record in one.records]
@@ -88,23 +86,29 @@ def _read_otherwise_today(source: Source, config: ConfigDict) -> list[str]:
         today = _read_table(config)
         if rows(today) == rows(source) and today.group_names == source.group_names:
             return []
-        verb, detail = "read other rows, groups or splits", " ".join([f"Read as: {today.reading}.", *today.warnings])
+        verb = "read other rows, groups or splits"
+        detail = " ".join([f"Read as: {today.reading}.", *today.warnings])
     except InputError as error:
-        verb, detail = "refuse it", str(error)
+        verb = "refuse it"
+        detail = str(error)
     finally:
         logging.disable(logging.NOTSET)
     log.info("A new run would say: %s", detail)  # It may name files, which a report must not.
     return [f"This run keeps its reading of data.source, which may be wrong. A new run would {verb}."]
 
 
-def _with_other_columns(source: Source, config: ConfigDict, infer_layout: bool, is_earlier: bool) -> Source:
+def _with_other_columns(source: Source, config: ConfigDict, reading: Reading) -> Source:
     """Returns the source with the attributes and units that the verdict is to go by. Groups and splits stay."""
     if config.data.name != "table":
         raise InputError(f"Only a table's attributes and units can be changed, and data.name is {config.data.name}.")
-    options = {key: config.data[key] for key in READER_OPTIONS} | {"val_share": 0, "test_share": 0}
+    options = _reader_options(config) | {"val_share": 0, "test_share": 0}
     options["attribute_column"] = config.eval.attributes or config.data.attribute_column
     options["unit_column"] = config.eval.unit_column or config.data.unit_column
-    options |= {"join_copies": False, "infer_layout": infer_layout, "as_before_0_4": is_earlier}
+    options |= {
+        "join_copies": False,
+        "infer_layout": reading.option(config, "infer_layout"),
+        "lenient": reading.lenient,
+    }
     other = readers.read("table", config.data.source, **options)
     listed = {(record.id, record.split): record for record in other.records}
     records = []
@@ -128,7 +132,8 @@ def empty_groups(source: Source) -> list[str]:
 
 def _drop_minority(dataset: store.Dataset, share: float, seed: int) -> store.Dataset:
     """Removes a share of the smallest group. For one seed, a larger share removes all that a smaller one does."""
-    source, members = dataset.source, splitting.smallest_group(dataset.source.records, seed)
+    source = dataset.source
+    members = splitting.smallest_group(dataset.source.records, seed)
     dropped = members[: round(share * len(members))]
     name = source.group_names[members[0].label * len(source.attributes) + members[0].attribute]
     description = f"{source.description}; less {len(dropped):,} of the {len(members):,} training images of {name}"
@@ -145,7 +150,8 @@ def _missing_classes(source: Source) -> list[str]:
 
 
 def _tiny_groups(source: Source) -> list[str]:
-    names, found = source.group_names, []
+    names = source.group_names
+    found = []
     for split, counts in _counts(source).items():
         tiny = [f"{name} ({count})" for name, count in zip(names, counts.flat, strict=True) if 0 < count < TINY[split]]
         if tiny:
@@ -175,7 +181,9 @@ def _counts(source: Source) -> dict[str, np.ndarray]:
 def _check_splits(config: ConfigDict, source: Source) -> None:
     for name, count in zip(source.classes, source.group_counts("train").sum(axis=1), strict=True):
         if not count:
-            advice = "Check its labels and splits" + (", or lower data.drop_minority" * bool(config.data.drop_minority))
+            advice = "Check its labels and splits"
+            if config.data.drop_minority:
+                advice += ", or lower data.drop_minority"
             raise InputError(f"data.source has no training images of class {name}. {advice}.")
     for split in config.eval.splits:
         if not source.group_counts(split).any():

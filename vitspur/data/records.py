@@ -128,9 +128,11 @@ class Source:
 
     def columns(self, records: Sequence[Record]) -> list[Column]:
         """Returns the records' values of each attribute that gets a verdict."""
+        if self.suspects is None and not self.has_attribute:
+            return []
         if self.suspects is None:
             codes = labels_and_attributes(records)[1]
-            return [Column(self.attribute_name, self.attributes, codes, self.model_labelled)] * self.has_attribute
+            return [Column(self.attribute_name, self.attributes, codes, self.model_labelled)]
         table = np.array([record.values for record in records], int).reshape(len(records), len(self.suspects))
         return [Column(*one[:2], codes, one.model_labelled) for one, codes in zip(self.suspects, table.T, strict=True)]
 

@@ -21,8 +21,10 @@ def shuffled(records: Sequence[Record], seed: int) -> list[Record]:
 
 def even_sample(records: Sequence[Record], count: int) -> list[int]:
     """Returns up to `count` rows. The classes take turns, and a unit's second image comes after all first ones."""
-    row_of, ranks = {record.id: row for row, record in enumerate(records)}, dict[int, tuple[int, int]]()
-    in_unit, in_class = collections.Counter[tuple[int, str]](), collections.Counter[int]()
+    row_of = {record.id: row for row, record in enumerate(records)}
+    ranks = dict[int, tuple[int, int]]()
+    in_unit = collections.Counter[tuple[int, str]]()
+    in_class = collections.Counter[int]()
     repeats = []
     for record in shuffled(records, seed=0):
         unit = record.label, record.unit or record.id
@@ -64,12 +66,14 @@ def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed
 
 def folds(records: Sequence[Record], count: int, seed: int) -> np.ndarray:
     """Returns each record's fold. Classes are spread evenly, and images that belong together share a fold."""
-    fold_of, overall = dict[str, int](), [0] * count
+    fold_of = dict[str, int]()
+    overall = [0] * count
     for bundles in _strata([dataclasses.replace(record, attribute=0) for record in records], seed):
         sizes = [0] * count
         for bundle in sorted(bundles, key=len, reverse=True):
             fold = min(range(count), key=lambda index: (sizes[index], overall[index]))
-            sizes[fold], overall[fold] = sizes[fold] + len(bundle), overall[fold] + len(bundle)
+            sizes[fold] = sizes[fold] + len(bundle)
+            overall[fold] = overall[fold] + len(bundle)
             fold_of |= {record.id: fold for record in bundle}
     return np.array([fold_of[record.id] for record in records])
 
@@ -94,7 +98,8 @@ def bundle_numbers(records: Sequence[Record]) -> np.ndarray | None:
 def _strata(records: Sequence[Record], seed: int) -> list[list[list[Record]]]:
     """Returns the bundles, shuffled, under the rarest group of each."""
     sizes = collections.Counter((record.label, record.attribute) for record in records)
-    rarity, strata = {group: (size, group) for group, size in sizes.items()}, collections.defaultdict(list)
+    rarity = {group: (size, group) for group, size in sizes.items()}
+    strata = collections.defaultdict(list)
     for bundle in _bundles(shuffled(records, seed)):
         strata[min([rarity[record.label, record.attribute] for record in bundle])[1]].append(bundle)
     return [strata[group] for group in sorted(strata)]

@@ -41,7 +41,7 @@ class Dataset:
         return tfds_builders.read(self.folder, split)
 
     def images(self, split: str) -> ImageSet:
-        """Returns the images of a split or of the holdout, for a predictor."""
+        """Returns the images of a split or of the holdout, for a classifier."""
         if split == "holdout":
             return self._stored_images("train").subset(list(self.holdout), list(self.holdout.values()))
         if split == "train" and self.train_rows is not None:
@@ -96,7 +96,9 @@ class _InPlace(Dataset):
 def _indexed(
     source: Source, contents: Sequence[str], fingerprint: str, folder: Path, kind: type[Dataset] = Dataset
 ) -> Dataset:
-    first, leaks, by_split = dict[str, Record](), [], {split: list[str]() for split in SPLITS}
+    first = dict[str, Record]()
+    leaks = []
+    by_split = {split: list[str]() for split in SPLITS}
     for split, digests in by_split.items():
         for record, content in zip(source.records, contents, strict=True):
             if record.split == split:

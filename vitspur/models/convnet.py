@@ -11,7 +11,8 @@ from jax.typing import DTypeLike
 from vitspur.models.layers import Dense, Dropout, Runnable
 
 # A unit's name here and in transformers.
-UNIT, STAGE = "stage{stage}_unit{unit}/", "encoder.stages.{stage}.layers.{unit}."
+UNIT = "stage{stage}_unit{unit}/"
+STAGE = "encoder.stages.{stage}.layers.{unit}."
 
 
 class ConvNet(Runnable):

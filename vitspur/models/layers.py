@@ -51,7 +51,8 @@ def softmax(scores: jax.Array) -> jax.Array:
 
 @softmax.defjvp
 def _softmax_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    weights, (change,) = softmax(*primals), tangents
+    weights = softmax(*primals)
+    (change,) = tangents
     return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
 
 
@@ -115,7 +116,8 @@ class Conv(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_normal(), shape, jnp.float32)
         if self.weight_epsilon is not None:
             kernel = (kernel - kernel.mean((0, 1, 2))) * jax.lax.rsqrt(kernel.var((0, 1, 2)) + self.weight_epsilon)
-        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
+        x = x.astype(self.dtype)
+        kernel = kernel.astype(self.dtype)
         if self.kernels == "cpu" and x.shape[-1] > 3:  # Three colours are too few to gather quickly.
             convolve = _by_patches if self.size == 1 else _cpu_conv
             return convolve(x, kernel, self.stride)
@@ -126,7 +128,8 @@ class Conv(nn.Module):
 
 
 def _conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    padding, precision = [(len(kernel) // 2,) * 2] * 2, matmul_precision(x.dtype)
+    padding = [(len(kernel) // 2,) * 2] * 2
+    precision = matmul_precision(x.dtype)
     return jax.lax.conv_general_dilated(
         x, kernel, (stride,) * 2, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), precision=precision
     )
@@ -152,7 +155,8 @@ def _by_patches(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
     """Returns each output position's window, along the last axis."""
-    (height, width), margin = x.shape[1:3], (size // 2,) * 2
+    height, width = x.shape[1:3]
+    margin = (size // 2,) * 2
     x = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
     shifts = itertools.product(range(size), repeat=2)
     return jnp.concatenate(

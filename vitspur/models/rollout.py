@@ -10,7 +10,8 @@ import numpy as np
 
 def rollout(attention: Sequence[jax.Array]) -> jax.Array:
     """Multiplies the layers' attention, given first layer first, for the rows that the last layer has."""
-    identity, last = jnp.eye(attention[0].shape[-1]), attention[-1]
+    identity = jnp.eye(attention[0].shape[-1])
+    last = attention[-1]
     flow = 0.5 * last + 0.5 * identity[: last.shape[1]]
     for layer in reversed(attention[:-1]):
         flow = jnp.matmul(flow, 0.5 * layer + 0.5 * identity, precision=jax.lax.Precision.HIGHEST)

@@ -78,8 +78,11 @@ class Siglip(Runnable):
         features_only: bool = False,
         kernels: Kernels = "plain",
     ) -> jax.Array:
-        (batch, size), width, patch = pixels.shape[:2], self.hidden_size, self.patch_size
-        grid, shape = size // patch, (self.mlp_dim, self.num_heads, self.gelu, self.norm_epsilon)
+        batch, size = pixels.shape[:2]
+        width = self.hidden_size
+        patch = self.patch_size
+        grid = size // patch
+        shape = (self.mlp_dim, self.num_heads, self.gelu, self.norm_epsilon)
 
         patches = pixels.reshape(batch, grid, patch, grid, patch, 3).swapaxes(2, 3).reshape(batch * grid * grid, -1)
         x = Dense((patch, patch, 3), (width,), self.dtype, name="embedding")(patches).reshape(batch, -1, width)

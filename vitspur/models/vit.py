@@ -36,7 +36,8 @@ def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
 def distance_mask(grid: int, distance: ArrayLike, metric: str = "chebyshev") -> jax.Array:
     """Returns who may attend to whom: patches at most `distance` apart, and the class token."""
     row, column = jnp.divmod(jnp.arange(grid * grid), grid)
-    down, across = jnp.abs(row[:, None] - row), jnp.abs(column[:, None] - column)
+    down = jnp.abs(row[:, None] - row)
+    across = jnp.abs(column[:, None] - column)
     if metric == "euclidean":
         near = down**2 + across**2 <= jnp.asarray(distance, jnp.float32) ** 2
     else:
@@ -64,7 +65,9 @@ class MultiHeadDotProductAttention(nn.Module):
         def project(name: str, rows: jax.Array) -> jax.Array:
             return Dense((width,), heads, self.dtype, name=name)(rows).reshape(batch, -1, *heads)
 
-        query, key, value = project("query", queries), project("key", tokens), project("value", tokens)
+        query = project("query", queries)
+        key = project("key", tokens)
+        value = project("value", tokens)
         cudnn_takes_it = self.dtype == jnp.bfloat16 and heads[1] % 8 == 0 and query.shape == key.shape
         if self.kernels == "cudnn" and cudnn_takes_it and mask is None:
             mixed = fused_attention(query, key, value, self.padding)
@@ -125,7 +128,8 @@ class Encoder1DBlock(nn.Module):
 
         queries = tokens = nn.LayerNorm(self.norm_epsilon)(x)
         if self.class_token_only:
-            x, queries = class_tokens(x, batch), class_tokens(tokens, batch)
+            x = class_tokens(x, batch)
+            queries = class_tokens(tokens, batch)
         attention = MultiHeadDotProductAttention(self.num_heads, self.dtype, self.kernels, self.padding)
         y = attention(queries, tokens, batch, mask)
         x = x + scaled("attention_scale", dropout.at(0)(y))
@@ -214,7 +218,9 @@ class VisionTransformer(Runnable):
         kernels: Kernels = "plain",
     ) -> jax.Array:
         """Returns logits for normalised, square NHWC pixels. Dropout is on when each example has a key."""
-        (batch, size), width, patch = pixels.shape[:2], self.hidden_size, self.patch_size
+        batch, size = pixels.shape[:2]
+        width = self.hidden_size
+        patch = self.patch_size
         grid = size // patch
 
         patches = pixels.reshape(batch, grid, patch, grid, patch, 3).swapaxes(2, 3).reshape(batch * grid * grid, -1)
@@ -263,7 +269,8 @@ class VisionTransformer(Runnable):
         self, params: Params, pixels: jax.Array, kernels: Kernels = "plain"
     ) -> tuple[jax.Array, jax.Array]:
         """Returns the final patch tokens, and the class token's attention to each in the last block."""
-        whole, wanted = self.clone(pool_patches=True), ["patches", "class_token"]
+        whole = self.clone(pool_patches=True)
+        wanted = ["patches", "class_token"]
         kept = whole.apply({"params": params}, pixels, features_only=True, mutable=wanted, kernels=kernels)[1]
         last = kept["class_token"]["Transformer"][f"encoderblock_{self.num_layers - 1}"]
         attention = last["MultiHeadDotProductAttention_0"]["attention"][0]

@@ -6,7 +6,8 @@ from vitspur.models.family import Family, TorchNames
 
 _BLOCK = "Transformer/encoderblock_{block}/"
 _ATTENTION = _BLOCK + "MultiHeadDotProductAttention_0/"
-_TIMM, _LAYER = "blocks.{block}.", "encoder.layer.{block}."
+_TIMM = "blocks.{block}."
+_LAYER = "encoder.layer.{block}."
 VIT_NAMES: TorchNames = {
     "cls": ("cls_token", "embeddings.cls_token"),
     "Transformer/posembed_input/pos_embedding": ("pos_embed", "embeddings.position_embeddings"),

@@ -59,13 +59,15 @@ def _transformer(width: int, **fields: Any) -> VisionTransformer:
 
 
 def _augreg(width: int, size: str, millions: float, file: str) -> ModelSpec:
-    network, hub_name = _transformer(width, num_classes=21_843), f"timm/vit_{size}_patch16_224.augreg_in21k"
+    network = _transformer(width, num_classes=21_843)
+    hub_name = f"timm/vit_{size}_patch16_224.augreg_in21k"
     return ModelSpec(network, CENTRED, AUGREG + file, hub_name, pretraining="ImageNet-21k", millions=millions)
 
 
 def _deit(width: int, size: str, millions: float) -> ModelSpec:
     # timm's copy, as DeiT's own files are pickles.
-    network, hub_name = _transformer(width, num_classes=1000, gelu="erf"), f"timm/deit_{size}_patch16_224.fb_in1k"
+    network = _transformer(width, num_classes=1000, gelu="erf")
+    hub_name = f"timm/deit_{size}_patch16_224.fb_in1k"
     return ModelSpec(network, IMAGENET, hub_name=hub_name, pretraining="ImageNet-1k", millions=millions)
 
 

@@ -1,1 +1,1 @@
-"""These modules turn numbers into tables, pictures and pages."""
+"""The page and its first screen, made from findings. It knows no check by name."""

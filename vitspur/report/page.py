@@ -1,6 +1,7 @@
-"""A run's report and a study's share one page, which needs no other file."""
+"""A run's report, an audit's and a study's share one page, which needs no other file."""
 
 import base64
+import dataclasses
 import io
 from collections.abc import Mapping, Sequence
 
@@ -8,49 +9,34 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from vitspur.report.gallery import Gallery
-from vitspur.report.sections import Section
-from vitspur.report.verdicts import Lead
+from vitspur.display.gallery import Gallery
+from vitspur.display.sections import Section
+from vitspur.report.lead import Lead
 
 
-def frame(
-    title: str,
-    findings: Sequence[str | None],
-    warnings: Sequence[str],
-    notes: Sequence[str],
-    parts: Sequence[Section],
-    pngs: Mapping[str, bytes],
-    galleries: Mapping[str, Gallery] | None = None,
-    lead: Lead | None = None,
-    not_checked: Sequence[str] = (),
-    numbers: Mapping[str, int] | None = None,
-) -> str:
-    """Returns the page's HTML. A `lead` takes its first screen and folds the rest; else the first finding leads.
+@dataclasses.dataclass(frozen=True)
+class Page:
+    title: str
+    summary: Sequence[str]  # without a `lead`, the first of these leads
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+    pngs: Mapping[str, bytes]
+    notes: Sequence[str] = ()
+    lead: Lead | None = None  # It takes the first screen, and the sections fold away.
+    galleries: Mapping[str, Gallery] = dataclasses.field(default_factory=dict)
+    # The page may be sent to anyone, so it knows the galleries' images only by these.
+    numbers: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
-    The page may be sent to anyone, so it knows the galleries' images only by their `numbers`.
-    """
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("vitspur.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters |= {
-        "base64": lambda content: base64.b64encode(content).decode(),
-        "jpeg": _jpeg,
-    }
-    return environment.get_template("page.html").render(
-        title=title,
-        lead=lead,
-        not_checked=not_checked,
-        numbers=numbers or {},
-        findings=list(filter(None, findings)),
-        warnings=warnings,
-        notes=notes,
-        sections=parts,
-        pngs=pngs,
-        galleries=galleries or {},
-    )
+    def html(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("vitspur.report", "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+        )
+        environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+        environment.filters["jpeg"] = _jpeg
+        return environment.get_template("page.html").render(vars(self))
 
 
 def _jpeg(picture: np.ndarray) -> bytes:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from vitspur.data.formats.tables import as_text, line
+from vitspur.data.formats import tables
 from vitspur.data.records import Record
+from vitspur.display.gallery import Gallery
 from vitspur.errors import without_folders
-from vitspur.report.gallery import Gallery
 
 NUMBERS_FILE = "images.csv"
 # These settings may be a path. Others, such as class names, may have a slash of their own.
@@ -22,7 +22,7 @@ def numbers(records: Sequence[Record], galleries: Iterable[Gallery]) -> dict[str
 
 
 def numbers_table(numbered: Mapping[str, int]) -> str:
-    return line(["number", "id"]) + "".join(line([number, as_text(name)]) for name, number in numbered.items())
+    return tables.render(["number", "id"], ([number, name] for name, number in numbered.items()))
 
 
 def setting(key: str, value: Any) -> str:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from vitspur.analysis import bootstrap
-from vitspur.analysis.intervals import effective_sizes
-from vitspur.analysis.scored import numbered_units
 from vitspur.data.preparation import TINY
+from vitspur.display.tables import Table
 from vitspur.errors import InputError
-from vitspur.report import predictions
-from vitspur.report.tables import Table
+from vitspur.results import predictions
+from vitspur.stats import bootstrap
+from vitspur.stats.intervals import effective_sizes
+from vitspur.stats.scored import numbered_units
 from vitspur.study.metrics import METRICS
 from vitspur.study.summary import KEY_HEADINGS, Finished
 
@@ -35,7 +35,8 @@ def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[di
             others = tuple(item for item in one.run.keys.items() if item[0] != "model.name")
             settings[others].setdefault(one.run.config.model.name, []).append(one)
 
-    records, notes = [], [NOTE]
+    records = []
+    notes = [NOTE]
     for others, models in settings.items():
         for rival in [model for model in models if model != baseline and baseline in models]:
             try:
@@ -98,7 +99,8 @@ def _differences(first: Sequence[Finished], second: Sequence[Finished]) -> dict[
 
 def _marks(one: Finished) -> tuple[list[tuple[str, str, str]], list[bool]]:
     """Returns the test images, and which of them the run got right."""
-    path, result = one.folder.predictions / "test.csv", one.results["splits"]["test"]
+    path = one.folder.predictions / "test.csv"
+    result = one.results["splits"]["test"]
     try:
         rows = predictions.read(path)
         right = [row["prediction"] == row["label"] for row in rows]

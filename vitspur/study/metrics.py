@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from vitspur.evaluators.consistency import APART
-from vitspur.evaluators.masked_attention import masked_series
+from vitspur.checks.consistency.check import DIGIT_PAIRS
+from vitspur.checks.masked_attention import by_distance
 
 # What one run has many values of, and the part of its results that goes with each.
 SWEEPS = {
@@ -75,8 +75,8 @@ WORST_GROUP_NAME = Metric("the worst is", "splits.test.worst_group_name")
 def points(results: Mapping[str, Any], axis: str) -> Iterator[tuple[dict[str, Any], Mapping[str, Any]]]:
     """Yields each place on the axis, with results in which the metrics find their values there."""
     if axis == "distance" and results.get("masked_attention"):
-        for distance, result in masked_series(results).items():
-            apart = {name: {"joint": result.get(f"consistency_{name}")} for name in APART}
+        for distance, result in by_distance(results).items():
+            apart = {name: {"joint": result.get(f"consistency_{name}")} for name in DIGIT_PAIRS}
             yield (
                 {axis: distance},
                 {"splits": {"test": result}, "consistency": {"joint": result["consistency"], **apart}},

@@ -10,18 +10,19 @@ import filelock
 
 from vitspur import buckets, files
 from vitspur.buckets import Location
-from vitspur.report import figures, page, study_figures, table_files
-from vitspur.report.sections import Section
-from vitspur.report.study_figures import Panel, Point
-from vitspur.report.tables import Table
-from vitspur.study import comparison, repair, summary
+from vitspur.display import figures
+from vitspur.display.sections import Section
+from vitspur.display.tables import Table
+from vitspur.report import page
+from vitspur.results.run_folder import RunFolder
+from vitspur.results.written import WrittenFiles
+from vitspur.runs import provenance
+from vitspur.study import comparison, plots, repair, summary, table_files
 from vitspur.study.metrics import METRICS
+from vitspur.study.plots import Panel, Point
 from vitspur.study.running import State, StudyFolder
 from vitspur.study.spec import Run, Study, View
 from vitspur.study.summary import Finished, Row
-from vitspur.workdir import provenance
-from vitspur.workdir.folder import RunFolder
-from vitspur.workdir.written import WrittenFiles
 
 FORMAT_VERSION = 1
 
@@ -58,14 +59,15 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
             rows = summary.rows(view, runs, finished)
             made[view.name] = summary.table(view, rows, finished), [row.record() for row in rows]
             if panels := _panels(view, rows):
-                figure = study_figures.plot(panels, summary.KEY_HEADINGS.get(view.over, view.over))
+                figure = plots.plot(panels, summary.KEY_HEADINGS.get(view.over, view.over))
                 pngs[view.name] = figures.save(figure, folder.path / "figures", view.name)
             else:
                 figures.remove(folder.path / "figures", view.name)
         finding = ""
         if study.methods and (ranking := repair.rank(study, finished)):
-            made[f"{name}_methods"], best = (ranking.table, ranking.records), folder.path / f"{name}_best.py"
-            figure = study_figures.plot(ranking.panels, "")
+            made[f"{name}_methods"] = (ranking.table, ranking.records)
+            best = folder.path / f"{name}_best.py"
+            figure = plots.plot(ranking.panels, "")
             pngs[f"{name}_methods"] = figures.save(figure, folder.path / "figures", f"{name}_methods")
             files.write_atomically(best, ranking.best_config)
             finding = f"{ranking.finding} Its config is {best.name}."
@@ -75,7 +77,9 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
             table_files.remove(folder.path / "tables", f"{name}_differences")
 
         # A table is copied out of here by itself, so it must say that it is incomplete.
-        caveats = [status] * (len(finished) < len(runs)) + summary.mixed_inputs(finished)
+        caveats = summary.mixed_inputs(finished)
+        if len(finished) < len(runs):
+            caveats.insert(0, status)
         for stem, (table, records) in made.items():
             table = dataclasses.replace(table, notes=[*caveats, *table.notes])
             table_files.write(table, records, folder.path / "tables", stem)
@@ -83,7 +87,9 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
         parts = [Section(table.title, pictures=[stem], tables=[table]) for stem, (table, _) in made.items()]
         parts.append(Section("Runs", tables=[states_table(states)]))
         html = folder.path / f"{name}.html"
-        files.write_atomically(html, page.frame(study.title, [finding, status], warnings, [], parts, pngs))
+        files.write_atomically(
+            html, page.Page(study.title, list(filter(None, [finding, status])), warnings, parts, pngs).html()
+        )
         content = {
             "format_version": FORMAT_VERSION,
             "runs": {run: state for run, (state, _) in states.items()},
@@ -109,7 +115,7 @@ def _files_of(name: str, tables: Container[str], folder: Location) -> list[str]:
 
 def _finished(run: Run, folder: RunFolder) -> Finished:
     stored, results = folder.finished()
-    return Finished(run, folder, provenance.relabelled(results, run.config, stored["provenance"]))
+    return Finished(run, folder, results | provenance.labels(run.config, stored["provenance"]))
 
 
 def states_table(states: Mapping[str, tuple[State, str]]) -> Table:

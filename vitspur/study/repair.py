@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from vitspur.config import BY_CONTENT, POOLED_METHODS, REFIT_METHODS, defaults, flatten
-from vitspur.repair.recipes import UNLABELLED
-from vitspur.repair.refitting import RELABELLED, selection_score
-from vitspur.repair.sections import REFIT_NOTE, attribute_needed
-from vitspur.report.study_figures import Panel, Point
-from vitspur.report.tables import Table
+from vitspur.config import BY_CONTENT, defaults, flatten
+from vitspur.display.tables import Table
+from vitspur.repairs import planning
+from vitspur.repairs.sections import REFIT_NOTE, attribute_needed
+from vitspur.results import cost
+from vitspur.study.plots import Panel, Point
 from vitspur.study.spec import METHOD, Run, Study
 from vitspur.study.summary import KEY_HEADINGS, Finished, as_mean
-from vitspur.workdir import cost
 
 COLUMNS = {"val_worst_group": "val worst group", "worst_group": "test worst group", "average": "test average"}
 NOTES = [
@@ -56,14 +55,11 @@ def rank(study: Study, finished: Sequence[Finished]) -> Ranking | None:
     for trial in (trial for one in finished for trial in _trials(one)):
         keys = trial.run.keys
         setting = [str(keys[key]) if key in KEY_HEADINGS else f"{key}={keys[key]}" for key in varied]
-        method = " + ".join([keys[METHOD], trial.head][: 1 if trial.head == "none" else 2])
+        method = keys[METHOD] if trial.head == "none" else f"{keys[METHOD]} + {trial.head}"
         rows.setdefault(", ".join([*setting, method]), []).append(trial)
     if not (complete := [name for name, trials in rows.items() if len(trials) == len(study.seeds)]):
         return None
-    best = max(
-        complete,
-        key=lambda name: [*map(statistics.fmean, zip(*(selection_score(t.val) for t in rows[name]), strict=True))],
-    )
+    best = max(complete, key=lambda name: _on_validation(rows[name]))
 
     records = [_record(name, trials, name == best) for name, trials in rows.items()]
     notes = [*NOTES, *sorted({note for one in finished for note in one.results["notes"][:2]})]
@@ -84,19 +80,26 @@ def rank(study: Study, finished: Sequence[Finished]) -> Ranking | None:
     return Ranking(table, records, panels, finding, _config_file(rows[best][0]))
 
 
+def _on_validation(trials: Sequence[Trial]) -> list[float]:
+    """Returns the mean worst group, by which a method is chosen, and the groups' mean, which breaks ties."""
+    return [statistics.fmean(trial.val[key] for trial in trials) for key in ("worst_group", "group_mean")]
+
+
 def _trials(one: Finished) -> Iterator[Trial]:
-    results, seconds = one.results, cost.read(one.folder)
+    results = one.results
+    seconds = cost.read(one.folder)
     if not {"val", "test"} <= results["splits"].keys():
         return
-    training, splits = seconds["training"], results["splits"]
-    needs = results.get("training", {}).get("attribute_from", [])
+    training = seconds["training"]
+    splits = results["splits"]
+    needs = results["training"]["attribute_from"]
     yield Trial(one.run, "none", needs, splits["val"], splits["test"], training)
     asked = one.run.config.refit.method  # `vitspur eval` may have added others.
-    for name in (*REFIT_METHODS, *POOLED_METHODS) if asked == "best" else [asked]:
-        key = name + RELABELLED * bool(one.run.config.refit.groups and name not in UNLABELLED)
-        if head := (results.get("refit") or {}).get(key):
+    for repair in planning.REPAIRS:
+        key = planning.key_of(repair, is_relabelled=bool(one.run.config.refit.groups))
+        if asked in ("best", repair.name) and (head := (results["refit"] or {}).get(key)):
             total = training + seconds["refit"][key] if key in seconds["refit"] else None
-            yield Trial(one.run, name, head["attribute_from"], head["cross_validated"], head["test"], total)
+            yield Trial(one.run, repair.name, head["attribute_from"], head["cross_validated"], head["test"], total)
 
 
 def _record(name: str, trials: Sequence[Trial], is_best: bool) -> dict[str, Any]:
@@ -113,7 +116,8 @@ def _record(name: str, trials: Sequence[Trial], is_best: bool) -> dict[str, Any]
 def _line(record: Mapping[str, Any]) -> Sequence[str]:
     shares = [as_mean([record[f"{key}_mean"], record[f"{key}_deviation"]], is_share=True) for key in COLUMNS]
     seconds = "n/a" if record["seconds"] is None else f"{record['seconds']:,.1f}"
-    return [record["method"] + " (best)" * record["best"], record["attribute_from"], *shares, seconds, record["seeds"]]
+    method = f"{record['method']} (best)" if record["best"] else record["method"]
+    return [method, record["attribute_from"], *shares, seconds, record["seeds"]]
 
 
 def _config_file(trial: Trial) -> str:

@@ -11,19 +11,21 @@ from typing import Any
 
 import jax
 
-from vitspur import files, probes
+from vitspur import files, pipeline
 from vitspur.buckets import Location
-from vitspur.config import ANALYSES, EVALUATION_KEYS, OPTIONAL, PROBE_PATHS, flatten, update
+from vitspur.checks.listing import FURTHER_CHECKS
+from vitspur.config import CHECK_PATHS, EVALUATION_KEYS, flatten, update
 from vitspur.data import preparation
 from vitspur.errors import InputError, StoppedError, VitspurError
-from vitspur.experiment import Experiment, reevaluate
 from vitspur.progress import Progress
+from vitspur.results import kept
+from vitspur.results.kept import TEST_COLOURS
+from vitspur.results.run_folder import RunFolder
+from vitspur.runs import inputs
+from vitspur.runs.experiment import Experiment, reevaluate
+from vitspur.runs.settings import CHANGEABLE, merged_config
 from vitspur.study.metrics import METRICS
 from vitspur.study.spec import METHOD, Run, Study
-from vitspur.workdir import earlier_defaults
-from vitspur.workdir.earlier_defaults import TEST_COLOURS
-from vitspur.workdir.folder import RunFolder
-from vitspur.workdir.settings import CHANGEABLE, merged_config
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +73,7 @@ def keep_earlier_settings(study: Study, runs: Sequence[Run], folder: StudyFolder
     for run in runs:
         with contextlib.suppress(InputError):  # `state` reports a folder that cannot be read.
             stored = folder.run(run).stored_config()
-            settings = earlier_defaults.own_settings(stored, run.config, _keys_set_by(study, run))
+            settings = kept.own_settings(stored, run.config, _keys_set_by(study, run))
             update(run.config, settings)
             colours = settings.get(TEST_COLOURS, colours)
     if colours:
@@ -101,14 +103,15 @@ def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progres
     for first, *others in alike.values():
         try:
             dataset = preparation.prepare(first.config, progress)
-            probes.read(first.config, dataset, progress)
+            inputs.read(first.config, dataset, progress)
         except InputError as error:
             scoped = f"--config.{first.config.data.name}.data.source=PATH"
             raise InputError(f"{first.name}: {error}\nA study takes a key for one dataset as in {scoped}") from None
         for run in (first, *others):
-            for analysis in filter(wanted.__contains__, ANALYSES):
-                if reason := probes.reason_to_skip(analysis, run.config, dataset):
-                    gaps[f"On {run.config.data.name}, the tables will lack {analysis}, as {reason}."] = True
+            context = pipeline.new_context(dataset, run.config, inputs.lacks(run.config), progress)
+            for check in FURTHER_CHECKS:
+                if check.name in wanted and (outcome := check.why_not(context)):
+                    gaps[f"On {run.config.data.name}, the tables will lack {check.name}, as {outcome.reason}."] = True
     for gap in gaps:
         log.warning(gap)
 
@@ -134,7 +137,7 @@ def complete(runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> No
 def _complete(run: Run, folder: RunFolder, progress: Progress) -> None:
     # Also for a finished run: it must be of the data and weights that are there now.
     experiment = Experiment(run.config, folder.path, progress, any_evaluation=True)
-    given = experiment.probes.fingerprints
+    given = experiment.inputs.fingerprints
     if not folder.stored_results():
         experiment.run()
     elif _is_evaluated(run, folder) and given.items() <= folder.stored_evaluation()["fingerprints"].items():
@@ -150,10 +153,10 @@ def _wishes(run: Run) -> dict[str, Any]:
 
 
 def _is_evaluated(run: Run, folder: RunFolder) -> bool:
-    stored, wanted = flatten(folder.stored_evaluation()["settings"]), flatten(merged_config(folder, _wishes(run)))
-    done = OPTIONAL | stored
+    stored = flatten(folder.stored_evaluation()["settings"])
+    wanted = flatten(merged_config(folder, _wishes(run)))
     return bool(stored) and all(
-        bool(done[key]) == bool(wanted[key]) if key in PROBE_PATHS else done[key] == wanted[key]
+        bool(stored[key]) == bool(wanted[key]) if key in CHECK_PATHS else stored[key] == wanted[key]
         for key in EVALUATION_KEYS
     )
 

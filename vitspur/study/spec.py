@@ -11,7 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vitspur import files
-from vitspur.config import EVALUATION_KEYS, check_key, fill_in, flatten, update, validate
+from vitspur.config import EVALUATION_KEYS, check_key, flatten, update, validate
 from vitspur.configs.common import paper_recipe
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
@@ -80,11 +80,11 @@ def _run(study: Study, varied: dict[str, Any], method: str, seed: int) -> Run:
         config = study.base(*(chosen[key] for key in NAMING_KEYS))
     else:
         raise InputError("The study needs model.name and data.name in `vary` or `settings`, or a config as its `base`.")
-    fill_in(config)
     update(config, study.settings)
     unvaried = flatten(config)
     update(config, varied | {"seed": seed})
-    model, dataset = config.model.name, config.data.name
+    model = config.model.name
+    dataset = config.data.name
     for scope in (dataset, model):
         if clash := sorted(set(study.scoped.get(scope, ())) & {*varied, *NAMING_KEYS, "seed"}):
             raise InputError(f"{scope}.{clash[0]} is set, but {clash[0]} tells the study's runs apart. Remove it.")

@@ -6,13 +6,14 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from vitspur.checks import masked_attention
 from vitspur.config import flatten
-from vitspur.evaluators import masked_attention, suite
-from vitspur.report.tables import Table
+from vitspur.display.tables import Table
+from vitspur.report import omissions
+from vitspur.results.run_folder import RunFolder
 from vitspur.study import metrics, paper
 from vitspur.study.metrics import METRICS
 from vitspur.study.spec import Run, View
-from vitspur.workdir.folder import RunFolder
 
 KEY_HEADINGS = {"model.name": "model", "data.name": "dataset"}
 POOLED = {"consistency", "consistency_conditional", "consistency_agreement"}
@@ -65,13 +66,16 @@ def table(view: View, listed: Sequence[Row], finished: Sequence[Finished]) -> Ta
     with_paper = [name for name in view.metrics if any(row.cells[name].paper for row in listed)]
     header = [KEY_HEADINGS.get(key, key) for key in listed[0].keys]
     for name in view.metrics:
-        header += [METRICS[name].heading, *["paper"] * (name in with_paper)]
+        header.append(METRICS[name].heading)
+        if name in with_paper:
+            header.append("paper")
     lines: list[Sequence[str]] = []
     for row in listed:
         line = [str(value) for value in row.keys.values()]
         for name, cell in row.cells.items():
             line.append(as_mean([cell.mean, cell.deviation], METRICS[name].is_share))
-            line += [as_mean(cell.paper, is_share=True)] * (name in with_paper)
+            if name in with_paper:
+                line.append(as_mean(cell.paper, is_share=True))
         lines.append([*line, *row.words.values()])
 
     notes = [
@@ -87,7 +91,8 @@ def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
     """Warns of runs that had other files under the same settings, as those from several machines may."""
     seen = collections.defaultdict(set)
     for run, folder, _ in finished:
-        began, config = folder.finished()[0]["provenance"], run.config
+        began = folder.finished()[0]["provenance"]
+        config = run.config
         data, model = (
             tuple(item for item in run.keys.items() if item[0].startswith(part)) for part in ("data", "model")
         )
@@ -102,7 +107,8 @@ def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
 
 
 def _row(view: View, keys: dict[str, Any], members: Sequence[tuple[Finished, Mapping[str, Any]]]) -> Row:
-    cells, differences = {}, dict[str, None]()
+    cells = {}
+    differences = dict[str, None]()
     for name in view.metrics:
         values = [METRICS[name].value(point) for _, point in members]
         differs = dict.fromkeys(what for one, _ in members for what in paper.differences(one.results, name))
@@ -137,14 +143,17 @@ def as_mean(values: Sequence[float | None], is_share: bool) -> str:
 
 def _notes(view: View, finished: Sequence[Finished]) -> list[str]:
     """Returns what went into the runs, and how their analyses were made or why not. Each once."""
-    analyses = {METRICS[name].analysis for name in view.metrics} | {
-        "masked_attention" if view.over == "distance" else ""
-    }
-    methods, origins = [], []
+    analyses = {METRICS[name].analysis for name in view.metrics}
+    if view.over == "distance":
+        analyses.add("masked_attention")
+    methods = []
+    origins = []
     for run, _, results in finished:
         about = flatten(results["analyses"])
         lines = [about[key] for name in sorted(analyses) if (key := f"{name}.method") in about]
-        lines += suite.skipped({"skipped": {n: why for n, why in results["skipped"].items() if n in analyses}})
+        lines += omissions.by_reason(
+            {name: why for name, why in results["skipped"].items() if name in analyses}, results
+        )
         if "bw" in (results.get("consistency") or {}) and POOLED & set(view.metrics):
             lines.append(
                 "Consistency pools random and bw pairs; consistency_random and consistency_bw keep them apart."

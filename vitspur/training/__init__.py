@@ -1,1 +1,1 @@
-"""This package has the state, the jitted step, sharding and checkpoints. It imports nothing of the data stack."""
+"""The training loop, its jitted step, and what feeds and watches it."""

@@ -21,6 +21,7 @@ from etils import epath
 
 from vitspur import buckets, files
 from vitspur.buckets import Location
+from vitspur.devices import hosts, sharding
 from vitspur.errors import (
     BucketError,
     InputError,
@@ -30,7 +31,6 @@ from vitspur.errors import (
     first_line,
 )
 from vitspur.models.layers import Params
-from vitspur.training import hosts, sharding
 from vitspur.training.steps import TrainState
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,8 @@ class Checkpoints:
     """Saves in the background. A checkpoint counts only once it is whole."""
 
     def __init__(self, folder: Location, before_writing: Callable[[], None] = lambda: None) -> None:
-        self._folder, self._before_writing = folder, before_writing
+        self._folder = folder
+        self._before_writing = before_writing
         self._latest = max(saved_steps(folder), default=None)
         self._finish: Callable[[], None] | None = None  # waits for the save that is under way
 
@@ -103,7 +104,8 @@ class Checkpoints:
 
     def close(self) -> None:
         """Waits for the last save, on this host alone."""
-        finish, self._finish = self._finish, None
+        finish = self._finish
+        self._finish = None
         if finish:
             with self._explaining_failure():
                 finish()

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vitspur.training import sharding
+from vitspur.devices import sharding
 
 
 class Stack(NamedTuple):
@@ -51,14 +51,16 @@ def crop(lines: jax.Array, box: jax.Array, tallest: int, size: int) -> jax.Array
     left, top, right, bottom = box
     window = jax.lax.dynamic_slice_in_dim(lines, top, tallest).astype(jnp.bfloat16)
     product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
-    down, across = _weights(0, bottom - top, tallest, size), _weights(left, right, lines.shape[1] // 3, size)
+    down = _weights(0, bottom - top, tallest, size)
+    across = _weights(left, right, lines.shape[1] // 3, size)
     rows = product("yh,hb->yb", down, window).astype(jnp.bfloat16).reshape(size, -1, 3)
     return product("xw,ywc->yxc", across, rows).round().clip(0, 255).astype(jnp.uint8)
 
 
 def _weights(start: jax.Array | int, end: jax.Array, inputs: int, size: int) -> jax.Array:
     """Returns Pillow's bilinear filter: a triangle, widened when it shrinks, and cut off at the edges of the box."""
-    scale, centres = (end - start) / size, jnp.arange(inputs) + 0.5
+    scale = (end - start) / size
+    centres = jnp.arange(inputs) + 0.5
     distances = jnp.abs(centres - start - scale * (jnp.arange(size)[:, None] + 0.5)) / jnp.maximum(scale, 1)
     weights = jnp.where((start < centres) & (centres < end), jnp.maximum(1 - distances, 0), 0)
     return (weights / jnp.maximum(weights.sum(axis=1, keepdims=True), 1e-6)).astype(jnp.bfloat16)

@@ -55,7 +55,9 @@ class Loss:
 
         The weights add up to 1. `total` adds up over the devices, each of which has a part of the batch.
         """
-        group, mask, present = (batch["label"], batch["attribute"]), batch["mask"], self.counts > 0
+        group = (batch["label"], batch["attribute"])
+        mask = batch["mask"]
+        present = self.counts > 0
         by_group = jnp.zeros_like(log_q).at[group]
         sizes, sums = total((by_group.add(mask), by_group.add(jnp.where(mask, losses, 0))))
         sizes = jnp.maximum(sizes, 1)

@@ -28,7 +28,7 @@ def schedule(config: ConfigDict) -> optax.Schedule:
 
 
 def sgd(config: ConfigDict) -> optax.GradientTransformation:
-    return optimizer.sgd(schedule(config), config.train.clip_norm, config.train.get("weight_decay", 0.0))
+    return optimizer.sgd(schedule(config), config.train.clip_norm, config.train.weight_decay)
 
 
 def loss(config: ConfigDict, counts: np.ndarray, shares: np.ndarray) -> Loss:
@@ -41,8 +41,12 @@ def attribute_from(config: ConfigDict, has_attribute: bool) -> list[str]:
     if not has_attribute:
         return []
     train = config.train
-    by_group = any(name.startswith("group_") for name in (train.loss, train.sampler))
-    return ["train"] * by_group + ["val"] * (train.select == "best_worst_group")
+    splits = []
+    if train.loss.startswith("group_") or train.sampler.startswith("group_"):
+        splits.append("train")
+    if train.select == "best_worst_group":
+        splits.append("val")
+    return splits
 
 
 def precrop_size(config: ConfigDict) -> int:
@@ -52,7 +56,8 @@ def precrop_size(config: ConfigDict) -> int:
 
 
 def warnings(config: ConfigDict, has_attribute: bool) -> list[str]:
-    train, found = config.train, []
+    train = config.train
+    found = []
     if not has_attribute and attribute_from(config, has_attribute=True):
         found.append("The data has no attribute, so the groups that training goes by are just the classes.")
     if train.loss == "group_dro" and train.sampler == "uniform":

@@ -9,10 +9,10 @@ import optax
 from flax import struct
 from jax.sharding import Mesh, PartitionSpec
 
+from vitspur.devices import compiling
+from vitspur.devices.sharding import Batch, from_host, of_weights
 from vitspur.models.layers import Kernels, Params, Runnable
-from vitspur.training import compiling
 from vitspur.training.losses import ERM, Loss
-from vitspur.training.sharding import Batch, from_host, of_weights
 
 Tree = TypeVar("Tree")
 
@@ -116,7 +116,8 @@ def make_train_step(
         return value, grads, log_q
 
     if by_device:
-        whole, rows = PartitionSpec(), PartitionSpec(None, "data")
+        whole = PartitionSpec()
+        rows = PartitionSpec(None, "data")
         # Unchecked, since JAX would else sum the gradient of a replicated weight over the devices in every pass.
         loss_and_gradient = jax.shard_map(
             loss_and_gradient, mesh=mesh, in_specs=(whole, rows), out_specs=whole, check_vma=False

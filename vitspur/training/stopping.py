@@ -4,8 +4,8 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
+from vitspur.devices import hosts
 from vitspur.errors import StoppedError
-from vitspur.training import hosts
 
 SAVED = "Stopped by {signal} and saved at step {step:,}. Run the same command to go on."
 NOT_SAVED = "Stopped by {signal}. Run the same command to go on from the last finished pass."

@@ -33,7 +33,8 @@ def with_image_size(model: Pretrained, image_size: int) -> Pretrained:
 
 def with_new_head(model: Pretrained, class_names: tuple[str, ...], init: str, seed: int) -> Pretrained:
     """Replaces the head, and drops `pre_logits` as Google does. `uniform` is PyTorch's default for a linear layer."""
-    width, classes = model.network.hidden_size, len(class_names)
+    width = model.network.hidden_size
+    classes = len(class_names)
     head = np.zeros((width + 1, classes), np.float32)
     if init == "uniform":
         head[:] = np.random.RandomState(seed).uniform(-1, 1, head.shape) / math.sqrt(width)

@@ -42,8 +42,11 @@ def check_version(path: Path, description: dict[str, Any]) -> None:
 def as_described(path: Path, description: dict[str, Any], spec: ModelSpec) -> ModelSpec:
     check_version(path, description)
     try:
-        size, stated = description["image_size"], description["normalisation"]
-        arithmetic, mean, std = dict(description["arithmetic"]), stated["mean"], stated["std"]
+        size = description["image_size"]
+        stated = description["normalisation"]
+        arithmetic = dict(description["arithmetic"])
+        mean = stated["mean"]
+        std = stated["std"]
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error}). Export the run again.") from None
     if arithmetic.keys() != _arithmetic(spec.network).keys():

@@ -28,12 +28,13 @@ def stored_description(folder: Path) -> dict[str, Any] | None:
 
 
 def describe(model: Pretrained, name: str, run: dict[str, Any]) -> dict[str, Any]:
-    shallow = 0 < model.bit_depth < 16
+    preprocessing = "Squash RGB to image_size with Pillow's bilinear filter, divide by 255, then normalise."
+    if 0 < model.bit_depth < 16:
+        preprocessing = f"Shift 16-bit levels right by {model.bit_depth - 8}, and clip them to 255. {preprocessing}"
     return description.describe(model) | {
         "model": name,
         "class_names": list(model.class_names),
-        "preprocessing": f"Shift 16-bit levels right by {model.bit_depth - 8}, and clip them to 255. " * shallow
-        + "Squash RGB to image_size with Pillow's bilinear filter, divide by 255, then normalise.",
+        "preprocessing": preprocessing,
         "run": run,
     }
 
@@ -49,7 +50,8 @@ def write(model: Pretrained, described: dict[str, Any], folder: Path) -> None:
 
 def read(path: Path, described: dict[str, Any], spec: ModelSpec) -> Pretrained:
     config = path.with_name(CONFIG)
-    spec, names = description.as_described(config, described, spec), described.get("class_names")
+    spec = description.as_described(config, described, spec)
+    names = described.get("class_names")
     tensors = pretrained.read_safetensors(path)
     network = spec.network.clone(num_classes=pretrained.length(tensors, "head/bias"))
     if spec.image_size % network.patch_size:

@@ -16,7 +16,9 @@ BILINEAR = 2  # Pillow's number for it
 
 def write(model: Pretrained, folder: Path) -> list[str]:
     """Returns what someone who opens the folder with transformers must know."""
-    network, family, notes = model.network, model.network.family, []
+    network = model.network
+    family = model.network.family
+    notes = []
     config = {
         "model_type": family.name,
         "architectures": [f"{family.class_prefix}ForImageClassification"],
@@ -27,12 +29,11 @@ def write(model: Pretrained, folder: Path) -> list[str]:
     }
     if model.bit_depth:
         config[stated.BIT_DEPTH] = model.bit_depth
-    fixed, own = (
-        family.arithmetic.get("transformers", {}).get("weight_epsilon", 0),
-        getattr(network, "weight_epsilon", 0),
-    )
+    fixed = family.arithmetic.get("transformers", {}).get("weight_epsilon", 0)
+    own = getattr(network, "weight_epsilon", 0)
     if fixed != own:
-        model, ratio = adapt.rescaled_for_epsilon(model, fixed), fixed / own
+        model = adapt.rescaled_for_epsilon(model, fixed)
+        ratio = fixed / own
         config[pytorch.ORIGINAL_EPSILON] = own
         notes.append(
             f"transformers standardises kernels with a fixed epsilon, so they are multiplied by {math.sqrt(ratio):g} "

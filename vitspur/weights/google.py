@@ -31,7 +31,8 @@ def read(path: Path, spec: ModelSpec) -> Pretrained:
     if described:
         spec = description.as_described(path, described, spec)
 
-    network, size = spec.network, spec.image_size
+    network = spec.network
+    size = spec.image_size
     network = network.clone(num_classes=pretrained.length(tensors, _file_key(network, "head/bias")))
     if network.family.has_attention:
         network = network.clone(representation_size=pretrained.length(tensors, "pre_logits/bias"))

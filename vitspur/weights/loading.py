@@ -24,11 +24,11 @@ class Origin:
 
 
 def load(
-    name: str, weights: str, seed: int = 0, recorded: Origin | None = None, as_before: bool = False
+    name: str, weights: str, seed: int = 0, recorded: Origin | None = None, lenient: bool = False
 ) -> tuple[Pretrained, Origin]:
     """Reads `weights`, given as `model.weights`. If it is empty, a stored run keeps the source that it `recorded`.
 
-    A run that began before all settings were read goes on `as_before`.
+    A `lenient` reading passes over the settings that a stored run did not follow when it began.
     """
     spec = zoo.lookup(name)
     if weights == RANDOM or not (weights or spec.published):
@@ -37,13 +37,17 @@ def load(
         return model, Origin(RANDOM, None, paper=False)
 
     if weights:
-        source, path, stands_in_for = weights, locate(weights, spec), ""
+        source = weights
+        path = locate(weights, spec)
+        stands_in_for = ""
     elif recorded and recorded.source in (spec.url, spec.hub_name):
-        source, path, stands_in_for = recorded.source, locate(recorded.source, spec), recorded.stands_in_for
+        source = recorded.source
+        path = locate(recorded.source, spec)
+        stands_in_for = recorded.stands_in_for
     else:
         source, path = published(spec)
         stands_in_for = spec.url if source != spec.url else ""
-    stored = _read(path, spec, as_before)
+    stored = _read(path, spec, lenient)
     if stands_in_for:
         network = stored.network.clone(**stored.network.family.arithmetic["google"])
         stored = dataclasses.replace(
@@ -55,7 +59,7 @@ def load(
     return stored, Origin(source, tensor_files.sha256(path), paper, stands_in_for)
 
 
-def _read(path: Path, spec: zoo.ModelSpec, as_before: bool) -> Pretrained:
+def _read(path: Path, spec: zoo.ModelSpec, lenient: bool) -> Pretrained:
     with path.open("rb") as file:
         start = file.read(32)
     if start.startswith(b"version https://git-lfs"):
@@ -68,4 +72,4 @@ def _read(path: Path, spec: zoo.ModelSpec, as_before: bool) -> Pretrained:
         return exported.read(path, described, spec)
     if spec.network.family.name == "siglip":
         return siglip.read(path, spec)
-    return pytorch.read(path, spec, as_before=as_before)
+    return pytorch.read(path, spec, lenient=lenient)

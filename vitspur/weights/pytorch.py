@@ -23,25 +23,25 @@ ORIGINAL_EPSILON = "vitspur_weight_epsilon"
 UNUSED = re.compile(r"(vit\.)?pooler\..*|(.*\.)?(mask_token|num_batches_tracked)")
 
 
-def read(path: Path, spec: ModelSpec, as_stated: bool = True, as_before: bool = False) -> Pretrained:
+def read(path: Path, spec: ModelSpec, as_stated: bool = True, lenient: bool = False) -> Pretrained:
     """Returns the model. Without `as_stated`, its class names and its preprocessing are left to the caller."""
     tensors = pretrained.read_safetensors(path, skip=UNUSED)
     config_path = path.with_name(stated.CONFIG)
-    config = stated.optional_json(config_path) if as_before else stated.config(path.parent)
+    config = stated.optional_json(config_path) if lenient else stated.config(path.parent)
     _check_settings(spec.network, config, config_path)
     from_transformers = any(re.search(r"embeddings\.|embedder\.", key) for key in tensors)
-    if not (from_transformers or as_before):
+    if not (from_transformers or lenient):
         stated.check_timm(spec.network, config, config_path)
-    if config.get("auto_map") and not as_before:
+    if config.get("auto_map") and not lenient:
         raise InputError(f"{config_path} sets auto_map: the model has code of its own, which is never run.")
     model = (_from_transformers if from_transformers else _from_timm)(path, tensors, config, spec)
     if not as_stated:
         return model
 
-    if not as_before:
+    if not lenient:
         stated.refuse_adapter(path.parent)
     model = (
-        as_transformers_states(model, path, config, as_before)
+        as_transformers_states(model, path, config, lenient)
         if from_transformers
         else _as_timm_states(model, path, config)
     )
@@ -81,10 +81,8 @@ def _as_timm_states(model: Pretrained, path: Path, config: dict[str, Any]) -> Pr
 
 
 def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spec: ModelSpec) -> Pretrained:
-    network, kind = (
-        spec.network.clone(**spec.network.family.arithmetic.get("transformers", {})),
-        spec.network.family.name,
-    )
+    network = spec.network.clone(**spec.network.family.arithmetic.get("transformers", {}))
+    kind = spec.network.family.name
     if network.family.has_attention:
         network = _as_transformers_computes(network, config, path.with_name("config.json"))
     if kind == "dinov2" and not getattr(network, "pool_patches", False):
@@ -96,14 +94,12 @@ def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spe
     return model
 
 
-def as_transformers_states(
-    model: Pretrained, path: Path, config: dict[str, Any], as_before: bool = False
-) -> Pretrained:
+def as_transformers_states(model: Pretrained, path: Path, config: dict[str, Any], lenient: bool = False) -> Pretrained:
     file, written = stated.processor(path.parent)
     kind = stated.processor_kind(written, model.network.family.name)
-    if as_before:
+    if lenient:
         written = stated.optional_json(file.with_name(stated.PREPROCESSOR))
-    usual = stated.PROCESSORS.get(kind, {}) if written and not as_before else {}
+    usual = stated.PROCESSORS.get(kind, {}) if written and not lenient else {}
     settings = _checked_scale(file, {key: usual.get(key) for key in ("image_mean", "image_std")} | written)
     size = settings.get("crop_size") or settings.get("size") or 0
     size = (
@@ -120,7 +116,8 @@ def as_transformers_states(
 
 
 def _assemble(path: Path, tensors: Tensors, names: dict[str, str], spec: ModelSpec) -> Pretrained:
-    network, size = spec.network.clone(num_classes=pretrained.length(tensors, names["head"] + ".bias")), spec.image_size
+    network = spec.network.clone(num_classes=pretrained.length(tensors, names["head"] + ".bias"))
+    size = spec.image_size
     if network.family.has_attention:
         size = pretrained.stored_image_size(network, tensors, names[pretrained.POSITIONS])
     params = torch_layout.from_torch(path, tensors, names, pretrained.flat_shapes(network, size))
@@ -128,7 +125,8 @@ def _assemble(path: Path, tensors: Tensors, names: dict[str, str], spec: ModelSp
 
 
 def _as_stated(model: Pretrained, path: Path, config: dict[str, Any], mean: Any, std: Any, size: int) -> Pretrained:
-    labels, usual = stated.class_names(config), model.normalisation
+    labels = stated.class_names(config)
+    usual = model.normalisation
     if not isinstance(labels, dict):
         raise InputError(f"{path.with_name(stated.CONFIG)} must name its classes in a list, or by their numbers.")
     return dataclasses.replace(

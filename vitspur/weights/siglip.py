@@ -24,7 +24,8 @@ from vitspur.weights.pretrained import Pretrained, Tensors
 log = logging.getLogger(__name__)
 
 TOKENIZER = "spiece.model"
-_BLOCK, _LAYER = "Transformer/encoderblock_{block}/", "encoder.layers.{block}."
+_BLOCK = "Transformer/encoderblock_{block}/"
+_LAYER = "encoder.layers.{block}."
 _ATTENTION = "MultiHeadDotProductAttention_0/"
 _PARTS = ("query", "key", "value")
 ENCODER_NAMES = {
@@ -113,7 +114,8 @@ def read(path: Path, spec: ModelSpec) -> Pretrained:
 
 def read_text(path: Path) -> TextModel:
     stated = settings(path, "text")
-    network, length = TextTower(*(stated[key] for key in (*SHAPE, "vocab_size"))), stated["max_position_embeddings"]
+    network = TextTower(*(stated[key] for key in (*SHAPE, "vocab_size")))
+    length = stated["max_position_embeddings"]
     tree = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, length), np.int32))["params"]
     shapes = {key: leaf.shape for key, leaf in traverse_util.flatten_dict(tree, sep="/").items()}
     tensors = _tower(path, "text_model", skip=r"vision_model\..*|logit_.*")

@@ -9,7 +9,9 @@ from vitspur.config import check_bit_depth
 from vitspur.errors import InputError
 from vitspur.models.zoo import Network
 
-CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
 ADAPTER = "adapter_config.json"
 # In the config of a folder that vitspur exported: the depth at which its run read 16-bit files.
 BIT_DEPTH = "vitspur_bit_depth"
@@ -106,14 +108,14 @@ def single_label_problem(config: dict[str, Any], outputs: int, path: Path) -> st
 
 def check_timm(network: Network, config: dict[str, Any], path: Path) -> None:
     """Refuses, by name, each setting under which timm would compute something else than the network does."""
-    family, arguments = network.family, config.get("model_args") or {}
+    family = network.family
+    arguments = config.get("model_args") or {}
     architecture = str(config.get("architecture", "")).partition(".")[0]
     ours = {"global_pool": "token" if family.has_attention else "avg", "num_heads": getattr(network, "num_heads", None)}
     given = [*arguments.items(), *((key, config[key]) for key in ours if key in config)]
     odd = [(key, value) for key, value in given if not CHECKED_OTHERWISE.fullmatch(key) and value != ours.get(key, ...)]
-    odd += [("architecture", architecture)] * bool(
-        architecture and not re.fullmatch(ARCHITECTURES[family.name], architecture)
-    )
+    if architecture and not re.fullmatch(ARCHITECTURES[family.name], architecture):
+        odd.append(("architecture", architecture))
     for key, value in odd:
         has = f"this model has {ours[key]!r}" if ours.get(key) else "this model cannot follow that"
         raise InputError(

@@ -33,12 +33,12 @@ def whole(path: Path) -> Path:
 
 
 def shard_names(index: Path) -> list[str]:
-    listed = files.read_json(index).get("weight_map")
-    names = sorted(set(map(str, listed.values()))) if isinstance(listed, dict) else []
-    if odd := [name for name in names if not re.fullmatch(r"[^/\\]+\.safetensors", name)] or ["nothing"] * (not names):
-        raise InputError(
-            f"{index} lists {first_few(odd, 3)}. Only safetensors beside it are read: a pickle could run code."
-        )
+    by_tensor = files.read_json(index).get("weight_map")
+    names = sorted(set(map(str, by_tensor.values()))) if isinstance(by_tensor, dict) else []
+    odd = [name for name in names if not re.fullmatch(r"[^/\\]+\.safetensors", name)]
+    if odd or not names:
+        listed = first_few(odd, 3) or "nothing"
+        raise InputError(f"{index} lists {listed}. Only safetensors beside it are read: a pickle could run code.")
     return names
 
 
@@ -56,10 +56,13 @@ def sha256(path: Path) -> str:
 def plain_names(keys: Collection[str], path: Path) -> dict[str, str]:
     """Returns each tensor's name without the prefixes that all of them have."""
     names = {key: WRAPPERS.sub("", key) for key in keys}
-    while prefix := next(
-        (one for one in PREFIXES if names and all(name.startswith(one) for name in names.values())), ""
-    ):
+    while prefix := _shared_prefix(names.values()):
         names = {key: name.removeprefix(prefix) for key, name in names.items()}
     if len(set(names.values())) < len(keys):
         raise InputError(f"{path} holds a tensor twice, in two shards or under two prefixes. Save the model again.")
     return names
+
+
+def _shared_prefix(names: Collection[str]) -> str:
+    shared = (prefix for prefix in PREFIXES if all(name.startswith(prefix) for name in names))
+    return next(shared, "") if names else ""

@@ -24,7 +24,8 @@ def transformers_names(network: Network, classifier: bool) -> dict[str, str]:
 
 
 def from_torch(path: Path, tensors: Tensors, names: dict[str, str], shapes: Shapes) -> Tensors:
-    stacks, expected = _stacks(shapes, names), {}
+    stacks = _stacks(shapes, names)
+    expected = {}
     for file_key, keys in stacks.items():
         rows, *rest = _to_torch(keys[0], np.broadcast_to(False, shapes[keys[0]])).shape
         expected[file_key] = (rows * len(keys), *rest)

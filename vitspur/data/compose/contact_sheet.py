@@ -8,13 +8,16 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from vitspur.data.formats import images
 
 COLUMNS = 10
-CELL, GAP, LABEL_WIDTH = 128, 4, 170
+CELL = 128
+GAP = 4
+LABEL_WIDTH = 170
 
 
 def draw(rows: Mapping[str, Sequence[Path]]) -> Image.Image:
     pitch = CELL + GAP
     sheet = Image.new("RGB", (LABEL_WIDTH + COLUMNS * pitch, GAP + len(rows) * pitch), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(16)
     for row, (label, paths) in enumerate(rows.items()):
         top = GAP + row * pitch
         pen.text((2 * GAP, top + CELL // 2), label, "black", font, anchor="lm")

@@ -48,7 +48,8 @@ def birds(cub: Path, masks: Path) -> list[Bird]:
         if (number := row.cells["id"]) not in splits or not number.isdecimal():
             raise row.error(f"{splits_file.name} has no image number {number}.")
         in_training = splits[number].code("value", (("test",), ("train",))) == 1
-        photo, mask = listing.parent / "images" / name, (masks / name).with_suffix(".png")
+        photo = listing.parent / "images" / name
+        mask = (masks / name).with_suffix(".png")
         found.append(Bird(number, name, photo, mask, in_training))
     for flag, paths in (("--cub", [bird.photo for bird in found]), ("--masks", [bird.mask for bird in found])):
         if missing := [str(path) for path in paths if not path.is_file()]:
@@ -61,7 +62,9 @@ def birds(cub: Path, masks: Path) -> list[Bird]:
 
 def scenes(places: Path) -> tuple[list[list[Scene]], list[str]]:
     """Returns the distinct scenes of each place, and notes on what was not there."""
-    root, notes, seen = _places_root(_folder("--places", places)), [], set[str]()
+    root = _places_root(_folder("--places", places))
+    notes = []
+    seen = set[str]()
     by_place: list[list[Scene]] = []
     for place in PLACES:
         found = []
@@ -107,7 +110,8 @@ def _category_folder(root: Path, category: str) -> Path | None:
 
 
 def _places_root(places: Path) -> Path:
-    categories, level = [name for names in CATEGORIES.values() for name in names], [places]
+    categories = [name for names in CATEGORIES.values() for name in names]
+    level = [places]
     for _ in range(folders.SEARCH_DEPTH + 1):
         roots = [root for root in level if any(_category_folder(root, category) for category in categories)]
         roots = [root for root in roots if root.name == "train"] or roots

@@ -49,7 +49,8 @@ def make(
     labels = np.array([waterbirds.label_of(bird.name, correct_labels) for bird in birds])
     splits = _splits(labels, np.array([bird.in_training for bird in birds]), for_splits)
     places = _places(labels, splits, correlation, for_places)
-    by_place, notes = [], []
+    by_place = []
+    notes = []
     for place, name in enumerate(PLACES):
         assigned, reuse = _assign(shuffled[place][len(ood[place]) :], name, splits, places == place)
         by_place.append(assigned)
@@ -71,7 +72,8 @@ def _splits(labels: np.ndarray, in_training: np.ndarray, rng: np.random.RandomSt
 def _places(labels: np.ndarray, splits: np.ndarray, correlation: float, rng: np.random.RandomState) -> np.ndarray:
     places = np.zeros(len(labels), int)
     for split, label in np.ndindex(len(SPLITS), len(waterbirds.CLASSES)):
-        chosen, matching = (splits == split) & (labels == label), correlation if SPLITS[split] == "train" else 0.5
+        chosen = (splits == split) & (labels == label)
+        matching = correlation if SPLITS[split] == "train" else 0.5
         places[chosen] = label ^ deal(chosen.sum(), (matching, 1 - matching), rng)
     return places
 
@@ -90,7 +92,8 @@ def _assign(
     further = np.cumsum(np.maximum(needs, 1) - 1)
     ends = np.arange(1, len(SPLITS) + 1) + further * (len(scenes) - len(SPLITS)) // max(further[-1], 1)
 
-    assigned, short = dict[int, Scene](), []
+    assigned = dict[int, Scene]()
+    short = []
     for split, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         # The dataset's own images choose first; the other halves of their pairs take what follows.
         members = sorted(np.flatnonzero(splits == split).tolist(), key=lambda index: not on_it[index])

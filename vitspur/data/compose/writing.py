@@ -81,7 +81,8 @@ def write(plan: Plan, layout: Layout, progress: Progress) -> list[str]:
 def _compose(composite: Composite, layout: Layout) -> bool:
     """Writes one bird's images, and returns whether any of the bird shows."""
     bird = composite.bird
-    photo, mask = _open(bird.photo, "RGB"), _open(bird.mask, "L")
+    photo = _open(bird.photo, "RGB")
+    mask = _open(bird.mask, "L")
     if photo.size != mask.size:
         raise InputError(f"--masks: {bird.mask} is {mask.size}, but its photo is {photo.size}. Use CUB's own masks.")
     for place, scene in enumerate(composite.scenes):

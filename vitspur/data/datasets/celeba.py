@@ -73,7 +73,8 @@ def _values(column: str) -> tuple[str, str]:
 
 
 def _official_partition(task: Source, folder: Path, images: Path, columns: tuple[str, str]) -> Source:
-    values, splits = celeba_files.attributes(folder, columns), celeba_files.partition(folder)
+    values = celeba_files.attributes(folder, columns)
+    splits = celeba_files.partition(folder)
     if unmatched := sorted(values.keys() ^ splits.keys()):
         raise InputError(
             f"data.source: {len(unmatched):,} images are in only one of list_attr_celeba and list_eval_partition "
@@ -110,7 +111,9 @@ def _cut_majorities(records: list[Record]) -> list[Record]:
     def in_training(label: int, attribute: int) -> list[str]:
         return [r.id for r in records if (r.split, r.label, r.attribute) == ("train", label, attribute)]
 
-    size, rng, dropped = 4 * len(in_training(1, 0)), np.random.RandomState(1), set()
+    size = 4 * len(in_training(1, 0))
+    rng = np.random.RandomState(1)
+    dropped = set()
     for names in (in_training(0, 0), in_training(1, 1)):
         dropped |= {names[index] for index in rng.permutation(len(names))[size:]}
     return [record for record in records if record.id not in dropped]

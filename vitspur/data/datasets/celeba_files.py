@@ -37,7 +37,8 @@ def image_folder(source: Path) -> Path:
 
 def attributes(source: Path, columns: Sequence[str]) -> dict[str, tuple[int, ...]]:
     """Returns 0 or 1 for each of `columns`, by file name."""
-    path, wanted = folders.find(source, ["list_attr_celeba.txt", "list_attr_celeba.csv"]), ["image_id", *columns]
+    path = folders.find(source, ["list_attr_celeba.txt", "list_attr_celeba.csv"])
+    wanted = ["image_id", *columns]
     if path.suffix.lower() == ".csv":
         rows = tables.read_rows(path, wanted)
     else:
@@ -57,10 +58,8 @@ def flags(row: tables.Row, columns: Sequence[str]) -> tuple[int, ...]:
 
 def partition(source: Path) -> dict[str, str]:
     """Returns the official split, by file name."""
-    path, columns = (
-        folders.find(source, ["list_eval_partition.txt", "list_eval_partition.csv"]),
-        ["image_id", "partition"],
-    )
+    path = folders.find(source, ["list_eval_partition.txt", "list_eval_partition.csv"])
+    columns = ["image_id", "partition"]
     if path.suffix.lower() == ".csv":
         rows = tables.read_rows(path, columns)
     else:

@@ -12,7 +12,8 @@ TRAIN_SHARES = {0: [(0.9, 0.1, 0, 0), (0, 0, 0.9, 0.1)], 1: [(0.1, 0.9, 0, 0), (
 EQUAL_SHARES = (0.25, 0.25, 0.25, 0.25)
 TEST_SHARES = {"all": EQUAL_SHARES, "paper": (0.5, 0.5, 0, 0)}  # by `data.test_colours`
 VALIDATION_SHARE = 0.1
-OOD_DIGITS, OOD_SHARES = (5, 6, 7, 8, 9), (0.5, 0.5, 0, 0)
+OOD_DIGITS = (5, 6, 7, 8, 9)
+OOD_SHARES = (0.5, 0.5, 0, 0)
 FOUR_COLOURS = "; tested on four colours, not the paper's two (data.test_colours=paper)"
 MNIST_COUNTS = {"train": [5923, 6742], "t10k": [980, 1135]}
 
@@ -49,5 +50,6 @@ def read(source: str, *, test_colours: str) -> Source:
     official = all(np.bincount(parts[part][1])[:2].tolist() == counts for part, counts in MNIST_COUNTS.items())
     description = "ColorMNIST, from MNIST" if official else "a variant of ColorMNIST: its digit counts are not MNIST's"
     if test_colours != "paper":
-        official, description = False, description + FOUR_COLOURS
+        official = False
+        description = description + FOUR_COLOURS
     return Source(records, ("0", "1"), NAMES, "background colour", official, description, ood, ink)

@@ -20,7 +20,8 @@ def read(source: str) -> Source:
 
     digits = load_digits()
     rng = np.random.RandomState(0)  # The dataset is the same for every run's seed.
-    records, ink = [], {}
+    records = []
+    ink = {}
     for label, members in enumerate(CLASSES.values()):
         indices = np.flatnonzero(np.isin(digits.target, members))
         splits = deal(len(indices), SPLIT_SHARES, rng)

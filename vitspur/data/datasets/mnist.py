@@ -27,7 +27,8 @@ def read(source: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     parts = {}
     for part in ("train", "t10k"):
         images_path, labels_path = (_locate(f"{part}-{kind}-ubyte", folder) for kind in ("images-idx3", "labels-idx1"))
-        images, labels = _read_idx(images_path, dimensions=3), _read_idx(labels_path, dimensions=1)
+        images = _read_idx(images_path, dimensions=3)
+        labels = _read_idx(labels_path, dimensions=1)
         if len(images) != len(labels):
             raise InputError(
                 f"{images_path} has {len(images):,} images but {labels_path} has {len(labels):,} labels. "

@@ -32,33 +32,35 @@ def read(
     needs_training: bool = True,
     needs_images: bool = True,
     infer_layout: bool = True,
-    as_before_0_4: bool = False,
+    lenient: bool = False,
 ) -> Source:
     if not source:
         raise InputError("Give your images as --config.data.source=PATH: a CSV, or a folder with one for each class.")
     named = {"path": path_column, "label": label_column, "attribute": attribute_column, "split": split_column}
     listing = Listing(skip)
     request = sources.Request(
-        named, image_folder, unit_column, keep, infer_layout, needs_training, needs_images, as_before_0_4
+        named, image_folder, unit_column, keep, infer_layout, needs_training, needs_images, lenient
     )
     sources.fill(listing, source, request)
     if label_map:
-        listing.map_labels(label_map, as_before_0_4)
-    if not as_before_0_4:
+        listing.map_labels(label_map, lenient)
+    if not lenient:
         _hide_ids(listing)
     found = _checked(listing, source, bins, needs_images)
 
-    records = copies.marked(found.records, only_equal_files=as_before_0_4) if join_copies else found.records
+    records = copies.marked(found.records, only_equal_files=lenient) if join_copies else found.records
     given = {record.split for record in records}
     shares = {
         split: share for split, share in (("test", test_share), ("val", val_share)) if split not in given and share
     }
-    description, unit_name = found.description, listing.unit_column
+    description = found.description
+    unit_name = listing.unit_column
     if shares:
         records = splitting.draw_from_train(records, shares, split_seed)
         drawn = " and ".join(f"{split} ({share:.0%})" for split, share in shares.items())
         description += f", with {drawn} drawn from each training group (data.split_seed={split_seed})"
-        description += f", each {unit_name} in one split" * bool(unit_name)
+        if unit_name:
+            description += f", each {unit_name} in one split"
     return dataclasses.replace(found, records=records, description=description, unit_name=unit_name)
 
 
@@ -83,7 +85,8 @@ def _checked(listing: Listing, source: str, bins: int, needs_images: bool) -> So
     """Numbers the names, or refuses the source with all its faults. Other images are checked when they are stored."""
     if "unreadable" in listing.skip:
         listing.check_images(decode=True)
-    entries, faults = listing.entries, listing.faults
+    entries = listing.entries
+    faults = listing.faults
     cells = {column: [entry.cells[column] for entry in entries] for column in attributes.columns_of(listing.attributes)}
     for column in [column for column, texts in cells.items() if texts and not any(texts)]:
         faults.add(f"data.source: the column {column} is empty in every row. Name another.")
@@ -107,6 +110,7 @@ def _checked(listing: Listing, source: str, bins: int, needs_images: bool) -> So
         for entry, row in zip(entries, codes, strict=True)
     ]
     guessed = bool(columns) and any(entry.model_labelled for entry in entries)
+    left_out = [_summary(listing.skipped)] if listing.skipped else []
     first = columns[0] if columns else Attribute("attribute", ("",))
     return Source(
         records,
@@ -114,10 +118,10 @@ def _checked(listing: Listing, source: str, bins: int, needs_images: bool) -> So
         first.values,
         first.name,
         official=False,
-        description="your own images" + ", with a model-labelled attribute" * guessed,
+        description="your own images, with a model-labelled attribute" if guessed else "your own images",
         model_labelled=guessed,
         suspects=tuple(Attribute(column.name, column.values, guessed) for column in columns),
-        warnings=[*[_summary(listing.skipped)] * bool(listing.skipped), *listing.warnings, *warnings],
+        warnings=[*left_out, *listing.warnings, *warnings],
         skipped=sorted(listing.skipped),
         reading=listing.reading,
     )
@@ -125,5 +129,7 @@ def _checked(listing: Listing, source: str, bins: int, needs_images: bool) -> So
 
 def _summary(skipped: Sequence[SkippedRow]) -> str:
     counts = collections.Counter(row.reason.partition(":")[0] for row in skipped)
-    kinds = ", ".join(f"{count:,} {'by ' * kind.startswith('data.')}{kind}" for kind, count in counts.items())
-    return f"Rows left out: {kinds}. A run or an audit lists them in skipped_rows.csv."
+    kinds = [
+        f"{count:,} by {kind}" if kind.startswith("data.") else f"{count:,} {kind}" for kind, count in counts.items()
+    ]
+    return f"Rows left out: {', '.join(kinds)}. A run or an audit lists them in skipped_rows.csv."

@@ -62,7 +62,8 @@ def read(table: Table, classes: Sequence[str], renaming: str = "") -> Answers:
         if table.predictions is None:
             raise InputError(f"{table.path} has no column prediction. {error}") from None
         answers = _matched(table, classes, renaming, None)
-        unread, reason = list(table.unused), str(error)
+        unread = list(table.unused)
+        reason = str(error)
     unread = [
         column
         for column in unread

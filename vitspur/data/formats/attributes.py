@@ -41,7 +41,8 @@ def parse(text: str, is_column: Callable[[str], bool]) -> Wanted:
         column, colon, bins = item.rpartition(":")
         return Part(column, int(bins)) if colon and re.fullmatch(r"\d\d?", bins) and not is_column(item) else Part(item)
 
-    wanted, seen = {}, set()
+    wanted = {}
+    seen = set()
     for item in split(text, ","):
         parts = [part(one) for one in split(item, "+")]
         name = "+".join(one.column for one in parts)
@@ -62,7 +63,8 @@ def build(
     wanted: Wanted, cells: Mapping[str, Sequence[str]], bins: int, key: str, faults: Faults
 ) -> tuple[list[Column], list[str]]:
     """Returns the attributes, and what the user must know of how they were read. `key` starts a message."""
-    single, warnings = dict[Part, Column](), list[str]()
+    single = dict[Part, Column]()
+    warnings = list[str]()
     for part in dict.fromkeys(part for parts in wanted.values() for part in parts):
         texts = [cell or MISSING for cell in cells[part.column]]
         if binned := _binned(part, texts, bins):
@@ -85,7 +87,8 @@ def _is_number(text: str) -> bool:
 
 def _binned(part: Part, texts: Sequence[str], default: int) -> Column | None:
     """Returns the column in bins of about equally many images, or None if it is no quantity."""
-    known, bins = {text for text in set(texts) if not is_missing(text)}, default if part.bins is None else part.bins
+    known = {text for text in set(texts) if not is_missing(text)}
+    bins = default if part.bins is None else part.bins
     if not (bins and known and all(map(_is_number, known))):
         if part.bins:
             odd = first_few(sorted(text for text in known if not _is_number(text)))
@@ -100,7 +103,8 @@ def _binned(part: Part, texts: Sequence[str], default: int) -> Column | None:
     ):
         return None
     values = np.array([number.get(text, np.nan) for text in texts])
-    present, written = np.sort(values[~np.isnan(values)]), {value: text for text, value in number.items()}
+    present = np.sort(values[~np.isnan(values)])
+    written = {value: text for text, value in number.items()}
     starts = np.unique(present[np.arange(bins) * len(present) // bins])
     if len(starts) == 1 and bins > 1:  # Nearly all are the least number.
         starts = np.unique(present)[:2]
@@ -109,7 +113,9 @@ def _binned(part: Part, texts: Sequence[str], default: int) -> Column | None:
         " to ".join(dict.fromkeys((written[start], written[end]))) for start, end in zip(starts, ends, strict=True)
     ]
     codes = np.where(np.isnan(values), len(starts), starts.searchsorted(values, side="right") - 1)
-    return Column(part.column, (*ranges, *[MISSING] * (len(present) < len(values))), codes)
+    if len(present) < len(values):
+        ranges.append(MISSING)
+    return Column(part.column, tuple(ranges), codes)
 
 
 def _nearly_numeric(column: Column) -> list[str]:
@@ -124,7 +130,7 @@ def _missing(column: str, texts: Sequence[str]) -> list[str]:
     if not counts:
         return []
     spelt = " and ".join(f"{count:,} {'empty' if text == MISSING else text}" for text, count in sorted(counts.items()))
-    advice = " If that is a real value, spell it out." * (counts.keys() != {MISSING})
+    advice = "" if counts.keys() == {MISSING} else " If that is a real value, spell it out."
     return [
         f"{column} is missing in {sum(counts.values()):,} of {len(texts):,} rows ({spelt}). They form groups of their "
         f"own, which have no say in the verdict.{advice}"
@@ -139,4 +145,6 @@ def _crossed(name: str, parts: Sequence[Column]) -> Column:
     values = [" & ".join(part.values[code] for part, code in zip(parts, row, strict=True)) for row in met]
     all_codes = np.full(len(known), len(met))
     all_codes[known] = codes
-    return Column(name, (*values, *[MISSING] * (not known.all())), all_codes)
+    if not known.all():
+        values.append(MISSING)
+    return Column(name, tuple(values), all_codes)

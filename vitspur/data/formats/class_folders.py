@@ -41,13 +41,15 @@ def fill(
     """
     root = _root(folder, paths)
     plain = _with_plain_splits(listing, root, paths)
-    paths, parts = list(plain), list(plain.values())
+    paths = list(plain)
+    parts = list(plain.values())
     levels = _levels(folder, root, parts, bool(by_subfolder), needs_training)
     entries = list(_entries(root, paths, parts, levels))
     listing.reading = f"folders, as {'/'.join(f'<{level}>' for level in levels)}/image"
     subfolders = [one[len(levels) : -1] for one in parts]
     if by_subfolder is not False and (with_context := _in_context(entries, subfolders)):
-        entries, subfolders = with_context, [()] * len(entries)
+        entries = with_context
+        subfolders = [() for _ in entries]
         listing.reading += ", with the attribute from names such as cat(indoor)"
     classes = sorted({entry.label for entry in entries})
     if all(NO_CLASS.fullmatch(name.lower()) for name in classes):
@@ -88,11 +90,13 @@ def _on_levels(entries: Sequence[Entry], subfolders: Sequence[Parts]) -> str:
 
 def _levels(folder: Path, root: Path, parts: list[Parts], by_subfolder: bool, needs_training: bool) -> list[str]:
     levels = ["split", "class"] if _is_by_split(root, parts, needs_training) else ["class"]
-    if levels == ["class"] and _has_splits_within_classes(root, parts, 3 + by_subfolder):
+    if levels == ["class"] and _has_splits_within_classes(root, parts, 4 if by_subfolder else 3):
         levels.append("split")
     if split_names.of(folder.absolute().name) == "train" and (beside := _other_splits(folder.absolute())):
         log.warning(f"{first_few(beside)} beside {folder} will not be read. To use it, name the folder above.")
-    return levels + ["attribute"] * by_subfolder
+    if by_subfolder:
+        levels.append("attribute")
+    return levels
 
 
 def _other_splits(training: Path) -> list[str]:
@@ -108,19 +112,19 @@ def _with_plain_splits(listing: Listing, root: Path, paths: list[Path]) -> dict[
         if splits := split_names.among(names):
             break
     else:  # An audit may be given held-out splits alone.
-        depth, names = 0, {parts[0] for parts in found.values()}
-        splits = (
-            {name: split_names.of(name) for name in names}
-            if all(map(split_names.of, names)) and len(set(map(split_names.of, names))) > 1
-            else {}
-        )
+        depth = 0
+        names = {parts[0] for parts in found.values()}
+        splits = {name: split_names.of(name) for name in names}
+        if "" in splits.values() or len(set(splits.values())) < 2:
+            splits = {}
 
     inside = collections.defaultdict(set)
     for parts in (parts for parts in found.values() if parts[depth + 1 :]):
         inside[parts[depth]].add(parts[depth + 1])
     wraps = {name: len(children) == 1 for name, children in inside.items()}
     for path, parts in found.items():
-        above, below = parts[:depth], parts[depth + 1 :]
+        above = parts[:depth]
+        below = parts[depth + 1 :]
         if below and parts[depth] in splits:
             # As in seg_train/seg_train/forest. In train/train/1.jpg beside train/bus, the second is a class.
             if below[1:] and wraps[parts[depth]] and split_names.of(below[0]) == splits[parts[depth]]:
@@ -156,7 +160,8 @@ def _in_context(entries: list[Entry], below: Sequence[Parts]) -> list[Entry] | N
     """Returns the entries with cat(indoor) read as a class and an attribute, if all their folders are named so."""
     found = []
     for entry, deeper in zip(entries, below, strict=True):
-        own, inner = IN_CONTEXT.fullmatch(entry.label), IN_CONTEXT.fullmatch(entry.attribute or "".join(deeper[:1]))
+        own = IN_CONTEXT.fullmatch(entry.label)
+        inner = IN_CONTEXT.fullmatch(entry.attribute or "".join(deeper[:1]))
         prefixed = re.fullmatch(rf"{re.escape(entry.label)}[ _-]+(.+)", entry.attribute)
         if inner and inner[1] == entry.label:
             found.append(entry._replace(attribute=inner[2]))
@@ -168,10 +173,12 @@ def _in_context(entries: list[Entry], below: Sequence[Parts]) -> list[Entry] | N
             return None
     # tiger (Panthera tigris) is one class.
     groups = {(entry.label, entry.attribute) for entry in found}
-    classes, values = ({group[side] for group in groups} for side in (0, 1))
-    return (
-        found if 1 < len(classes) < len(groups) and (len(values) < len(groups) or entries[0].label in classes) else None
-    )
+    classes = {label for label, _ in groups}
+    values = {value for _, value in groups}
+    has_several_contexts = 1 < len(classes) < len(groups)
+    if has_several_contexts and (len(values) < len(groups) or entries[0].label in classes):
+        return found
+    return None
 
 
 def _has_splits_within_classes(root: Path, paths: list[tuple[str, ...]], depth: int) -> bool:
@@ -216,7 +223,8 @@ def _is_by_split(root: Path, paths: list[tuple[str, ...]], needs_training: bool)
 
 def _entries(root: Path, paths: list[Path], parts: list[Parts], levels: list[str]) -> Iterator[Entry]:
     for path, own in zip(paths, parts, strict=True):
-        relative, names = "/".join(path.parts[len(root.parts) :]), dict(zip(levels, own[:-1], strict=False))
+        relative = "/".join(path.parts[len(root.parts) :])
+        names = dict(zip(levels, own[:-1], strict=False))
         if len(names) < len(levels):
             layout = "/".join(f"<{level}>" for level in levels)
             raise InputError(
@@ -225,7 +233,8 @@ def _entries(root: Path, paths: list[Path], parts: list[Parts], levels: list[str
             )
         if not _is_utf8(relative):
             raise InputError(f"data.source: the name {relative!r} is not UTF-8. Rename it.")
-        split, spelt = "train", ""
+        split = "train"
+        spelt = ""
         if "split" in names:
             split = split_names.PLAIN[names["split"].lower()]
             from_its_level = relative.split("/")[levels.index("split") : -1]

@@ -27,11 +27,14 @@ class ClassMap:
         )
 
     def notes(self) -> list[str]:
-        left_out, merged = int((self.targets < 0).sum()), int((self.targets >= 0).sum()) > len(self.classes)
-        choice = f"{left_out:,} of the model's {len(self.targets):,} classes are left out: it chooses among the others."
-        return [choice] * bool(left_out) + [
-            "Where several of its classes have one name, their probabilities add up."
-        ] * merged
+        notes = []
+        if left_out := int((self.targets < 0).sum()):
+            notes.append(
+                f"{left_out:,} of the model's {len(self.targets):,} classes are left out: it chooses among the others."
+            )
+        if (self.targets >= 0).sum() > len(self.classes):
+            notes.append("Where several of its classes have one name, their probabilities add up.")
+        return notes
 
 
 def match(
@@ -49,8 +52,11 @@ def match(
     targets = np.array([places[comparable(new)] if new else -1 for new in renamed])
     unmet = [classes[place] for place in np.setdiff1d(range(len(classes)), targets)] if whole else []
     if unmet or alone:
-        problems = [f"the model has no class {first_few(unmet)}"] * bool(unmet)
-        problems += [f"the data has no class {first_few(alone)}"] * bool(alone)
+        problems = []
+        if unmet:
+            problems.append(f"the model has no class {first_few(unmet)}")
+        if alone:
+            problems.append(f"the data has no class {first_few(alone)}")
         example = f"{KEY}='{alone[0] if alone else names[0]}={(unmet or classes)[0]};...'"
         raise InputError(
             f"The model's classes and the data's do not match: {', and '.join(problems)}. Map the model's to the "
@@ -80,7 +86,7 @@ def _renamed(names: Sequence[str], text: str, by_number: bool, known: dict[str, 
         expanded += [(str(number), target) for number in numbers] or [(pattern, target)]
     # A number is a class's name before it is a place.
     by_number &= not any(name.isdecimal() and int(name) != place for place, name in enumerate(names))
-    aliases = {f"{name} ({place})": [name, *[str(place)] * by_number] for place, name in enumerate(names)}
+    aliases = {f"{name} ({place})": [name, str(place)] if by_number else [name] for place, name in enumerate(names)}
     found = rules.renamed(aliases, expanded, KEY)
     renamed = [
         found.get(key, name if comparable(name) in known else rest) for key, name in zip(aliases, names, strict=True)

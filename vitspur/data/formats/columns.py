@@ -10,6 +10,7 @@ from pathlib import Path
 from vitspur.data.formats import folders, names, split_names, tables
 from vitspur.data.formats.faults import Faults
 from vitspur.data.formats.image_index import ImageIndex
+from vitspur.data.formats.sheets import Header
 from vitspur.errors import InputError, first_few
 
 # As a column's setting: do not read it, even if the table has it.
@@ -28,23 +29,17 @@ class Sample:
     """Holds a table's first rows, by column."""
 
     def __init__(self, path: Path, named: dict[str, str], empty: bool = False) -> None:
-        self.path, self.cells = path, dict[str, list[str]]()
+        self.path = path
+        self.cells = dict[str, list[str]]()
         self.nested: Collection[str] = ()
+        if empty:
+            return
         given = {tables.heading(name) for name in (named["path"], named["label"]) if name}
         with contextlib.suppress(csv.Error):
-            likely = [
-                one
-                for one in (() if empty else tables.headers(path))
-                if given & {*one.names} or any(map(PATH.fullmatch, one.names))
-            ]
-            # A title above the header has fewer cells. So has a line that is cut at another separator.
-            if header := max(
-                likely, key=lambda one: (len(given & {*one.names}), _looks_like_header(one.names)), default=None
-            ):
+            if header := _likeliest_header(path, given):
                 self.nested = header.nested
-                plain = [
-                    name for name in header.names if name and header.names.count(name) == 1 and name not in self.nested
-                ]
+                distinct = [name for name in header.names if name and header.names.count(name) == 1]
+                plain = [name for name in distinct if name not in self.nested]
                 rows = list(itertools.islice(tables.each_row(path, plain, (), Faults()), SAMPLED)) if plain else []
                 self.cells = {name: [row.cells[name] for row in rows] for name in plain}
 
@@ -61,11 +56,9 @@ class Sample:
         if index and len(found) != 1:
             ids = [name for name, cells in columns.items() if PATH.fullmatch(name) and 2 * len(set(cells)) > len(cells)]
             found = [name for name in found or ids if _most(bool(index.find(cell)) for cell in columns[name])]
-        # The same image under its whole path and under its name
-        if (
-            len(found) > 1
-            and len({tuple(Path(cell.replace("\\", "/")).stem for cell in columns[name]) for name in found}) > 1
-        ):
+        # Two columns may have the same image, under its whole path and under its name.
+        stems = {tuple(Path(cell.replace("\\", "/")).stem for cell in columns[name]) for name in found}
+        if len(stems) > 1:
             raise InputError(f"{self.path} names images in {first_few(found)}. Pick one with data.path_column.")
         return max(found, key=lambda name: len(columns[name][0]), default="")
 
@@ -87,20 +80,12 @@ class Sample:
             for name, column in ticks.items()
             if _most(tick is not None for tick in column) and not FLAG.fullmatch(name)
         }
-        if (
-            len(ticks) > 1
-            and not known
-            and _most(sum(map(bool, row)) == 1 for row in zip(*ticks.values(), strict=True))
-        ):
+        has_one_tick_a_row = _most(sum(map(bool, row)) == 1 for row in zip(*ticks.values(), strict=True))
+        if len(ticks) > 1 and not known and has_one_tick_a_row:
             return ",".join(ticks)
-        return next(
-            (
-                name
-                for name, cells in free.items()
-                if cells == in_folders and any(cells) and not split_names.of(cells[0])
-            ),
-            "",
-        )
+        if any(in_folders) and not split_names.of(in_folders[0]):
+            return next((name for name, cells in free.items() if cells == in_folders), "")
+        return ""
 
     def split_column(self, taken: Collection[str]) -> str:
         """Returns the column that divides the rows into training and other splits, or nothing."""
@@ -109,25 +94,36 @@ class Sample:
             if name not in taken and cells and (FLAG.fullmatch(name) or any(map(split_names.of, cells))):
                 values = {row.cells[name] for row in tables.each_row(self.path, [*self.cells], (), Faults())}
                 splits = {split_in(name, value) for value in values if value}
-                found += [name] * ("train" in splits and "" not in splits and len(splits) > 1 and len(values) < 10)
+                if "train" in splits and "" not in splits and len(splits) > 1 and len(values) < 10:
+                    found.append(name)
         if len(found) > 1:
             raise InputError(f"{self.path} has splits in {first_few(found)}. Pick one with data.split_column.")
         return found[0] if found else ""
 
 
 def split_in(column: str, cell: str) -> str:
-    """Returns the split that a cell tells of in other words than the usual, or nothing."""
-    if (flag := FLAG.fullmatch(tables.heading(column))) and (
-        truth := names.TRUTHS.get(names.as_name(cell).lower())
-    ) is not None:
-        named = split_names.of(flag[1])
-        return named if truth else "test" if named == "train" else "train"
-    return split_names.of(cell)
+    """Returns the split that a cell names, or that it marks as true or false; or nothing."""
+    flag = FLAG.fullmatch(tables.heading(column))
+    truth = names.TRUTHS.get(names.as_name(cell).lower()) if flag else None
+    if flag is None or truth is None:
+        return split_names.of(cell)
+    flagged = split_names.of(flag[1])
+    if truth:
+        return flagged
+    return "test" if flagged == "train" else "train"
 
 
-def _looks_like_header(cells: Sequence[str]) -> int:
-    """Counts the cells, unless one of them names an image."""
-    return sum(map(bool, cells)) * (not any(cell.endswith(folders.IMAGE_SUFFIXES) for cell in cells))
+def _likeliest_header(path: Path, given: set[str]) -> Header | None:
+    """A title above the header has fewer cells. So has a line that is cut at another separator."""
+
+    def likelihood(header: Header) -> tuple[int, int]:
+        names_an_image = any(name.endswith(folders.IMAGE_SUFFIXES) for name in header.names)
+        cells = 0 if names_an_image else sum(map(bool, header.names))
+        return len(given & set(header.names)), cells
+
+    headers = tables.headers(path)
+    possible = [header for header in headers if given & set(header.names) or any(map(PATH.fullmatch, header.names))]
+    return max(possible, key=likelihood, default=None)
 
 
 def _most(truths: Iterable[bool]) -> bool:

@@ -28,8 +28,10 @@ class Faults:
             raise InputError(f"{fault} {advice}".strip())
         lines = []
         for advice, first in self._first.items():
-            more = self._counts[advice] - len(first)
-            lines += ["", *(f"  {fault}" for fault in first), *[f"  ... and {more:,} more like these."] * bool(more)]
-            lines += [f"  {advice}"] * bool(advice)
+            lines += ["", *(f"  {fault}" for fault in first)]
+            if more := self._counts[advice] - len(first):
+                lines.append(f"  ... and {more:,} more like these.")
+            if advice:
+                lines.append(f"  {advice}")
         if lines:
             raise InputError("\n".join([f"{where} has {self._counts.total():,} faults:", *lines]))

@@ -21,8 +21,10 @@ log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 200 << 30
 # A compressed tar tells its size only as it is read, and 200 GiB of zeros would take minutes.
-MAX_RATIO, RATIO_BEYOND_BYTES = 200, 256 << 20
-ZIP_FROM_UNIX, ZIP_NAME_IS_UTF8 = 3, 0x800  # a member's `create_system`, and one of its `flag_bits`
+MAX_RATIO = 200
+RATIO_BEYOND_BYTES = 256 << 20
+ZIP_FROM_UNIX = 3  # a member's `create_system`
+ZIP_NAME_IS_UTF8 = 0x800  # one of its `flag_bits`
 SEARCH_DEPTH = 3
 LITTER = ("__macosx", "lost+found", "thumbs.db", "desktop.ini")
 PILLOW_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
@@ -141,7 +143,8 @@ def _unpacked(archive: Path, key: str) -> Path:
 
 
 def _check_members(archive: Path, key: str) -> None:
-    total, packed = 0, archive.stat().st_size
+    total = 0
+    packed = archive.stat().st_size
     for name, size, _ in _members(archive):
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"{key}: {archive} has a member that would land outside its folder: {name}")

@@ -95,7 +95,8 @@ def decode_roughly(file: bytes, side: int) -> Image.Image:
 
 def to_rgb(image: Image.Image, bits: int = FULL_DEPTH) -> Image.Image:
     """Returns the picture as a viewer shows it: upright, 8 bits deep, on white where it is transparent."""
-    is_16_bit, inverted = _is_sixteen_bit(image), image.info.get(other_images.INVERTED)
+    is_16_bit = _is_sixteen_bit(image)
+    inverted = image.info.get(other_images.INVERTED)
     image = metadata.upright(image)
     if is_16_bit:
         greys = _eight_bits(np.asarray(image), bits)
@@ -178,14 +179,19 @@ def squash(image: Image.Image, size: int) -> np.ndarray:
 
 def random_crop_box(width: int, height: int, rng: np.random.Generator) -> tuple[int, int, int, int]:
     """Draws the Inception crop by torchvision's rules: ten tries, then the largest central box of allowed shape."""
-    (least, most), (tallest, widest) = CROP_AREA, map(math.log, CROP_RATIO)
+    least, most = CROP_AREA
+    tallest, widest = map(math.log, CROP_RATIO)
     for _ in range(10):  # These are the draws of `rng.uniform`, which takes four times as long.
         area = width * height * (least + (most - least) * rng.random())
         ratio = math.exp(tallest + (widest - tallest) * rng.random())
-        across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        across = round(math.sqrt(area * ratio))
+        down = round(math.sqrt(area / ratio))
         if 0 < across <= width and 0 < down <= height:
-            left, top = int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1))
+            left = int(rng.integers(width - across + 1))
+            top = int(rng.integers(height - down + 1))
             return left, top, left + across, top + down
-    across, down = min(width, round(height * CROP_RATIO[1])), min(height, round(width / CROP_RATIO[0]))
-    left, top = (width - across) // 2, (height - down) // 2
+    across = min(width, round(height * CROP_RATIO[1]))
+    down = min(height, round(width / CROP_RATIO[0]))
+    left = (width - across) // 2
+    top = (height - down) // 2
     return left, top, left + across, top + down

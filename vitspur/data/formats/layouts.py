@@ -69,9 +69,10 @@ def infer(source: str, named: dict[str, str], taken: Collection[str], image_fold
     labelled = [path for path, found in roles.items() if _is_label_file(samples[path], found)]
     others = [path for path in candidates if path not in labelled and not _is_about_results(samples.get(path))]
     mentioning = split_lists.naming_images(others, index) if searchable else []
-    lists = {path: split for path in mentioning if (split := split_names.of(path.name.partition(".")[0]))}
+    lists = {path: split for path in mentioning if (split := _split_in_name(path))}
     if labelled:
-        splits, found = _splits_of(labelled, folder), roles[labelled[0]]
+        splits = _splits_of(labelled, folder)
+        found = roles[labelled[0]]
         if differing := [path for path in labelled if not _same_columns(roles[path], found)]:
             raise InputError(
                 f"data.source: {labelled[0]} and {differing[0]} have different columns. Make them alike, or name one."
@@ -105,7 +106,8 @@ def _at_the_top(folder: Path) -> list[Path]:
 
 def _beside_the_images(folder: Path, index: ImageIndex) -> list[Path]:
     """Returns the files that may hold labels, less those of single images."""
-    stems, found = {path.stem for path in index.images}, []
+    stems = {path.stem for path in index.images}
+    found = []
     for path in index.files:
         is_table = not folders.is_image(path) and tables.kind(path) in (*tables.SUFFIXES, *tables.OTHER_TABLES, ".lst")
         if is_table and path.stem not in stems and not NO_LABELS.search(path.name):
@@ -128,7 +130,8 @@ def _named_columns(
     sample: Sample, named: dict[str, str], taken: Collection[str], index: ImageIndex | None
 ) -> dict[str, str]:
     """Returns the columns by role. A role stays empty if it has its usual name, or if no column can be told."""
-    found, taken = dict(named), {*taken, "attribute", "split", *map(tables.heading, named.values())}
+    found = dict(named)
+    taken = {*taken, "attribute", "split", *map(tables.heading, named.values())}
     found["path"] = named["path"] or sample.path_column(index)
     if "image" in sample.nested and not found["path"]:
         raise InputError(
@@ -167,14 +170,14 @@ def _same_columns(first: dict[str, str], second: dict[str, str]) -> bool:
 
 def _splits_of(paths: list[Path], folder: Path) -> dict[Path, str]:
     """Returns each table's split, by its name or else by its folder's. Two in one folder must differ in it."""
-    by_name = {path: split_names.of(path.name.partition(".")[0]) for path in paths}
+    by_name = {path: _split_in_name(path) for path in paths}
     by_folder = {
         path: next(filter(None, map(split_names.of, path.relative_to(folder).parent.parts[::-1])), "") for path in paths
     }
     splits = {path: by_name[path] or by_folder[path] for path in paths}
     places = {(path.parent, splits[path], *re.findall(r"-\d+-of-\d+", path.name)) for path in paths}
     if len(paths) == 1:
-        return {paths[0]: "train" * (splits[paths[0]] == "train")}
+        return {paths[0]: "train" if splits[paths[0]] == "train" else ""}
     is_nested = any(one.parent in other.parent.parents for one in paths for other in paths if not splits[one])
     if len(places) < len(paths) or len({bool(split) for split in splits.values()}) > 1 or is_nested:
         raise _several("data.source", paths)
@@ -187,20 +190,16 @@ def _several(key: str, paths: list[Path]) -> InputError:
 
 def _refuse_unread(mentioning: list[Path], others: list[Path], samples: dict[Path, Sample]) -> None:
     for path in mentioning:
-        has = (
-            f" Its columns are {first_few(list(samples[path].cells), 12)}."
-            if path in samples and samples[path].cells
-            else ""
-        )
+        names = list(samples[path].cells) if path in samples else []
+        has = f" Its columns are {first_few(names, 12)}." if names else ""
         raise InputError(
             f"data.source: {path} names the images, but none of its columns is clearly the label.{has} Set "
             f"data.label_column to one, to one for each class (cat,dog), or to `{columns.FOLDER}`; and "
             f"data.path_column if need be. A list needs a header for that. {BY_FOLDERS}"
         )
     for path in others:
-        if path.suffix.lower() in set(tables.OTHER_TABLES) - {".json"} and re.search(
-            "label|meta|anno|split|train|test", path.name.lower()
-        ):
+        is_unread = path.suffix.lower() in set(tables.OTHER_TABLES) - {".json"}
+        if is_unread and re.search("label|meta|anno|split|train|test", path.name.lower()):
             raise InputError(
                 f"data.source: {path} may hold labels or splits, in a format that vitspur does not read. "
                 f"Save it as CSV. {BY_FOLDERS}"
@@ -209,16 +208,14 @@ def _refuse_unread(mentioning: list[Path], others: list[Path], samples: dict[Pat
 
 def _warn_of_other_splits(table: Path) -> None:
     table = table.absolute()
-    by_name = split_names.of(table.name.partition(".")[0])
-    if own := by_name or split_names.of(table.parent.name):
-        named = table if by_name else table.parent
-        beside = [
-            one.name
-            for one in folders.children(named.parent)
-            if (tables.is_table(one) if by_name else one.is_dir())
-            and split_names.of(one.name.partition(".")[0]) not in ("", own)
-        ]
-        if beside and own == "train":
-            log.warning(
-                f"{first_few(beside)} beside {named} will not be read. To use it, name the folder {named.parent}."
-            )
+    by_name = _split_in_name(table)
+    if (by_name or split_names.of(table.parent.name)) != "train":
+        return
+    named = table if by_name else table.parent
+    of_its_kind = filter(tables.is_table if by_name else Path.is_dir, folders.children(named.parent))
+    if beside := [path.name for path in of_its_kind if _split_in_name(path) not in ("", "train")]:
+        log.warning(f"{first_few(beside)} beside {named} will not be read. To use it, name the folder {named.parent}.")
+
+
+def _split_in_name(path: Path) -> str:
+    return split_names.of(path.name.partition(".")[0])

@@ -21,6 +21,7 @@ class Listing:
     skipped: list[SkippedRow] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
     reading: str = ""  # how the source was read
+    has_split_column: bool = False
     unit_column: str = ""  # that was named, or that plainly holds units
 
     def fault(self, kind: str, row: SkippedRow, problem: object, advice: str) -> None:
@@ -30,7 +31,7 @@ class Listing:
         else:
             self.faults.add(problem, f"{advice}, or set data.skip={kind}.")
 
-    def map_labels(self, label_map: str, as_before_0_4: bool = False) -> None:
+    def map_labels(self, label_map: str, lenient: bool = False) -> None:
         labels = {label: [label] for label in sorted({entry.label for entry in self.entries})}
         given = rules.renamings(label_map, "data.label_map")
         new = {
@@ -38,7 +39,7 @@ class Listing:
         }
         named = {names.look(pattern) for pattern, _ in given}
         for label, to in new.items():
-            if to and is_missing(label) and names.look(label) not in named and not as_before_0_4:
+            if to and is_missing(label) and names.look(label) not in named and not lenient:
                 raise InputError(
                     f"data.label_map would rename the label {label} to {to}. Begin the map with `{label}=;` if it "
                     f"means no label, or else with `{label}={to};`."
@@ -83,7 +84,9 @@ class Listing:
         causes = list(threads.in_order(cause, self.entries))
         for entry, why in zip(self.entries, causes, strict=True):
             if why:
-                problem = f"line {entry.line}: " * bool(entry.line) + f"{entry.image} cannot be read: {why}."
+                problem = f"{entry.image} cannot be read: {why}."
+                if entry.line:
+                    problem = f"line {entry.line}: {problem}"
                 row = SkippedRow(entry.line, entry.id, why)
                 self.fault("unreadable", row, problem, "Check data.image_folder, restore the images")
         self.entries = [entry for entry, why in zip(self.entries, causes, strict=True) if not why]

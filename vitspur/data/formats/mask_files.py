@@ -20,7 +20,8 @@ def among(paths: Sequence[Path]) -> set[Path]:
     listed = [(*path.parts[:-1], path.name.rpartition(".")[0]) for path in paths]
     if not re.search(_MASK, "/".join({name.lower() for parts in listed for name in parts})):
         return set()
-    known, found = set(listed), set()
+    known = set(listed)
+    found = set()
     stems = {parts[-1] for parts in listed}
 
     @functools.cache
@@ -29,21 +30,27 @@ def among(paths: Sequence[Path]) -> set[Path]:
         depth = next((at for at in reversed(range(len(folder))) if MASK_FOLDER.fullmatch(folder[at].lower())), None)
         if depth is None:
             return []
-        above, below = folder[:depth], folder[depth + 1 :]
+        above = folder[:depth]
+        below = folder[depth + 1 :]
         start = re.split(rf"[ _-]+(?:{_MASK})$", folder[depth].lower())[0]
         beside = [one.name for one in Path(*above).iterdir() if one.is_dir() and one.name != folder[depth]]
+        if not beside:
+            return [(*above, *below)]
         # face beside face_mask could be two classes, so there the pixels decide.
         is_flat = start in map(str.lower, beside) and _is_flat(first[folder])
         kept = [name for name in beside if IMAGE_FOLDER.fullmatch(name.lower()) or (is_flat and name.lower() == start)]
-        return [(*above, name, *below) for name in kept] + [(*above, *below)] * (not beside)
+        return [(*above, name, *below) for name in kept]
 
     first = {parts[:-1]: path for parts, path in zip(listed, paths, strict=True)}
     for path, (*folder, stem) in zip(paths, listed, strict=True):
         ending = MASK_FILE.fullmatch(stem.lower())
         base = stem[: ending.end(1)] if ending else stem
         if base in stems:
-            places = [*twins(tuple(folder)), *[tuple(folder)] * bool(ending)]
-            found |= {path} if any((*place, base) in known for place in places) else set()
+            places = list(twins(tuple(folder)))
+            if ending:
+                places.append(tuple(folder))
+            if any((*place, base) in known for place in places):
+                found.add(path)
     return found
 
 

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from PIL import ExifTags, Image
 
 MAX_BYTES = 1 << 30  # of an image file
-PNG, JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
+PNG = b"\x89PNG\r\n\x1a\n"
+JPEG = b"\xff\xd8"
 PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 # JPEG's markers. APP14 says how the colours are encoded, so it stays.
-EXIF, OPTIONAL, SCAN = 0xE1, {*range(0xE1, 0xEE), 0xEF, 0xFE}, 0xDA
+EXIF = 0xE1
+OPTIONAL = {*range(0xE1, 0xEE), 0xEF, 0xFE}
+SCAN = 0xDA
 MAX_PARTS = 1_000_000
 _T = Image.Transpose
 TURNS = {

@@ -54,7 +54,8 @@ def numbered(kind: str, values: Iterable[str], key: str, faults: Faults | None =
     names = sorted(
         set(values), key=lambda name: (name == MISSING, not name.isdecimal(), name.isdecimal() and len(name), name)
     )
-    seen, found = dict[str, str](), Faults() if faults is None else faults
+    seen = dict[str, str]()
+    found = Faults() if faults is None else faults
     for name in names:
         if name != name.strip() or any(category(letter) in ("Cc", "Zl", "Zp") for letter in name):
             problem = f"{key}: among the {kind}, {name!r} has a line break, a control character or a stray space."

@@ -27,9 +27,13 @@ class MissingExtraError(InputError):
 def read(content: bytes) -> Image.Image | None:
     """Returns None if the file is neither kind."""
     if content[128:132] == b"DICM":
-        kind, reader, library = "DICOM", _dicom, _extra("pydicom", "DICOM")
+        kind = "DICOM"
+        reader = _dicom
+        library = _extra("pydicom", "DICOM")
     elif content[4:8] == b"ftyp" and content[8:12] in HEIF_BRANDS:
-        kind, reader, library = "HEIC", _heic, _extra("pillow_heif", "HEIC")
+        kind = "HEIC"
+        reader = _heic
+        library = _extra("pillow_heif", "HEIC")
     else:
         return None
     try:
@@ -68,7 +72,8 @@ def _dicom(pydicom: Any, content: bytes, /) -> Image.Image:
     _check_size(file.Columns, file.Rows * (frames := int(file.get("NumberOfFrames") or 1)))
     if frames > 1:
         raise ValueError(f"it has {frames:,} frames, and vitspur reads single images")
-    stored, kind = pydicom.pixels.pixel_array(file), file.PhotometricInterpretation
+    stored = pydicom.pixels.pixel_array(file)
+    kind = file.PhotometricInterpretation
     if kind == "PALETTE COLOR":
         colours = pydicom.pixels.apply_color_lut(stored, file)
         return _between(colours, 0, np.iinfo(colours.dtype).max)

@@ -33,11 +33,14 @@ def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
 
 def fill(listing: Listing, layout: Layout, image_folder: Path | None, unit_column: str = "", keep: str = "") -> None:
     """Lists the rows that `keep` lets through. A faulty row stops nothing yet."""
-    named, path = layout.named, next(iter(layout.tables))
+    named = layout.named
+    path = next(iter(layout.tables))
     roles = {role: name or role for role, name in named.items() if name != NO_COLUMN or role in REQUIRED}
-    attribute, conditions = roles.pop("attribute", ""), rules.conditions(keep)
+    attribute = roles.pop("attribute", "")
+    conditions = rules.conditions(keep)
     wanted = attributes.parse(attribute, lambda name: tables.has_columns(path, [name])) if attribute else {}
-    unit, labels = "" if unit_column == NO_COLUMN else unit_column, _label_columns(path, roles.pop("label"))
+    unit = "" if unit_column == NO_COLUMN else unit_column
+    labels = _label_columns(path, roles.pop("label"))
     used = [
         *roles.items(),
         *(("label", one) for one in labels),
@@ -76,7 +79,9 @@ def fill(listing: Listing, layout: Layout, image_folder: Path | None, unit_colum
     listing.unit_column = unit
     files = list(_files(rows, roles["path"], layout, image_folder))
     listing.entries = _each_once(listing, list(_entries(listing, rows, files, layout, roles, labels, unit)), path)
-    listing.warnings += units.empty([entry.unit for entry in listing.entries], unit) if unit else []
+    if unit:
+        listing.warnings += units.empty([entry.unit for entry in listing.entries], unit)
+    listing.has_split_column = "split" in roles
     listing.reading = _reading(layout, roles, labels)
 
 
@@ -89,19 +94,22 @@ def _label_columns(path: Path, setting: str) -> list[str]:
 
 def _reading(layout: Layout, roles: dict[str, str], labels: list[str]) -> str:
     listed = [path.relative_to(layout.root).as_posix() for path in layout.tables]
-    label = f"the columns {first_few(labels)}" if labels[1:] else labels[0] if labels else "their folders"
-    splits = (
-        f", splits from {roles['split']}"
-        if "split" in roles
-        else ", a split for each table" * (len(set(layout.tables.values())) > 1)
-    )
-    which = f"the table{'s' * bool(listed[1:])} {first_few(listed)}"
-    return f"{which}, with images from {roles['path']}, classes from {label}{splits}"
+    tables_read = f"the tables {first_few(listed)}" if len(listed) > 1 else f"the table {listed[0]}"
+    label = labels[0] if labels else "their folders"
+    if len(labels) > 1:
+        label = f"the columns {first_few(labels)}"
+    reading = f"{tables_read}, with images from {roles['path']}, classes from {label}"
+    if "split" in roles:
+        return f"{reading}, splits from {roles['split']}"
+    if len(set(layout.tables.values())) > 1:
+        return f"{reading}, a split for each table"
+    return reading
 
 
 def _files(rows: list[tables.Row], column: str, layout: Layout, image_folder: Path | None) -> Iterator[Path]:
     for table, own in itertools.groupby(rows, lambda row: row.path):
-        listed, base = [row.cells[column] for row in own], image_folder or table.parent
+        listed = [row.cells[column] for row in own]
+        base = image_folder or table.parent
         if layout.index:
             yield from layout.index.resolve(listed, base, layout.tables[table])
         else:
@@ -114,7 +122,8 @@ def _kept(listing: Listing, rows: list[tables.Row], conditions: list[rules.Condi
         for pattern in condition.patterns:
             if not any(rules.matches(pattern, value) for value in values):
                 raise InputError(f"data.keep: no row has {condition.column}={pattern}. It has {first_few(values, 12)}.")
-    kept, checks = [], [(condition.column, functools.cache(condition.holds)) for condition in conditions]
+    kept = []
+    checks = [(condition.column, functools.cache(condition.holds)) for condition in conditions]
     for row in rows:
         if column := next((column for column, holds in checks if not holds(row.cells[column])), None):
             listing.skipped.append(SkippedRow(row.line, row.cells[path], f"data.keep: {column} is {row.cells[column]}"))
@@ -132,28 +141,26 @@ def _entries(
     labels: list[str],
     unit: str,
 ) -> Iterator[Entry]:
-    wanted, splits = attributes.columns_of(listing.attributes), dict[str, str]()
+    wanted = attributes.columns_of(listing.attributes)
+    splits = dict[str, str]()
     split_of_table = {table: _split_name(table, split) for table, split in layout.tables.items()}
     # A header is compared in lower case, and a class keeps its own.
     spelt = tables.spellings(rows[0].path, labels) if rows and labels[1:] else []
     for row, image in zip(rows, files, strict=True):
-        name, split = row.cells[roles["path"]], layout.tables[row.path] or "train"
+        name = row.cells[roles["path"]]
+        split = layout.tables[row.path] or "train"
         split_name = split_of_table[row.path]
         if "split" in roles and split == "train":
             cell = row.cells[roles["split"]]
             split_name = cell if split_names.of(cell) else ""
             split = splits[cell] = splits.get(cell) or _split(listing, row, roles["split"], bool(layout.index))
-        label = (
-            _ticked(listing, row, labels, spelt)
-            if spelt
-            else as_name(row.cells[labels[0]] if labels else image.parent.name)
-        )
+        if spelt:
+            label = _ticked(listing, row, labels, spelt)
+        else:
+            label = as_name(row.cells[labels[0]] if labels else image.parent.name)
         if not (name and label):
-            problem = (
-                "no class is marked"
-                if name and spelt
-                else f"{labels[0] if name and labels else roles['path']} is empty"
-            )
+            empty_column = labels[0] if name and labels else roles["path"]
+            problem = "no class is marked" if name and spelt else f"{empty_column} is empty"
             kind = "unlabelled" if name else "unreadable"
             listing.fault(
                 kind, SkippedRow(row.line, name, problem), row.error(f"{problem}."), "Fill it in, remove the row"
@@ -166,7 +173,8 @@ def _entries(
                 else f"{row.path.stem}/{name}"
             )
         cells = {column: as_name(row.cells[column]) for column in wanted}
-        guessed, belongs_to = row.cells[tables.LABELLED_BY].lower() == "model", as_unit(row.cells[unit]) if unit else ""
+        guessed = row.cells[tables.LABELLED_BY].lower() == "model"
+        belongs_to = as_unit(row.cells[unit]) if unit else ""
         yield Entry(
             name,
             image,
@@ -211,7 +219,9 @@ def _ticked(listing: Listing, row: tables.Row, labels: Sequence[str], spelt: Seq
 
 def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry]:
     """Keeps the first row of an image that one split lists again, or none if the rows disagree on its label."""
-    firsts, disputed, joined = dict[tuple[str, str], Entry](), set(), dict[str, str]()
+    firsts = dict[tuple[str, str], Entry]()
+    disputed = set()
+    joined = dict[str, str]()
 
     def root(unit: str) -> str:
         while unit in joined:
@@ -223,7 +233,8 @@ def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry
             problem = f"{entry.id} is on line {first.line} too"
             row = SkippedRow(entry.line, entry.id, problem)
             listing.fault("repeated", row, f"{path}, line {entry.line}: {problem}.", "List each image once")
-            disputed |= {(first.id, first.line)} if first.label != entry.label else set()
+            if first.label != entry.label:
+                disputed.add((first.id, first.line))
             # One image under two patients' numbers makes them one patient.
             if entry.unit and first.unit and root(entry.unit) != root(first.unit):
                 joined[root(entry.unit)] = root(first.unit)

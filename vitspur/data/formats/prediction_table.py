@@ -39,7 +39,8 @@ def read(path: Path, label: str, attribute: str, prediction: str, split: str | N
     if len({tables.heading(name) for name in used}) < len(used):
         raise InputError("One column cannot serve twice. Check --label-column and the like.")
     named_unit = "" if unit == NO_COLUMN else unit
-    required, faults = [*(used if attribute else used[:2]), *filter(None, [named_unit])], Faults()
+    required = [*(used if attribute else used[:2]), *filter(None, [named_unit])]
+    faults = Faults()
     by_scores = prediction == "prediction" and not tables.has_columns(path, [prediction])
     if by_scores:
         required.remove(prediction)

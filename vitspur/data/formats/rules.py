@@ -50,13 +50,15 @@ def renamed(aliases: Mapping[str, Iterable[str]], rules: list[tuple[str, str]], 
     for name, spellings in aliases.items():
         for spelling in spellings:
             exact.setdefault(names.look(names.as_name(spelling)), []).append(name)
-    found, idle = dict[str, str](), []
+    found = dict[str, str]()
+    idle = []
     for pattern, target in rules:
         if ANYTHING in pattern:
             met = [name for name, spellings in aliases.items() if any(matches(pattern, one) for one in spellings)]
         else:
             met = exact.get(names.look(names.as_name(pattern)), [])
-        idle += [pattern] * (not met and pattern != ANYTHING)
+        if not met and pattern != ANYTHING:
+            idle.append(pattern)
         for name in met:
             found.setdefault(name, names.as_name(target))
     if idle:

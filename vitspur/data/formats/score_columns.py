@@ -27,7 +27,8 @@ def by_name(header: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
         stems = _stems(header, prefix, suffix)
         count = len(stems.keys() & known.keys())
         if count > most:
-            best, most = {known.get(stem, stem): column for stem, column in stems.items()}, count
+            best = {known.get(stem, stem): column for stem, column in stems.items()}
+            most = count
     # By itself, a column that is just called after a class may be anything.
     bare = {known[stem]: column for stem, column in _stems(header, "", "").items() if stem in known}
     return bare if len(bare) > max(most, 1) else best

@@ -41,11 +41,13 @@ def under_header(numbered: Iterable[tuple[int, Sequence[str]]], width: int, plac
         if "".join(cells).strip():
             count = len(cells)
             surplus = count > width and bool("".join(cells[width:]).strip())
-            yield number, [cells[place] if place < count else "" for place in places], count * surplus
+            yield number, [cells[place] if place < count else "" for place in places], count if surplus else 0
 
 
 def of_json_lines(path: Path, lines: Iterable[str]) -> Header:
-    records, names, nested = [], dict[str, None](), set[str]()
+    records = []
+    names = dict[str, None]()
+    nested = set[str]()
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
@@ -69,7 +71,8 @@ def of_json_lines(path: Path, lines: Iterable[str]) -> Header:
 def of_workbook(path: Path, limits: Limits) -> list[Header]:
     import openpyxl
 
-    headers, room = [], limits.size
+    headers = []
+    room = limits.size
     with _explaining(path, "an .xlsx workbook"), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         # XML takes many bytes for a cell, and openpyxl a second for a few megabytes of it.
         if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > limits.size // 4:
@@ -83,7 +86,8 @@ def of_workbook(path: Path, limits: Limits) -> list[Header]:
                 cells = list(map(_text, values))
                 room -= 16 * len(cells) + sum(map(len, cells))
                 _check_limits(path, limits, room, number)
-                grid += [(number, cells)] * any(cells)
+                if any(cells):
+                    grid.append((number, cells))
             headers += [
                 Header(number, cells, functools.partial(under_header, grid[place + 1 :], len(cells)), sheet.title)
                 for place, (number, cells) in enumerate(grid[:HEADER_WITHIN])
@@ -96,7 +100,8 @@ def of_parquet(path: Path, limits: Limits) -> Header:
     import pyarrow.parquet as pq
 
     with _explaining(path, "a Parquet file"):
-        schema, metadata = pq.read_schema(path), pq.read_metadata(path)
+        schema = pq.read_schema(path)
+        metadata = pq.read_metadata(path)
     _check_limits(path, limits, 0, metadata.num_rows)
 
     def rows(places: Sequence[int]) -> Iterator[Cells]:

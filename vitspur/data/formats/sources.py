@@ -44,14 +44,15 @@ class Request:
     infer_layout: bool
     needs_training: bool
     needs_images: bool
-    as_before_0_4: bool = False  # for a stored run, whose rows and splits must stay as they were
+    lenient: bool = False  # for a stored run, whose rows and splits must stay as they were
 
 
 def fill(listing: Listing, source: str, request: Request) -> None:
-    layout, named = _layout(source, request), request.named
+    layout = _layout(source, request)
+    named = request.named
     if layout.tables:
         images = Path(request.image_folder).expanduser() if request.image_folder else None
-        unit_column = request.unit_column or (NO_COLUMN if request.as_before_0_4 else "")
+        unit_column = request.unit_column or (NO_COLUMN if request.lenient else "")
         path_table.fill(listing, layout, images, unit_column, request.keep)
     else:
         _refuse_table_settings(source, request)
@@ -60,24 +61,21 @@ def fill(listing: Listing, source: str, request: Request) -> None:
         listing.entries = [entry._replace(split="train", split_name="") for entry in listing.entries]
     if not layout.index:
         return
-    if (
-        named["split"] != NO_COLUMN
-        and "splits from" not in listing.reading
-        and {entry.split for entry in listing.entries} == {"train"}
-    ):
-        _take_other_splits(listing, layout, request.as_before_0_4)
-    if not request.as_before_0_4:
+    has_splits = listing.has_split_column or {entry.split for entry in listing.entries} != {"train"}
+    if named["split"] != NO_COLUMN and not has_splits:
+        _take_other_splits(listing, layout, request.lenient)
+    if not request.lenient:
         listing.keep_splits_apart()
     if layout.searched or not layout.tables:
         listing.warnings += _left_out(listing, layout)
 
 
 def _layout(source: str, request: Request) -> Layout:
-    named, attribute = request.named, request.named["attribute"]
+    named = request.named
+    attribute = request.named["attribute"]
     if not request.infer_layout:
-        return layouts.literal(
-            source, named, path_table.required_columns(named | {"attribute": attribute * attribute.isidentifier()})
-        )
+        single_column = attribute if attribute.isidentifier() else ""
+        return layouts.literal(source, named, path_table.required_columns(named | {"attribute": single_column}))
     taken = [
         *re.split("[,+:]", attribute),
         request.unit_column,
@@ -88,9 +86,8 @@ def _layout(source: str, request: Request) -> Layout:
 
 def _refuse_table_settings(source: str, request: Request) -> None:
     settings = {f"{role}_column": name for role, name in request.named.items()}
-    for key, value in (
-        settings | {name: getattr(request, name) for name in ("unit_column", "image_folder", "keep")}
-    ).items():
+    settings |= {"unit_column": request.unit_column, "image_folder": request.image_folder, "keep": request.keep}
+    for key, value in settings.items():
         if value and (key, value) not in FOR_FOLDERS:
             raise InputError(f"data.{key} is set, but {source} holds no table with such columns. Name the CSV itself.")
 
@@ -98,11 +95,11 @@ def _refuse_table_settings(source: str, request: Request) -> None:
 def _fill_from_folders(listing: Listing, layout: Layout, request: Request) -> None:
     by_subfolder = {SUBFOLDER: True, NO_COLUMN: False}.get(request.named["attribute"])
     if index := layout.index:
-        if not request.as_before_0_4:
+        if not request.lenient:
             label_files.refuse_unread(index)
         folders.warn_of_others([path for path in index.files if not (folders.is_image(path) or path in layout.lists)])
         subfolders = class_folders.fill(listing, layout.root, index.images, by_subfolder, request.needs_training)
-        if by_subfolder is None and not request.as_before_0_4:
+        if by_subfolder is None and not request.lenient:
             class_folders.refuse_two_levels(listing.entries, subfolders)
     else:
         listing.entries = class_folders.read(layout.root, bool(by_subfolder), request.needs_training)
@@ -120,30 +117,30 @@ def _fill_from_folders(listing: Listing, layout: Layout, request: Request) -> No
         )
 
 
-def _take_other_splits(listing: Listing, layout: Layout, as_before_0_4: bool) -> None:
+def _take_other_splits(listing: Listing, layout: Layout, lenient: bool) -> None:
     """Takes the splits of lists, or else those that the images' paths show."""
     assert layout.index
     if layout.lists and not any(layout.tables.values()):
         split_lists.apply(listing, layout.lists, layout.index, by_folders=not layout.tables)
         listing.reading += f", splits from {first_few([path.name for path in layout.lists])}"
         return
-    shown = split_names.in_paths([str(entry.image) for entry in listing.entries], as_before_0_4)
+    shown = split_names.in_paths([str(entry.image) for entry in listing.entries], lenient)
     if not any(shown):  # The paths may be those of another machine.
-        shown = split_names.in_paths([entry.id.replace("\\", "/") for entry in listing.entries], as_before_0_4)
+        shown = split_names.in_paths([entry.id.replace("\\", "/") for entry in listing.entries], lenient)
     if any(shown):
         listing.entries = [
             entry._replace(split=split_names.of(name) or "train", split_name=name)
             for entry, name in zip(listing.entries, shown, strict=True)
         ]
         listing.reading += ", splits from the images' paths"
-        listing.warnings += [f"{shown.count(''):,} paths show no split, so those images are for training."] * (
-            "" in shown
-        )
+        if "" in shown:
+            listing.warnings.append(f"{shown.count(''):,} paths show no split, so those images are for training.")
 
 
 def _left_out(listing: Listing, layout: Layout) -> list[str]:
     assert layout.index
-    index, warnings = layout.index, []  # A report shows the warnings, so only the log names files.
+    index = layout.index
+    warnings = []  # A report shows them, so only the log names files.
     listed = {entry.image for entry in listing.entries}
     if masks := sorted(index.masks - listed):
         log.info("Masks such as %s are left out.", masks[0].relative_to(index.root).as_posix())

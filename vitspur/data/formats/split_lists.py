@@ -24,7 +24,8 @@ def apply(listing: Listing, lists: Mapping[Path, str], index: ImageIndex, by_fol
 
     With `by_folders`, whatever else a list says of an image must agree with its class.
     """
-    labels, listed = {entry.image: entry.label for entry in listing.entries}, dict[Path, set[str]]()
+    labels = {entry.image: entry.label for entry in listing.entries}
+    listed = dict[Path, set[str]]()
     spelt: dict[tuple[Path, str], str] = {}  # by image and split: the shortest name of a list that has it
     for path, split in lists.items():
         said = dict[str, str]()

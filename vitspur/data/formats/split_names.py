@@ -43,7 +43,8 @@ def among(names: set[str], all_suffice: bool = True) -> dict[str, str]:
 
     Names count if they differ in their split alone and one is for training, or if all of them tell of a split.
     """
-    parsed, by_rest = {name: parse(name) for name in names}, collections.defaultdict(set)
+    parsed = {name: parse(name) for name in names}
+    by_rest = collections.defaultdict(set)
     for split, rest in parsed.values():
         by_rest[rest].add(split)
     every = {split for split, _ in parsed.values()}

@@ -25,12 +25,10 @@ from vitspur.errors import InputError, first_few, first_line
 MAX_BYTES = 256 << 20
 MAX_LINES = 3_000_000
 MAX_LINE_LENGTH = 1 << 20
-CSV, JSON_LINES, PARQUET, WORKBOOK = (
-    (".csv", ".tsv", ".txt"),
-    (".jsonl", ".ndjson"),
-    (".parquet", ".pq"),
-    (".xlsx", ".xlsm"),
-)
+CSV = (".csv", ".tsv", ".txt")
+JSON_LINES = (".jsonl", ".ndjson")
+PARQUET = (".parquet", ".pq")
+WORKBOOK = (".xlsx", ".xlsm")
 SUFFIXES = (*CSV, *JSON_LINES, *PARQUET, *WORKBOOK)
 OTHER_TABLES = (".xls", ".ods", ".numbers", ".json", ".feather", ".arrow", ".mat", ".zst")
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -90,7 +88,8 @@ def each_read_once() -> Iterator[None]:
 
 def kind(path: Path) -> str:
     """Returns the suffix that tells a table's format, below that of its compression."""
-    inner, outer = Path(path.stem).suffix.lower(), path.suffix.lower()
+    inner = Path(path.stem).suffix.lower()
+    outer = path.suffix.lower()
     return inner if outer in (*COMPRESSIONS, ".zip") and inner in CSV + JSON_LINES else outer
 
 
@@ -193,7 +192,8 @@ def spellings(path: Path, columns: Sequence[str]) -> list[str]:
 
 def each_row(path: Path, columns: Sequence[str], optional: Sequence[str], faults: Faults) -> Iterator[Row]:
     """Yields the rows one at a time. One with too many cells goes to `faults` instead."""
-    wanted, header = {column: heading(column) for column in (*columns, *optional)}, _find_header(path, columns)
+    wanted = {column: heading(column) for column in (*columns, *optional)}
+    header = _find_header(path, columns)
     names = header.names
     if doubled := [name for name in wanted.values() if names.count(name) > 1]:
         raise InputError(f"{path}, line {header.line}: two columns are called {doubled[0]}. Remove one.")
@@ -226,7 +226,8 @@ def spaced_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
 def spaced_rows(
     path: Path, lines: Iterable[tuple[int, list[str]]], header: Sequence[str], columns: Sequence[str]
 ) -> list[Row]:
-    places, rows = {column: header.index(column) for column in columns}, []
+    places = {column: header.index(column) for column in columns}
+    rows = []
     for number, words in lines:
         if len(words) != len(header):
             raise InputError(
@@ -331,7 +332,9 @@ def _parsed(path: Path, *stamp: int) -> list[Header]:
 
 
 def _find_header(path: Path, columns: Sequence[str]) -> Header:
-    fewest_missing, found, likeliest = list(columns), dict[str, Header](), list[str]()
+    fewest_missing = list(columns)
+    found = dict[str, Header]()
+    likeliest = list[str]()
     with _opened(path) if kind(path) not in JSON_LINES + PARQUET + WORKBOOK else contextlib.nullcontext():
         for header in headers(path):
             missing = [column for column in columns if heading(column) not in header.names]
@@ -340,13 +343,14 @@ def _find_header(path: Path, columns: Sequence[str]) -> Header:
             if not missing:
                 found.setdefault(header.sheet, header)
             if len(missing) < len(fewest_missing) or (len(likeliest) < 2 <= len(header.names) and header.line <= 1):
-                fewest_missing, likeliest = missing, list(header.names)
+                fewest_missing = missing
+                likeliest = list(header.names)
     if len(found) > 1:
         raise InputError(
             f"{path} has such a table on several sheets ({first_few(list(found))}). Save the one you mean by itself."
         )
     if not found:
-        has = f" It has: {first_few([name[:40] for name in likeliest], 12)}." * bool(likeliest[1:])
+        has = f" It has: {first_few([name[:40] for name in likeliest], 12)}." if len(likeliest) > 1 else ""
         raise MissingColumnError(
             f"{path} has no column {', '.join(fewest_missing)}. Its header needs: {', '.join(columns)}.{has}"
         )

@@ -1,1 +1,0 @@
-"""These modules turn arrays of predictions or features into numbers."""

@@ -1,0 +1,1 @@
+"""What `audit` and `compare` do. An audit examines a model that was trained elsewhere."""

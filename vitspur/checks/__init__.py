@@ -1,0 +1,1 @@
+"""Each check asks one question of a classifier. `listing.CHECKS` lists them."""

@@ -1,0 +1,1 @@
+"""Does the answer survive a change of the attribute alone?"""

@@ -1,0 +1,170 @@
+"""The context holds all that a check may use: the data, the classifier, the annotators and the settings."""
+
+import copy
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from vitspur.annotators.objects import ObjectFinder
+from vitspur.annotators.words import WordScorer
+from vitspur.buckets import Location
+from vitspur.checks.edits import Materials
+from vitspur.classifiers.base import Classifier, Lacks
+from vitspur.data import masks, splitting
+from vitspur.data.image_sets import ImageSet
+from vitspur.data.store import Dataset
+from vitspur.errors import InputError
+from vitspur.progress import Progress
+from vitspur.results.arrays import ArrayFolder
+
+Result = TypeVar("Result")
+
+LEAST_TO_EDIT = 20  # images
+MOST_WORDS = 1000
+LONGEST_WORD = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Each field but the last is the config key of that name, under `eval.` or `data.`."""
+
+    splits: Sequence[str]
+    analyses: Sequence[str]
+    attention_distances: Sequence[int]
+    attention_metric: str
+    recolourings: int
+    feature_bank: int
+    slices: str
+    positive_class: str
+    threshold: float
+    pairs: str
+    ood: str
+    masks: str
+    correct_labels: bool
+    seed: int
+    interventions: Sequence[str]
+    sample: int
+    words: str
+    mask_weights: str
+    word_weights: str
+    masks_of_every_split: bool  # whether anything uses the masks of other images than the test split's
+
+
+class Annotators(NamedTuple):
+    objects: ObjectFinder
+    words: WordScorer
+
+
+class Context:
+    """It is made before there is a classifier, so that bad input is refused before any training."""
+
+    # These two come from `with_classifier`.
+    classifier: Classifier
+    _array_folder: Location | None
+
+    def __init__(self, dataset: Dataset, settings: Settings, lacks: Lacks, num_tests: int, progress: Progress) -> None:
+        self.dataset = dataset
+        self.classes = dataset.source.classes
+        self.settings = settings
+        self.lacks = lacks  # what the classifier will lack, or is not to be asked for
+        self.num_tests = num_tests  # that all the interventions together may make
+        self.progress = progress
+        self.materials = Materials()
+        self.fingerprints: dict[str, str] = {}  # of the files that have been read, by config key
+        self._inputs: dict[Callable[[Any], Any], Any] = {}
+        self._work: dict[Callable[[Any], Any], Any] = {}
+
+    def with_classifier(self, classifier: Classifier, array_folder: Location | None = None) -> Self:
+        other = copy.copy(self)
+        other.classifier = classifier
+        other._array_folder = array_folder
+        other._work = {}
+        return other
+
+    def editing(self, images: ImageSet, logits: np.ndarray) -> Self:
+        """Returns a context whose interventions start from these images, for which the classifier gave `logits`."""
+        other = copy.copy(self)
+        other._work = {_originals: (images, logits)}
+        return other
+
+    def read(self, reader: Callable[["Context"], Result]) -> Result:
+        """Returns an input, which is read only once whatever the classifier."""
+        if reader not in self._inputs:
+            self._inputs[reader] = reader(self)
+        return self._inputs[reader]
+
+    def once(self, work: Callable[["Context"], Result]) -> Result:
+        """Returns the result of work that several checks, or a check and a repair, share."""
+        if work not in self._work:
+            self._work[work] = work(self)
+        return self._work[work]
+
+    @property
+    def arrays(self) -> ArrayFolder:
+        """Returns the folder that keeps raw arrays, for the user and for the next evaluation."""
+        return self.once(_open_array_folder)
+
+    @property
+    def masks(self) -> masks.Masks | None:
+        """Returns the user's masks."""
+        return self.read(_read_masks)
+
+    @property
+    def annotators(self) -> Annotators:
+        return self.read(make_annotators)
+
+    @property
+    def split_to_edit(self) -> str | None:
+        """Returns validation if it can, as it is unseen and yet usually as skewed as training; or else test."""
+        large_enough = (split for split in ("val", "test") if len(self.dataset.records(split)) >= LEAST_TO_EDIT)
+        return next(large_enough, None)
+
+    def sample(self, count: int) -> tuple[ImageSet, np.ndarray]:
+        """Returns images to edit, with their logits. They are as even over the classes as can be.
+
+        A smaller sample is the start of a larger one.
+        """
+        images, logits = self.once(_originals)
+        rows = self.once(_sampling_order)[:count]
+        return images.subset(rows), logits[rows]
+
+
+def make_annotators(context: Context) -> Annotators:
+    """Checks the masks, words and weights that the user named. The published weights are fetched when needed."""
+    settings = context.settings
+    given = context.masks.by_id if context.masks else {}
+    words = list(dict.fromkeys(filter(None, map(str.strip, re.split("[,;\n]", settings.words)))))
+    if len(words) > MOST_WORDS or any(len(word) > LONGEST_WORD for word in words):
+        raise InputError(f"eval.words takes up to {MOST_WORDS:,} words of {LONGEST_WORD} letters, with commas between.")
+    fitting = context.dataset.images("train" if context.dataset.records("train") else "test")
+    return Annotators(
+        ObjectFinder(settings.mask_weights, fitting, given, context.progress),
+        WordScorer(settings.word_weights, words, context.progress),
+    )
+
+
+def _read_masks(context: Context) -> masks.Masks | None:
+    if not context.settings.masks:
+        return None
+    given = masks.read(context.settings.masks, context.dataset.source, context.settings.masks_of_every_split)
+    context.fingerprints[masks.KEY] = given.fingerprint
+    return given
+
+
+def _open_array_folder(context: Context) -> ArrayFolder:
+    assert context._array_folder, "only a check that runs stores arrays"
+    return ArrayFolder(context._array_folder, context.classifier.fingerprint())
+
+
+def _originals(context: Context) -> tuple[ImageSet, np.ndarray]:
+    assert context.split_to_edit, "an intervention runs only with enough images"
+    images = context.dataset.images(context.split_to_edit)
+    return images, context.classifier.logits(images)
+
+
+def _sampling_order(context: Context) -> list[int]:
+    images, _ = context.once(_originals)
+    return splitting.even_sample(images.records, len(images.records))

@@ -1,0 +1,1 @@
+"""Which words go with each class, or with the model's scores?"""

@@ -1,0 +1,271 @@
+"""Words name what goes with each class. A word alone never proves a shortcut: only swapping the place can."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from vitspur.annotators.words import VOCABULARY
+from vitspur.checks.background.check import CUE as BACKGROUND
+from vitspur.checks.background.check import Background
+from vitspur.checks.background.swaps import Swaps
+from vitspur.checks.base import EditingCheck, Outcome, Results
+from vitspur.checks.context import Context
+from vitspur.checks.findings import Association, Finding
+from vitspur.checks.names import linking
+from vitspur.checks.names.linking import Word
+from vitspur.checks.names.scoring import WordScores, score_words
+from vitspur.data.formats import tables
+from vitspur.data.image_sets import ImageSet
+from vitspur.display.gallery import Gallery, Tile, thumbnail
+from vitspur.display.sections import Section
+from vitspur.display.tables import Table, abridged, percent
+from vitspur.stats import gaps, screening
+from vitspur.stats.gaps import Paired
+from vitspur.stats.verdicts import Verdict
+
+PICTURED = 4  # names
+VIEWS = 4  # of each
+QUOTED = 2  # names
+MOST_ROWS = 40
+LEAST_TO_QUOTE = 5  # images on each side
+METHOD = (
+    "The names are model-labelled: SigLIP scores {count:,} {split} images against {words:,} words for places, media, "
+    "overlays and conditions, and places with the object blanked out if it has a mask. "
+    "The object still leaks into the scores, so a name has a verdict only where swapped backgrounds test it. "
+    "analyses/words.csv has each image's words: correct it, and give its columns as attributes. eval.words adds words "
+    "of your own."
+)
+
+
+class Accuracy(TypedDict):
+    count: int
+    accuracy: float | None
+
+
+Entry = TypedDict(
+    "Entry",
+    {
+        "name": str,
+        "class": str,
+        "verdict": Verdict,
+        "question": str,
+        "labelled_by": str,
+        "tested": bool,
+        "offered": bool,  # whether it is correlated with the class, and not only with the model's scores
+        "auroc": float,
+        "strength": float,
+        "instead": str,
+        "with": Accuracy,
+        "without": Accuracy,
+        "effect": dict[str, Any] | None,
+    },
+)
+
+
+class Name(NamedTuple):
+    entry: Entry
+    scores: WordScores
+    word: Word
+
+
+class Names(EditingCheck):
+    name = "names"
+    title = "Names"
+    pictures = ("names",)
+    rests_on = Background.name
+
+    def run(self, context: Context) -> Outcome:
+        questions = context.once(score_words)
+        if isinstance(questions, Outcome):
+            return questions
+        sample, _ = context.sample(context.settings.sample)
+        names = _names(questions, context.classes)
+        record = {
+            "split": sample.name,
+            "count": len(sample.records),
+            "words": len({word for scores in questions for word in scores.words}),
+            "found": [name.entry for name in names],
+            "own_words": _own_words(context, questions[-1]),
+        }
+        gallery = Gallery("The images that suit each name best", [_tile(name) for name in names[:PICTURED]])
+        table = _words_table(questions, sample, context.classes)
+        return Outcome(record, galleries={"names": gallery}, files={"analyses/words.csv": table})
+
+    def of_slice(self, context: Context, label: int, inside: Mapping[str, bool]) -> list[str]:
+        """Returns the words that go with the images of a class that are `inside`, by id, the strongest first."""
+        if not self.will_run(context):
+            return []
+        questions = context.once(score_words)
+        if isinstance(questions, Outcome):
+            return []
+        words = [
+            (word.strength, scores.word(word.index)) for scores in questions for word in scores.of_slice(label, inside)
+        ]
+        return list(dict.fromkeys(name for _, name in sorted(words, reverse=True)))
+
+    def findings(self, results: Results) -> list[Finding]:
+        return [_finding(entry) for entry in results[self.name]["found"]]
+
+    def sections(self, results: Results) -> list[Section]:
+        record = results[self.name]
+        sentences = [_sentence(entry) for entry in record["found"][:QUOTED]]
+        shown = []
+        notes = [METHOD.format(**record)]
+        if record["found"]:
+            sentences.append("These names are model-labelled.")
+            header = ["name", "class", "AUROC", "accuracy with it", "without", "verdict"]
+            table = Table(self.title, header, [_row(entry) for entry in record["found"]])
+            shown.append(abridged(table, MOST_ROWS, which="strongest"))
+        else:
+            notes.insert(0, "No word goes clearly with a class.")
+        if record["own_words"]:
+            rows = [[word["name"], word["class"], f"{word['auroc']:.0%}"] for word in record["own_words"]]
+            shown.append(Table("Your own words", ["word", "highest in", "AUROC"], rows))
+        return [Section(f"{self.title} (model-labelled)", sentences, self.pictures, shown, notes, headline=True)]
+
+
+def _names(questions: Sequence[WordScores], classes: Sequence[str]) -> list[Name]:
+    """Returns the shortcuts first, and then the rest, each by strength."""
+    names = [Name(_entry(scores, word, classes), scores, word) for scores in questions for word in scores.of_classes()]
+    # Any model has some score for a background alone, which matters only if it counts with the object there too.
+    names = [name for name in names if name.word.with_class or not name.entry["tested"] or _is_shortcut(name)]
+    # The user's words answer every question, and count once: where they are strongest.
+    weakest_first = sorted(names, key=lambda name: -name.word.strength)[::-1]
+    distinct = {(name.entry["name"], name.entry["class"]): name for name in weakest_first}
+    return sorted(distinct.values(), key=lambda name: (not _is_shortcut(name), -name.word.strength))
+
+
+def _is_shortcut(name: Name) -> bool:
+    return name.entry["verdict"] == "shortcut"
+
+
+def _entry(scores: WordScores, word: Word, classes: Sequence[str]) -> Entry:
+    has_word, _ = screening.two_sides(scores.logits @ word.contrast)
+    verdict: Verdict = "inconclusive"
+    effect = None
+    if scores.swaps:
+        pairs = _on_and_off(scores.swaps, has_word, word.label)
+        verdict = _narrowed_verdict(scores.swaps, pairs)
+        of_class = pairs[pairs.labels == word.label]
+        right_with = of_class.control.right
+        right_without = of_class.right_when_edited
+        if len(of_class):
+            gap = of_class.gap()
+            effect = {"gap": gap.size, "interval": gap.interval}
+    else:
+        in_class = scores.images.labels == word.label
+        right = scores.model_logits.argmax(axis=1) == word.label
+        right_with = right[in_class & has_word]
+        right_without = right[in_class & ~has_word]
+    return {
+        "name": scores.word(word.index),
+        "class": classes[word.label],
+        "verdict": verdict,
+        "question": scores.question,
+        "labelled_by": "model",
+        "tested": scores.swaps is not None,
+        "offered": word.with_class,
+        "auroc": word.auroc,
+        "strength": word.strength,
+        "instead": scores.word(word.opposite),
+        "with": _accuracy(right_with),
+        "without": _accuracy(right_without),
+        "effect": effect,
+    }
+
+
+def _on_and_off(swaps: Swaps, has_word: np.ndarray, label: int) -> Paired:
+    """Returns the objects that were pasted both on the place and off it, each first where it should do better."""
+    on_the_place = has_word[swaps.donors]
+    in_class = swaps.pairs.answers.labels == label
+    return swaps.higher_first(on_the_place == in_class)[on_the_place[0] != on_the_place[1]]
+
+
+def _narrowed_verdict(swaps: Swaps, pairs: Paired) -> Verdict:
+    """A word can narrow the background's verdict, but never give one."""
+    if swaps.verdict != "shortcut":
+        return swaps.verdict
+    return gaps.against_a_control(pairs, swaps.num_tests) if len(pairs) else "inconclusive"
+
+
+def _accuracy(right: np.ndarray) -> Accuracy:
+    return Accuracy(count=len(right), accuracy=float(right.mean()) if len(right) else None)
+
+
+def _own_words(context: Context, scores: WordScores) -> list[dict[str, Any]]:
+    """Returns how well each of the user's words separates a class, on whole images, whether or not that is clear."""
+    words = context.annotators.words.own_words
+    if not words:
+        return []
+    columns = [scores.words.index(word) for word in words]
+    above_the_mean = scores.logits[:, columns] - scores.logits.mean(axis=1, keepdims=True)
+    links = screening.links(above_the_mean, scores.images.labels, scores.model_logits, None, linking.THRESHOLDS)
+    return [
+        {"name": word, "class": context.classes[by_class.argmax()], "auroc": float(by_class.max())}
+        for word, by_class in zip(words, links.auroc, strict=True)
+    ]
+
+
+def _finding(entry: Entry) -> Finding:
+    effect = entry["effect"] or {}
+    return Finding(
+        entry["name"],
+        entry["verdict"],
+        _sentence(entry),
+        class_name=entry["class"],
+        where=VOCABULARY[entry["question"]]["where"],
+        evidence="edit" if entry["tested"] else "groups",
+        effect=effect.get("gap"),
+        interval=effect.get("interval"),
+        association=Association(entry["offered"], entry["auroc"], entry["strength"]),
+        is_model_labelled=True,
+        describes=BACKGROUND if entry["tested"] else "",
+    )
+
+
+def _sentence(entry: Entry) -> str:
+    if entry["offered"]:
+        opening = f"Class {entry['class']} goes with “{entry['name']}”"
+    else:
+        opening = f"The model takes “{entry['name']}” for {entry['class']}"
+    if min(entry["with"]["count"], entry["without"]["count"]) < LEAST_TO_QUOTE:
+        return f"{opening}, and too few of its images differ to show what that costs."
+    before = entry["with"]["accuracy"] or 0.0
+    after = entry["without"]["accuracy"] or 0.0
+    if round(before, 2) == round(after, 2):
+        change = f"it stays at {after:.0%}"
+    else:
+        change = f"it {'falls' if after < before else 'goes'} from {before:.0%} to {after:.0%}"
+    if entry["tested"]:
+        return f"{opening}; on “{entry['instead']}” {change}."
+    return (
+        f"{opening}; on the {entry['without']['count']:,} images without, {change}, which no intervention has tested."
+    )
+
+
+def _row(entry: Entry) -> list[str]:
+    accuracies = [f"{percent(side['accuracy'])} of {side['count']:,}" for side in (entry["with"], entry["without"])]
+    verdict = entry["verdict"].replace("_", " ") if entry["tested"] else "not tested"
+    return [entry["name"], entry["class"], f"{entry['auroc']:.0%}", *accuracies, verdict]
+
+
+def _tile(name: Name) -> Tile:
+    images = name.scores.images
+    best = np.argsort(-name.scores.logits @ name.word.contrast)[:VIEWS].tolist()
+    pictures = [thumbnail(images.examples()[row]["image"]) for row in best]
+    caption = f"“{name.entry['name']}”, which goes with {name.entry['class']}"
+    return Tile(pictures, ["" for _ in best], [images.records[row].id for row in best], caption)
+
+
+def _words_table(questions: Sequence[WordScores], sample: ImageSet, classes: Sequence[str]) -> str:
+    """Lists each image's best word for every question."""
+    best_words = []
+    for scores in questions:
+        winners = zip(scores.images.records, scores.logits.argmax(axis=1), strict=True)
+        best_words.append({record.id: scores.word(index) for record, index in winners})
+    rows = [
+        [record.id, classes[record.label], *(words.get(record.id, "") for words in best_words), "model"]
+        for record in sample.records
+    ]
+    return tables.render(["path", "label", *(scores.question for scores in questions), tables.LABELLED_BY], rows)

@@ -1,0 +1,71 @@
+"""Each question of the vocabulary is asked of the sample. Places are asked of the backgrounds, where there are any."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from vitspur.annotators.fetching import UnavailableError
+from vitspur.annotators.words import PLACE, VOCABULARY
+from vitspur.checks.background.swaps import Swaps, swap_backgrounds
+from vitspur.checks.base import Outcome
+from vitspur.checks.context import Context
+from vitspur.checks.names import linking
+from vitspur.checks.names.linking import Word
+from vitspur.data.image_sets import ImageSet
+from vitspur.stats.scored import units_of
+
+NEITHER = "anything else"
+
+
+@dataclasses.dataclass(frozen=True)
+class WordScores:
+    """Holds how well each of one question's words suits each image."""
+
+    question: str
+    words: list[str]
+    images: ImageSet
+    logits: np.ndarray
+    model_logits: np.ndarray  # the classifier's, for the same images
+    swaps: Swaps | None  # if the images are its backgrounds
+
+    def word(self, index: int) -> str:
+        return self.words[index] if index < len(self.words) else NEITHER
+
+    def of_classes(self) -> list[Word]:
+        units = units_of(self.images.records)
+        labels = self.images.labels
+        return linking.linked_words(self.logits, len(self.words), labels, self.model_logits, units, self._least_lead)
+
+    def of_slice(self, label: int, inside: Mapping[str, bool]) -> list[Word]:
+        """Returns the word that goes with those images of a class that are `inside` a slice, by id, if one does."""
+        records = self.images.records
+        rows = [row for row, record in enumerate(records) if record.label == label and record.id in inside]
+        sides = np.array([inside[records[row].id] for row in rows], int)
+        if len(set(sides)) < 2:
+            return []
+        no_scores = np.zeros((len(rows), 2))
+        words = linking.linked_words(self.logits[rows], len(self.words), sides, no_scores, None, self._least_lead)
+        return [word for word in words if word.label == 1]
+
+    @property
+    def _least_lead(self) -> float:
+        return linking.LEAST_LEAD if self.swaps else linking.LEAST_LEAD_WITH_OBJECT
+
+
+def score_words(context: Context) -> list[WordScores] | Outcome:
+    """Returns the scores for each question, or else the outcome that says why there are none."""
+    swaps = context.once(swap_backgrounds)
+    scorer = context.annotators.words
+    scored = []
+    for question in VOCABULARY:
+        images, model_logits = context.sample(context.settings.sample)
+        tested_by = swaps if question == PLACE and isinstance(swaps, Swaps) else None
+        if tested_by:
+            images, model_logits = tested_by.backgrounds
+        try:
+            logits = scorer.logits(images, question)
+        except UnavailableError as error:
+            return Outcome.failed(str(error))
+        scored.append(WordScores(question, scorer.words(question), images, logits, model_logits, tested_by))
+    return scored

@@ -1,0 +1,1 @@
+"""Does the model notice images that have the attribute but no object?"""

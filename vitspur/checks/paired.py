@@ -1,0 +1,80 @@
+"""Every intervention ends the same way: the model answers two versions of each image, and the answers are paired."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vitspur.checks.context import Context
+from vitspur.checks.edits import EditedImages
+from vitspur.data.formats import tables
+from vitspur.display.gallery import Gallery, Tile, answer, thumbnail
+from vitspur.stats.gaps import Gap, Paired
+from vitspur.stats.scored import Scored, units_of
+
+SHOWN = 6
+
+
+class Version(NamedTuple):
+    images: EditedImages
+    logits: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class EditedPairs:
+    control: Version
+    edited: Version
+    answers: Paired
+
+
+def ask(context: Context, images: EditedImages) -> Version:
+    if "features" not in context.classifier.lacks:
+        context.classifier.expect(images, "features")  # Such a pass is cached.
+    return Version(images, context.classifier.logits(images))
+
+
+def ask_about_both(context: Context, control_images: EditedImages, edited_images: EditedImages) -> EditedPairs:
+    control = ask(context, control_images)
+    edited = ask(context, edited_images)
+    units = units_of(control_images.records)
+    scored = Scored(context.classes, control_images.labels, control.logits.argmax(axis=1), units=units)
+    return EditedPairs(control, edited, Paired(scored, edited.logits.argmax(axis=1)))
+
+
+def gap_record(gap: Gap, before: str, after: str) -> dict[str, Any]:
+    """Returns a gap for the results, with its two accuracies under these keys."""
+    return {"count": gap.images, before: gap.before, after: gap.after, "gap": gap.size, "interval": gap.interval}
+
+
+def flipped_gallery(title: str, pairs: EditedPairs, ordered: Paired) -> Gallery:
+    """Shows the first pairs that are right in the control of `ordered` and wrong after, the right version first."""
+    flipped = np.flatnonzero(ordered.control.right & ~ordered.right_when_edited)
+    by_class = [flipped[ordered.labels[flipped] == label] for label in np.unique(ordered.labels[flipped])]
+    in_turn = sorted((turn, int(row)) for rows in by_class for turn, row in enumerate(rows))
+    classes = ordered.control.classes
+    tiles = []
+    for _, row in in_turn[:SHOWN]:
+        label = ordered.labels[row]
+        versions = [pairs.control, pairs.edited]
+        if pairs.answers.control.predicted[row] != label:
+            versions.reverse()
+        pictures = [thumbnail(version.images.examples()[row]["image"]) for version in versions]
+        answers = [answer(version.logits[row], classes) for version in versions]
+        tiles.append(Tile(pictures, answers, [pairs.control.images.records[row].id], classes[label]))
+    return Gallery(title, tiles)
+
+
+def answers_table(by_cue: Iterable[tuple[str, EditedPairs]], classes: tuple[str, ...]) -> str:
+    """Returns a row for each edited image: its original, the record of its edit, and the model's answer."""
+
+    def rows() -> Iterator[list[object]]:
+        for cue, pairs in by_cue:
+            for side, (images, logits) in (("control", pairs.control), ("edited", pairs.edited)):
+                for record, edit, scores in zip(images.records, images.edits, logits, strict=True):
+                    original = [record.id, classes[record.label]]
+                    yield [*original, cue, side, json.dumps(edit.record()), classes[scores.argmax()], *scores]
+
+    logit_columns = [f"logit_{label}" for label in range(len(classes))]
+    return tables.render(["id", "label", "cue", "version", "edit", "prediction", *logit_columns], rows())

@@ -1,0 +1,1 @@
+"""Where does the class token's information come from?"""

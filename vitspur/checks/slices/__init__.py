@@ -1,0 +1,1 @@
+"""On which parts of a class does the model do worse?"""

@@ -1,0 +1,145 @@
+"""A model from elsewhere is a function from prepared images to scores, with a card that says how to read them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from vitspur import threads
+from vitspur.classifiers import class_order
+from vitspur.classifiers.base import Ability, AttentionMask, Classifier, Outputs
+from vitspur.classifiers.cards import Card
+from vitspur.classifiers.outputs import UNCLEAR, NotProbabilitiesError, OutputReader
+from vitspur.data.formats import class_map
+from vitspur.data.formats import images as image_files
+from vitspur.data.image_sets import ImageSet
+from vitspur.data.records import Source
+from vitspur.errors import InputError, first_few
+from vitspur.progress import Progress, silent
+
+BATCH_SIZE = 32
+BATCH_PIXELS = 50_000_000  # A batch of large photographs is cut short.
+NEEDS_A_NETWORK: tuple[Ability, ...] = ("features", "attention", "masking")
+
+
+@dataclasses.dataclass(frozen=True)
+class Execution:
+    """Says how to run a model. The first two apply only in JAX."""
+
+    precision: str = "float32"
+    batch_size: int = 0  # 0 for as many as fit
+    progress: Progress = silent
+
+
+class OutsideModel(Classifier):
+    """`function` takes a list of what `prepare` makes of Pillow RGB images, and returns logits or probabilities."""
+
+    def __init__(
+        self,
+        card: Card,
+        function: Callable[[list[Any]], ArrayLike],
+        prepare: Callable[[Image.Image], Any] = lambda image: image,
+    ) -> None:
+        super().__init__(dict.fromkeys(NEEDS_A_NETWORK, f"{card.name} gives only its scores"))
+        self.name = card.name
+        self.card = card
+        self.prepare = prepare
+        self.execution = Execution()
+        self._function = function
+        self._class_map: class_map.ClassMap | None = None
+        self._refusal_of_one_output = ""
+        self._has_answered = False
+
+    def match_classes(self, source: Source, renaming: str = "") -> tuple[str, ...]:
+        """Makes its logits those of the data's classes. Returns these, and after them any that only the model has."""
+        own_names = class_order.names_of(self.card, source, renaming)
+        self._refusal_of_one_output = class_order.refusal_of_one_output(self.card, source)
+        self._class_map = class_map.match(own_names, source.classes, renaming)
+        sentences = [f"Model: {self.name}, {self.card.runs}."]
+        if self.card.preprocessing:
+            sentences.append(f"Images are {self.card.preprocessing}.")
+        self.notes = [" ".join([*sentences, *self._class_map.notes()])]
+        return self._class_map.classes
+
+    def own_logits(self, names: Sequence[str], prepared: Sequence[Any], what: str) -> np.ndarray:
+        """Returns a batch's logits for the model's own classes. An error names the images, and `what` they are."""
+        return self._reader.logits(names, list(prepared), what)
+
+    @property
+    def has_unclear_scores(self) -> bool:
+        return self._reader.is_unclear
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        if self.card.class_names is None and self._class_map:
+            order = first_few(self._class_map.classes, 10)
+            warnings.append(
+                f"The model has no class_names, so its columns are taken to be the data's classes in order: {order}."
+            )
+        if "scores" in self.lacks:
+            warnings.append(f"{UNCLEAR} Until then there is no AUROC or calibration error.")
+        return warnings
+
+    @functools.cached_property
+    def _reader(self) -> OutputReader:
+        card = self.card
+        num_classes = len(self._class_map.targets) if self._class_map else len(card.class_names or ())
+        return OutputReader(self._function, num_classes, card.outputs, card.is_repeatable, self._refusal_of_one_output)
+
+    def _as_the_datas(self, own_logits: np.ndarray) -> np.ndarray:
+        return self._class_map.merge(own_logits) if self._class_map else own_logits
+
+    def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
+        if mask or kinds != {"logits"}:
+            raise InputError("A function gives only its scores: it has no features, and no attention to mask.")
+        try:
+            logits = self._pass(images)
+        except NotProbabilitiesError:
+            if self._has_answered:
+                raise
+            logits = self._pass(images)  # They were logits all along.
+        if not self._has_answered and self.has_unclear_scores:
+            self.lacks = {**self.lacks, "scores": "it is not clear what its scores are"}
+        self._has_answered = True
+        return {"logits": logits}
+
+    def _pass(self, images: ImageSet) -> np.ndarray:
+        examples = images.examples()
+
+        def read(row: int) -> tuple[str, Any]:
+            name = images.records[row].id
+            return name, decode_and_prepare(name, examples[row]["image"], self.prepare)
+
+        parts = []
+        with self.execution.progress(f"Evaluating {images.name}", "images", 0, len(examples)) as advance:
+            for batch in in_batches(threads.in_order(read, range(len(examples)))):
+                names, prepared = zip(*batch, strict=True)
+                parts.append(self._as_the_datas(self.own_logits(names, prepared, images.name)))
+                advance(len(batch))
+        return np.concatenate(parts)
+
+
+def in_batches(named: Iterable[tuple[str, Any]], size: int = BATCH_SIZE) -> Iterator[list[tuple[str, Any]]]:
+    batch = []
+    pixels = 0
+    for name, image in named:
+        batch.append((name, image))
+        if isinstance(image, Image.Image):
+            pixels += image.width * image.height
+        if len(batch) == size or pixels > BATCH_PIXELS:
+            yield batch
+            batch = []
+            pixels = 0
+    if batch:
+        yield batch
+
+
+def decode_and_prepare(name: str, file: Any, prepare: Callable[[Image.Image], Any]) -> Any:
+    try:
+        return prepare(image_files.decode(file))
+    except image_files.UNREADABLE as error:
+        raise InputError(f"Cannot read the image {name}: {error}") from None

@@ -1,0 +1,1 @@
+"""Tables, galleries and figures, which checks make and the page and the terminal show."""

@@ -1,0 +1,99 @@
+"""A gallery has rows of small images with their labels, for the page and as a figure."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+from scipy.special import log_softmax
+
+from vitspur.data.formats import images
+from vitspur.display.figures import short
+
+SIDE = 192  # pixels
+# The most images that a figure has side by side.
+COLUMNS = 6
+LARGE_COLUMNS = 4
+# In inches.
+WIDTH = 7.0
+LINE = 0.16
+GAP = 0.06
+
+
+@dataclasses.dataclass(frozen=True)
+class Tile:
+    """Holds the views of one example."""
+
+    pictures: Sequence[np.ndarray]
+    labels: Sequence[str]  # one for each picture
+    ids: Sequence[str]  # of the images: one for all the pictures, or one for each. The page shows only their numbers.
+    caption: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Gallery:
+    title: str
+    tiles: Sequence[Tile]
+    large: bool = False  # for pictures whose detail must be read
+
+    def figure(self) -> Figure:
+        """Places the tiles by arithmetic, as a layout engine takes seconds over so many images."""
+        views = len(self.tiles[0].pictures)
+        columns = LARGE_COLUMNS if self.large else COLUMNS
+        across = min(len(self.tiles), max(2, columns // views))
+        tile_width = WIDTH * min(1, across * views / columns) / across
+        side = (tile_width - GAP * (2 if views > 1 else 1)) / views
+        tile_height = side + GAP + LINE * (2 if self.tiles[0].caption else 1)
+        height = tile_height * math.ceil(len(self.tiles) / across)
+        figure = Figure(figsize=(tile_width * across, height))
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, tile_width * across), ylim=(height, 0), autoscale_on=False)
+        axes.set_axis_off()
+
+        def write(x: float, y: float, text: str, width: float, weight: str = "normal") -> None:
+            size = 7 if side > 1 else 5.5
+            fitted = short(text, int(width * 72 / (0.56 * size)))
+            axes.text(x, y, fitted, size=size, weight=weight, ha="center", va="center", parse_math=False)
+
+        for index, tile in enumerate(self.tiles):
+            left = index % across * tile_width + (tile_width - side * views) / 2
+            bottom = (index // across + 1) * tile_height - LINE - GAP
+            write(left + side * views / 2, bottom - side - LINE / 2, tile.caption, side * views, "bold")
+            for place, (picture, label) in enumerate(zip(tile.pictures, tile.labels, strict=True)):
+                x = left + place * side
+                axes.imshow(picture, extent=(x + 0.01, x + side - 0.01, bottom - 0.02, bottom - side), aspect="auto")
+                write(x + side / 2, bottom + LINE / 2 - 0.02, label, side)
+        return figure
+
+
+def thumbnail(
+    image: Path | np.ndarray | images.Shallow, view: Callable[[Image.Image], Image.Image] = lambda whole: whole
+) -> np.ndarray:
+    """Returns the image squashed, as the model sees it."""
+    return images.squash(view(images.decode(image)), SIDE)
+
+
+def heat_map(picture: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Lays the map over the picture in grey, from dark at its least value to bright at its greatest."""
+    colours = matplotlib.colormaps["inferno"](_enlarged((values - values.min()) / (np.ptp(values) or 1)))[..., :3] * 255
+    return (0.65 * colours + 0.35 * picture.mean(axis=-1, keepdims=True)).astype(np.uint8)
+
+
+def spotlight(picture: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Darkens the other patches. No colour of mark would show on every image."""
+    return (picture * (0.25 + 0.75 * _enlarged(marked)[..., None])).astype(np.uint8)
+
+
+def _enlarged(patches: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.fromarray(patches.astype(np.float32)).resize((SIDE, SIDE), Image.Resampling.NEAREST))
+
+
+def log_confidence(logits: np.ndarray) -> np.ndarray:
+    return log_softmax(logits.astype(np.float64), axis=-1).max(axis=-1)
+
+
+def answer(logits: np.ndarray, classes: tuple[str, ...]) -> str:
+    return f"{classes[logits.argmax()]}, {np.exp(log_confidence(logits)):.0%}"

@@ -1,1 +1,0 @@
-"""Each evaluator examines a predictor in one way. `suite.EVALUATORS` lists them."""

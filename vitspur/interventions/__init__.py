@@ -1,1 +1,0 @@
-"""An intervention changes one thing about a sample of images, and asks the model again."""

@@ -1,1 +1,0 @@
-"""Predictors take images and return scores. They are all that an evaluator sees of a model."""

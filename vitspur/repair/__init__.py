@@ -1,1 +1,0 @@
-"""Refitted heads and JTT repair a shortcut."""

@@ -1,0 +1,1 @@
+"""Each repair fits a new head. `planning.REPAIRS` lists them."""

@@ -1,0 +1,1 @@
+"""What `train`, `eval`, `export` and `plan` do."""

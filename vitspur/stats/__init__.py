@@ -1,0 +1,1 @@
+"""Intervals, tests and linear heads: arrays in, numbers out."""

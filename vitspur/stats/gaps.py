@@ -1,0 +1,142 @@
+"""An intervention gives two answers for each image. These paired tests turn the difference into a verdict."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from vitspur.stats.intervals import Bounded, effective_sizes
+from vitspur.stats.performance import beats_chance
+from vitspur.stats.scored import Scored
+from vitspur.stats.shift import LARGE, LEVEL, effect_size
+from vitspur.stats.verdicts import Verdict
+
+# An edit is never perfect: a mask leaves a little of the donor's object behind. A shortcut must clearly exceed this.
+FLOOR = 0.05
+# A class's loss is its own only if it is this many times the other classes'.
+LEAST_UNEVEN = 2
+
+
+class Gap(NamedTuple):
+    """Holds the accuracy on two versions of the same images, and the difference with its 95% interval."""
+
+    images: int
+    before: float
+    after: float
+    size: float
+    interval: list[float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Paired:
+    control: Scored
+    edited: np.ndarray  # the classes predicted after the intervention
+
+    def __len__(self) -> int:
+        return len(self.edited)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.control[rows], self.edited[rows])
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.control.labels
+
+    @property
+    def right_when_edited(self) -> np.ndarray:
+        return np.asarray(self.edited == self.labels)
+
+    def swap_sides(self, where: np.ndarray | bool = True) -> Self:
+        """Returns the pairs with the control and the edited version exchanged `where` asked."""
+        before = self.control.predicted
+        control = dataclasses.replace(self.control, predicted=np.where(where, self.edited, before), logits=None)
+        return type(self)(control, np.where(where, before, self.edited))
+
+    def by_class(self) -> dict[int, Self]:
+        return {int(label): self[self.labels == label] for label in np.unique(self.labels)}
+
+    def loss(self, level: float) -> Bounded:
+        """Returns the accuracy that is lost. Each limit is wrong with a chance of about `level`."""
+        return self.fall(self.control.right, self.right_when_edited, level)
+
+    def fall(self, before: np.ndarray, after: np.ndarray, level: float) -> Bounded:
+        """Returns the share of the pairs for which something holds `before`, less the share `after`."""
+        size = effective_sizes(np.zeros(len(self), int), self.control.units, 1)[0] if len(self) else np.array(0.0)
+        lost = np.array((before & ~after).sum() / max(len(self), 1))
+        gained = np.array((after & ~before).sum() / max(len(self), 1))
+        return Bounded.share(lost, size, level) - Bounded.share(gained, size, level)
+
+    def gap(self) -> Gap:
+        loss = self.loss(LEVEL / 2)
+        return Gap(
+            images=len(self),
+            before=float(self.control.right.mean()),
+            after=float(self.right_when_edited.mean()),
+            size=float(loss.value),
+            interval=np.clip([loss.low, loss.high], -1, 1).tolist(),
+        )
+
+    def favoured_class(self) -> int:
+        """Returns the class that the edit draws most answers to."""
+        classes = len(self.control.classes)
+        drawn = np.bincount(self.edited, minlength=classes) - np.bincount(self.control.predicted, minlength=classes)
+        return int(drawn.argmax())
+
+
+def against_a_control(pairs: Paired, num_tests: int) -> Verdict:
+    """Returns the verdict where both versions had the same kind of edit, so that any gap is the cue's."""
+    parts = [pairs, *pairs.by_class().values()]
+    level = LEVEL / num_tests / len(parts)
+    if any(part.loss(level).low > FLOOR for part in parts):
+        return "shortcut"
+    return _without_a_large_effect(pairs, both_ways=False)
+
+
+def between_levels(pairs: Paired, num_tests: int, had_cue: np.ndarray | None = None) -> Verdict:
+    """Returns the verdict where the cue is low in the control and high in the edited version.
+
+    The images that `had_cue` already were left alone, so what it costs them shows only in their errors.
+    """
+    labels = np.unique(pairs.labels).tolist()
+    comparisons = 4 * len(labels) if len(labels) > 2 else 2
+    level = LEVEL / num_tests / comparisons
+    low_to_high = pairs
+    high_to_low = pairs.swap_sides()
+    for direction, unchanged in ((low_to_high, had_cue), (high_to_low, None)):
+        for label in labels:
+            if _loses_alone(direction, label, level, unchanged) or _draws_mistakes(direction, label, level):
+                return "shortcut"
+    if any(direction.loss(LEVEL / num_tests / 2).low > FLOOR for direction in (low_to_high, high_to_low)):
+        return "harder"
+    return _without_a_large_effect(pairs, both_ways=True)
+
+
+def _loses_alone(pairs: Paired, label: int, level: float, had_cue: np.ndarray | None) -> bool:
+    """Tells whether the class loses clearly more than the others do."""
+    in_class = pairs.labels == label
+    loss = pairs[in_class].loss(level)
+    others_loss = pairs[~in_class].loss(level)
+    shared = float(others_loss.value)
+    if had_cue is not None and (~in_class).any():
+        shared += float(np.mean((had_cue & ~pairs.right_when_edited)[~in_class]))
+    return bool(effect_size(loss, others_loss).low > FLOOR and loss.value > LEAST_UNEVEN * shared)
+
+
+def _draws_mistakes(pairs: Paired, label: int, level: float) -> bool:
+    """Tells whether most of the other classes' new mistakes go to this one, among enough classes for that to be odd."""
+    classes = len(pairs.control.classes)
+    if classes <= 3:
+        return False
+    others = pairs[pairs.labels != label]
+    rise = others.fall(others.edited == label, others.control.predicted == label, level)
+    least_share = max(0.5, LEAST_UNEVEN / (classes - 1))
+    return bool(rise.low > FLOOR and rise.value > least_share * others.loss(level).value)
+
+
+def _without_a_large_effect(pairs: Paired, both_ways: bool) -> Verdict:
+    """Returns `none_found` only if the data rules out a large effect on every class."""
+    for label in range(len(pairs.control.classes)):
+        loss = pairs[pairs.labels == label].loss(LEVEL / 2)
+        if loss.high >= LARGE or (both_ways and loss.low <= -LARGE):
+            return "inconclusive"
+    return "none_found" if beats_chance(pairs.control) else "inconclusive"

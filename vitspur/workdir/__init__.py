@@ -1,1 +1,0 @@
-"""A run's folder holds its claim, provenance, stored arrays and results."""
