@@ -1,4 +1,4 @@
-"""Compares the masks that are found without labels with given ones, and counts the sound masks of other sets.
+"""Compares the masks that are found without labels with given ones, and counts the usable masks of other sets.
 
 python benchmarks/object_masks.py IMAGES [--masks=FOLDER] [--count=200]
 """

@@ -1,4 +1,4 @@
-"""Plants cues on birds whose background says nothing, and asks whether each is found, cleared and repaired.
+"""Plants cues on birds whose background says nothing, and asks whether each is found, ruled out and repaired.
 
 python benchmarks/planted_cues.py FOLDER_WITH_METADATA_CSV WORKDIR [--cues=blur,mark+noise]
 

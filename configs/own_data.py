@@ -1,6 +1,6 @@
 """Your own images: `--config.data.source=` a CSV with `path,label[,attribute][,split]`, or a folder for each class.
 
-Plain fine-tuning, so that the first result shows whatever shortcut the data offers.
+Plain fine-tuning, so that the first result shows whatever shortcut the data has.
 """
 
 from ml_collections import ConfigDict, FieldReference

@@ -53,13 +53,13 @@ def uploading(path: epath.Path) -> Iterator[BinaryIO]:
 
 
 def upload_folder(source: Path, target: epath.Path, last: str) -> None:
-    """Uploads a folder with `last` at the end, so that it vouches for the rest."""
+    """Uploads a folder with `last` at the end, so that its presence means that the rest is complete."""
     for path in sorted(filter(Path.is_file, source.rglob("*")), key=lambda path: path == source / last):
         copy(path, target / path.relative_to(source))
 
 
 def remove_folder(folder: epath.Path, first: str) -> None:
-    """Removes a folder, beginning with `first`, so that this vouches for no remains."""
+    """Removes a folder, beginning with `first`, so that what remains never looks complete."""
     (folder / first).unlink(missing_ok=True)
     if folder.exists():
         folder.rmtree()

@@ -140,7 +140,7 @@ def check(entry: Path) -> None:
 
 @contextlib.contextmanager
 def building(folder: Path) -> Iterator[Path | None]:
-    """Yields a draft that becomes `folder` on success, or None if that exists and is sound."""
+    """Yields a draft that becomes `folder` on success, or None if that exists and is intact."""
     with filelock.FileLock(f"{folder}.seal.lock"):
         check(folder)
         if not _seal_of(folder).exists():  # It was cut off.

@@ -147,7 +147,7 @@ BY_CONTENT = (*DATA_PATHS, "model.weights")
 
 
 def defaults() -> ConfigDict:
-    """Returns every key with its default. docs/configuration.md explains them."""
+    """Returns every key with its default. docs/training.md explains them."""
     sections: dict[str, Any] = {
         "model": {
             "name": "vit_b16",

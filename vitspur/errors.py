@@ -21,7 +21,7 @@ class InputError(VitspurError, ValueError):
 
 
 class NewerFormatError(InputError):
-    """A stored file is sound, but of a format that this version does not know."""
+    """A stored file is intact, but of a format that this version does not know."""
 
 
 class BucketError(InputError):

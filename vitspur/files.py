@@ -139,7 +139,7 @@ def check_empty(folder: Path, flag: str = "--output") -> None:
 
 @contextlib.contextmanager
 def filling(folder: Path, last: str, may_hold_files: bool = False, flag: str = "--output") -> Iterator[Path]:
-    """Yields a draft whose content moves into `folder` on success. `last` moves last, and so vouches for the rest.
+    """Yields a draft whose content moves into `folder` on success. `last` moves last, to mark the folder as complete.
 
     The draft lies within, since a folder that the user names may be a mount point, which cannot be replaced.
     """

@@ -12,7 +12,7 @@ from vitspur.checks.listing import FURTHER_CHECKS, GROUPS
 from vitspur.display.tables import Table
 from vitspur.stats import verdicts
 
-CLEARED = ("harder", "none_found")
+NOT_SHORTCUTS = ("harder", "none_found")
 MOST_NAMES = 2  # after a cue
 FIRST_SHORTCUTS = 2  # that go before all other cues
 
@@ -76,11 +76,11 @@ def further_findings(results: Results) -> list[Finding]:
 
 
 def cues(results: Results) -> list[dict[str, Any]]:
-    """Lists the two strongest shortcuts, then the other cues that stand, and last those that were cleared."""
+    """Lists the two strongest shortcuts, then the other cues that stand, and last those that favour no class."""
     findings = further_findings(results)
     named = {(finding.describes, finding.verdict) for finding in findings}
     listed = [finding for finding in findings if (finding.cue, finding.verdict) not in named]
-    listed.sort(key=lambda finding: (finding.verdict in CLEARED, -_strength(finding)))
+    listed.sort(key=lambda finding: (finding.verdict in NOT_SHORTCUTS, -_strength(finding)))
     first = [finding for finding in listed if finding.verdict == "shortcut"][:FIRST_SHORTCUTS]
     listed.sort(key=lambda finding: finding not in first)
     return [_cue(f"c{number}", finding) for number, finding in enumerate(listed, start=1)]

@@ -78,7 +78,7 @@ class Builder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tru
         self._open(config or UNPREPARED)
 
     def download_and_prepare(self, *, download_config: Any = None, file_format: Any = None, **_: Any) -> None:
-        """Builds the dataset, unless it is there and sound. Downloads go to vitspur's cache."""
+        """Builds the dataset, unless it is there and intact. Downloads go to vitspur's cache."""
         _check_file_format(file_format)
         manual_dir = download_config.manual_dir if download_config else None
         if manual_dir:

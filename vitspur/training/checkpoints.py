@@ -80,7 +80,7 @@ class Checkpoints:
         return sharding.from_host(state, jax.tree.map(lambda leaf: leaf.sharding, shapes)), history
 
     def restore_latest(self, shapes: TrainState) -> tuple[TrainState, list[Any]]:
-        """Restores the latest sound checkpoint. Only once there is one are the damaged ones after it set aside."""
+        """Restores the latest intact checkpoint. Only once there is one are the damaged ones after it set aside."""
         damaged: dict[int, InputError] = {}
         for step in reversed(saved_steps(self._folder)):
             try:
