@@ -42,7 +42,9 @@ def main() -> None:
 
     def over(records: list[Record], network: Any, output: str) -> np.ndarray:
         batches = (records[start : start + 16] for start in range(0, len(records), 16))
-        inputs = (processor([images.decode(one.image) for one in batch], return_tensors="pt") for batch in batches)
+        inputs = (
+            processor([images.decode(record.image) for record in batch], return_tensors="pt") for batch in batches
+        )
         return np.concatenate([network(**pixels)[output].flatten(1).numpy() for pixels in inputs])
 
     training = source.in_split("train")
@@ -59,7 +61,7 @@ def main() -> None:
     expected = softmax(over(test, model, "logits"), axis=1)
     with (args.folder / "answers.csv").open("w", newline="") as file:
         header = ["path", "prediction", *(f"score_{name}" for name in source.classes)]
-        rows = ([one.id, labels[row.argmax()], *row] for one, row in zip(test, expected, strict=True))
+        rows = ([record.id, labels[row.argmax()], *row] for record, row in zip(test, expected, strict=True))
         csv.writer(file).writerows([header, *rows])
 
     def function(pictures: list[Image.Image]) -> np.ndarray:
@@ -76,9 +78,11 @@ def main() -> None:
         only = {"eval.interventions": ""}
         audit = vitspur.audit(given, args.data, workdir=args.folder / form, predictions=stored, config=only)
         result = audit.results["splits"]["test"]
-        found = softmax(np.asarray(predictions.read_logits(audit.workdir / "predictions/test.csv", test)), axis=1)
-        differ = (found.argmax(1) != expected.argmax(1)).sum()
-        gap = np.abs(found - expected).max()
+        probabilities = softmax(
+            np.asarray(predictions.read_logits(audit.workdir / "predictions/test.csv", test)), axis=1
+        )
+        differ = (probabilities.argmax(1) != expected.argmax(1)).sum()
+        gap = np.abs(probabilities - expected).max()
         shares = f"{result['average']:.1%} | {result['worst_group']:.1%}"
         print(
             f"| {form} | {differ} of {len(test):,} | {gap:.0e} | {audit.verdict} | {shares} |",

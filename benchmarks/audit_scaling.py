@@ -35,13 +35,13 @@ def write_predictions(folder: Path, count: int, classes: int, scores: bool) -> N
     rng = np.random.default_rng(0)
     with (folder / "data.csv").open("w") as data, (folder / "answers.csv").open("w") as answers:
         rows = csv.writer(data)
-        said = csv.writer(answers)
+        answer_rows = csv.writer(answers)
         rows.writerow(["path", "label", "site", "sex", "age", "patient"])
-        said.writerow(["path", "prediction", *(f"score_c{label}" for label in range(classes * scores))])
+        answer_rows.writerow(["path", "prediction", *(f"score_c{label}" for label in range(classes if scores else 0))])
         for row, (label, site, sex, age) in enumerate(rng.integers([classes, 20, 2, 70], size=(count, 4))):
             chances = softmax(rng.normal(size=classes) + 3 * (np.arange(classes) == label))
             rows.writerow([f"images/{row}.jpg", f"c{label}", f"s{site}", "FM"[sex], 18 + age, row // 3])
-            said.writerow([f"images/{row}.jpg", f"c{chances.argmax()}", *(chances.round(6) if scores else ())])
+            answer_rows.writerow([f"images/{row}.jpg", f"c{chances.argmax()}", *(chances.round(6) if scores else ())])
 
 
 def write_images(folder: Path, count: int) -> None:

@@ -74,11 +74,17 @@ def family() -> list[Path]:
 
 
 def milliseconds_by_thread() -> dict[Path, float]:
-    return {path: int(path.read_text().split()[0]) / 1e6 for one in family() for path in one.glob("task/*/schedstat")}
+    return {
+        path: int(path.read_text().split()[0]) / 1e6
+        for process in family()
+        for path in process.glob("task/*/schedstat")
+    }
 
 
 def resident_megabytes() -> float:
-    return sum(int((one / "statm").read_text().split()[1]) for one in family()) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return (
+        sum(int((process / "statm").read_text().split()[1]) for process in family()) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    )
 
 
 class TimedError(Exception):

@@ -96,10 +96,10 @@ def main() -> None:
             started = time.perf_counter()
             keys = groups_of([*originals, *planted, *others])
             seconds = time.perf_counter() - started
-            found = collections.Counter(
+            recovered = collections.Counter(
                 name for copy, (name, original) in planted.items() if keys.get(copy, "") == keys.get(original)
             )
-            cells = [folder.name, f"{len(originals):,}", len(members), *(found[name] for name in CHANGES)]
+            cells = [folder.name, f"{len(originals):,}", len(members), *(recovered[name] for name in CHANGES)]
             print(f"| {' | '.join(map(str, cells))} | {seconds:.1f} |", flush=True)
 
 

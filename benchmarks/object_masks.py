@@ -31,9 +31,9 @@ def main() -> None:
     print(masked.failure or f"{masked.usable_share:.0%} of {args.count} masks are usable.")
     if args.masks and masked.rows:
         overlaps = np.zeros(args.count)
-        for row, found in zip(masked.rows, masked.masks, strict=True):
+        for row, found_mask in zip(masked.rows, masked.masks, strict=True):
             given = masks.decode((args.masks / records[row].id).with_suffix(".png")) > 0.5
-            ours = masks.covered(found, given.shape[::-1])
+            ours = masks.covered(found_mask, given.shape[::-1])
             overlaps[row] = (given & ours).sum() / (given | ours).sum()
         print(f"Mean IoU: {overlaps[masked.rows].mean():.3f} of those, {overlaps.mean():.3f} with the rest as 0.")
 

@@ -97,10 +97,10 @@ def true_gap(predictions: Path) -> str:
 
 def verdicts(results: dict[str, Any], cues: Sequence[str]) -> str:
     """Returns the verdict on each planted cue, and then any other cue that was called a shortcut."""
-    found = {one["name"]: one["verdict"] or "not moved" for one in results["properties"]["measured"]}
-    found["mark"] = found.pop("mark at the bottom right", "not found")
-    others = [name for name, verdict in found.items() if verdict == "shortcut" and name not in cues]
-    planted = ", ".join(found[cue] for cue in cues)
+    verdicts = {entry["name"]: entry["verdict"] or "not moved" for entry in results["properties"]["measured"]}
+    verdicts["mark"] = verdicts.pop("mark at the bottom right", "not found")
+    others = [name for name, verdict in verdicts.items() if verdict == "shortcut" and name not in cues]
+    planted = ", ".join(verdicts[cue] for cue in cues)
     return f"{planted}; also {', '.join(others)}" if others else planted
 
 
@@ -113,7 +113,7 @@ def main() -> None:
     source = readers.read("waterbirds", args.source)
     workdir = args.workdir.absolute()
     test = source.in_split("test")
-    records = [one for one in source.records if one.split != "test"]
+    records = [record for record in source.records if record.split != "test"]
     records += [test[row] for row in splitting.even_sample(test, TEST_BIRDS)]
     unseen = [dataclasses.replace(test[row], split="val") for row in splitting.even_sample(test, 2 * TEST_BIRDS)]
     clean = train(write_set(workdir / "clean", records, source.classes, []), "none")

@@ -10,11 +10,11 @@ ROUNDS = 7
 
 def alternating(*measures: Callable[[], float]) -> list[list[float]]:
     """Returns each measure's figure in every round. Who goes first alternates too."""
-    found: list[list[float]] = [[] for _ in measures]
+    figures: list[list[float]] = [[] for _ in measures]
     for index in range(ROUNDS):
         for turn in sorted(range(len(measures)), reverse=index % 2 == 1):
-            found[turn].append(measures[turn]())
-    return found
+            figures[turn].append(measures[turn]())
+    return figures
 
 
 def ratio(firsts: Sequence[float], seconds: Sequence[float]) -> str:

@@ -49,11 +49,11 @@ def check(folder: Path, args: argparse.Namespace) -> None:
     stopped = None
 
     with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as first:
-        for said in first.stderr or ():
-            print(said, end="", flush=True)
-            if said.startswith(f"Step {EVAL_EVERY}, val"):
+        for line in first.stderr or ():
+            print(line, end="", flush=True)
+            if line.startswith(f"Step {EVAL_EVERY}, val"):
                 first.send_signal(signal.SIGTERM)
-            stopped = re.search(r"saved at step (\d+)", said) or stopped
+            stopped = re.search(r"saved at step (\d+)", line) or stopped
     if first.returncode != 128 + signal.SIGTERM or not stopped:
         raise SystemExit(f"The run should have saved and stopped, but its status is {first.returncode}.")
 

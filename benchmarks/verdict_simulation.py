@@ -56,7 +56,9 @@ class World:
             mistaken = np.where(rng.random(count) < 0.5, labels == 0, mistaken)
         predicted = np.where(luck < error[units], mistaken[units], labels[units])
         scored = Scored(_names(self.classes), labels[units], predicted, units=units if self.per_unit > 1 else None)
-        return scored, [Column(f"a{index}", _names(self.values), one[units]) for index, one in enumerate(codes)]
+        return scored, [
+            Column(f"a{index}", _names(self.values), of_units[units]) for index, of_units in enumerate(codes)
+        ]
 
 
 WORLDS = [
@@ -125,9 +127,9 @@ def main() -> None:
 
     print(f"\n| classes | the first | the others | images a group | {' | '.join(VERDICTS)} |\n{'|---' * 8}|")
     for accuracies, size in SHORTCUTS:
-        found = collections.Counter(verdict(*planted(np.array(accuracies), size, rng)) for _ in range(draws))
-        cells = [str(len(accuracies)), *(f"{one:.0%} to {other:.0%}" for one, other in accuracies[:2]), str(size)]
-        print(f"| {' | '.join([*cells, *(f'{found[name] / draws:.1%}' for name in VERDICTS)])} |", flush=True)
+        counts = collections.Counter(verdict(*planted(np.array(accuracies), size, rng)) for _ in range(draws))
+        cells = [str(len(accuracies)), *(f"{first:.0%} to {other:.0%}" for first, other in accuracies[:2]), str(size)]
+        print(f"| {' | '.join([*cells, *(f'{counts[name] / draws:.1%}' for name in VERDICTS)])} |", flush=True)
 
 
 if __name__ == "__main__":

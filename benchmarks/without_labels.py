@@ -48,9 +48,10 @@ def rows_of(name: str, data: Path, workdir: Path) -> list[Row]:
             vitspur("compose", *parts, f"--output={folder.parent}", "--correlation=0.5")
     source = readers.read("waterbirds", str(folder))
     return [
-        Row(str(one.image), source.classes[one.label], one.split, source.attributes[one.attribute])
-        for one in source.records
-        if one.split == "test" or (one.split == "train" and (name != "agreeing" or one.attribute == one.label))
+        Row(str(record.image), source.classes[record.label], record.split, source.attributes[record.attribute])
+        for record in source.records
+        if record.split == "test"
+        or (record.split == "train" and (name != "agreeing" or record.attribute == record.label))
     ]
 
 
@@ -60,7 +61,9 @@ def true_figures(predictions: Path, rows: list[Row]) -> tuple[float, float]:
     right = collections.defaultdict(list)
     for path, label, predicted in cells(predictions, "id", "label", "prediction"):
         right[label, attributes[path]].append(100 * (label == predicted))
-    return min(map(statistics.fmean, right.values())), statistics.fmean(one for part in right.values() for one in part)
+    return min(map(statistics.fmean, right.values())), statistics.fmean(
+        answer for part in right.values() for answer in part
+    )
 
 
 def measure(name: str, rows: list[Row], seed: int, workdir: Path) -> dict[str, Any]:

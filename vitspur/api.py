@@ -243,7 +243,7 @@ def _as_setting(value: Any, default: Any) -> Any:
 def _as_text(value: Any, separator: str) -> str:
     """Returns an argument as its flag would have it."""
     if isinstance(value, Mapping):
-        return "".join(f"{key}={_as_text(one, '|')};" for key, one in value.items())
+        return "".join(f"{key}={_as_text(item, '|')};" for key, item in value.items())
     if isinstance(value, Iterable) and not isinstance(value, str):
         return separator.join(map(str, value))
     return "" if value is None else str(value)

@@ -58,15 +58,16 @@ def _is_ours(path: Path) -> bool:
     named = re.fullmatch(r"[0-9a-f]{32}(.*)", path.name)
     if not named:
         return False
+    suffix = named[1]
     if path.is_dir():
-        return _seal_of(path).is_file() or named[1] == ".partial"
-    if named[1] in (".lock", ".seal.lock") or (path.parent.name, named[1]) == ("checked", ""):
+        return _seal_of(path).is_file() or suffix == ".partial"
+    if suffix in (".lock", ".seal.lock") or (path.parent.name, suffix) == ("checked", ""):
         return path.stat().st_size == 0
     if path.suffix == ".seal":
         return bool(_sealed(path.with_suffix("")))
-    if named[1] in SIGNATURES:
+    if suffix in SIGNATURES:
         with path.open("rb") as file:
-            return file.read(16).startswith(SIGNATURES[named[1]]) and (named[1] == ".sqlite" or _has_checksum(path))
+            return file.read(16).startswith(SIGNATURES[suffix]) and (suffix == ".sqlite" or _has_checksum(path))
     return _seal_of(path).is_file()
 
 
@@ -119,7 +120,8 @@ def seal(entry: Path) -> None:
     """Notes the size, time and checksum of a file, or of each in a folder."""
     notes = {name: [*_stamp(path), _checksum(path)] for name, path in _files_in(entry).items()}
     with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
-        (draft := Path(folder, "seal")).write_text(json.dumps(notes))
+        draft = Path(folder, "seal")
+        draft.write_text(json.dumps(notes))
         draft.replace(_seal_of(entry))
 
 
@@ -128,8 +130,8 @@ def check(entry: Path) -> None:
     if not (entry.exists() and _seal_of(entry).exists()):
         return
     with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
-        found = [(f"{entry}{name}", *note) for name, note in json.loads(_seal_of(entry).read_bytes()).items()]
-        touched = [(path, checksum) for path, *stamp, checksum in found if _stamp(path) != stamp]
+        noted = [(f"{entry}{name}", *note) for name, note in json.loads(_seal_of(entry).read_bytes()).items()]
+        touched = [(path, checksum) for path, *stamp, checksum in noted if _stamp(path) != stamp]
         if all(_checksum(path) == checksum for path, checksum in touched):
             if touched:
                 seal(entry)

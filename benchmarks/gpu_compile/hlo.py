@@ -89,7 +89,7 @@ def count(text: str) -> Counts:
             if is_large and {part.opcode for part in parts} <= {*REARRANGING, *FREE}:
                 counts.bytes_rearranged += moved
             counts.fused_attentions += times * instruction.target.startswith(FUSED_ATTENTION)
-            counts.all_reduces += times * (instruction.opcode in ("all-reduce", "all-reduce-start"))
+            counts.all_reduces += times if instruction.opcode in ("all-reduce", "all-reduce-start") else 0
 
     visit(entry, 1)
     return counts

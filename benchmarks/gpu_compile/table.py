@@ -115,23 +115,23 @@ def lower_eval_step(config: ConfigDict, network: zoo.Network, mesh: Mesh, batch_
 
 
 def faults(case: Case, compiled: Compiled, counts: hlo.Counts) -> list[str]:
-    found = []
+    problems = []
     if max(compiled.peak_bytes, compiled.estimated_bytes or 0) > cards.CARDS[case.card].usable_bytes:
-        found.append("it does not fit the card")
+        problems.append("it does not fit the card")
     if compiled.estimated_bytes and abs(compiled.estimated_bytes / compiled.peak_bytes - 1) > ESTIMATE_TOLERANCE:
-        found.append("the estimate of its memory is far from the compiler's figure")
+        problems.append("the estimate of its memory is far from the compiler's figure")
     if abs(counts.flops / compiled.model_flops - 1) > FLOPS_TOLERANCE:
-        found.append("its arithmetic is not the model's")
+        problems.append("its arithmetic is not the model's")
     if counts.bytes_rearranged > REARRANGED_SHARE * counts.bytes_moved:
-        found.append("it copies or transposes large arrays")
+        problems.append("it copies or transposes large arrays")
     if compiled.precision == "bfloat16" and counts.float32_flops > FLOAT32_SHARE * counts.flops:
-        found.append("it multiplies in float32 under bfloat16")
+        problems.append("it multiplies in float32 under bfloat16")
     should_fuse = case.step == "train" and case.model.startswith("vit") and compiled.precision == "bfloat16"
     if should_fuse and not counts.fused_attentions:
-        found.append("its attention is not fused")
+        problems.append("its attention is not fused")
     if case.count > 1 and counts.all_reduces != 1:
-        found.append(f"it has {counts.all_reduces} all-reduces")
-    return found
+        problems.append(f"it has {counts.all_reduces} all-reduces")
+    return problems
 
 
 def row(case: Case, compiled: Compiled, counts: hlo.Counts) -> str:

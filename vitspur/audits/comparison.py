@@ -54,8 +54,8 @@ def compare(first: Path, second: Path) -> dict[str, Any]:
     groupings = {f"/{name}": _numbered(_values(before, name)) * len(labels) + labels for name in shared}
     right = np.array([[answer.label == answer.prediction for answer in side] for side in (before, after)])
     figures = {
-        name: {"first": one, "second": other, "difference": gap.value, "interval": [gap.low, gap.high]}
-        for name, (one, other, gap) in unit_bootstrap.compare(right, labels, groupings, units).items()
+        name: {"first": before, "second": after, "difference": gap.value, "interval": [gap.low, gap.high]}
+        for name, (before, after, gap) in unit_bootstrap.compare(right, labels, groupings, units).items()
     }
     return {
         "count": len(labels),
@@ -88,7 +88,9 @@ def _unpaired(before: Sequence[_Answer], after: Sequence[_Answer], by_content: b
     if odd := {answer.id for answer in (*before, *after) if surplus[key(answer)]}:
         return sorted(odd)
     pairs = zip(before, after, strict=True)
-    return sorted({one.id for one, other in pairs if one.digest and other.digest and one.digest != other.digest})
+    return sorted(
+        {image.id for image, other in pairs if image.digest and other.digest and image.digest != other.digest}
+    )
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], list[_Answer]]:

@@ -19,7 +19,7 @@ def enforce(results: Results, fail_on_shortcut: bool, least_worst_group: float |
             unshown.append(f"--fail-on-shortcut: {doubt}.")
     if least_worst_group is not None:
         flag = f"--min-worst-group={least_worst_group:g}"
-        every = [one["splits"]["test"] for one in (results, *results["attributes"].values())]
+        every = [part["splits"]["test"] for part in (results, *results["attributes"].values())]
         worst = min(every, key=lambda result: result["worst_group"])
         if worst["worst_group"] < least_worst_group:
             unmet.append(f"{flag}: {worst['worst_group_name']} is at {worst['worst_group']:.1%}.")

@@ -40,7 +40,9 @@ def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
     for_training = leaks.safe_to_train_on(source)
     source = _without_copies_of_training(source, judged)
     kept = {judged: "test", "train": "train"} if fits_a_head else {judged: "test"}
-    records = [dataclasses.replace(one, split=kept[one.split]) for one in source.records if one.split in kept]
+    records = [
+        dataclasses.replace(record, split=kept[record.split]) for record in source.records if record.split in kept
+    ]
     # Among the rows that stay, the dataset gives this warning itself.
     shared = [] if fits_a_head else leaks.shared_units(source)
     audited = dataclasses.replace(source, records=records, warnings=[*source.warnings, *shared])

@@ -53,10 +53,10 @@ class Occlusion(EditingCheck):
         images = _mistakes_first(context)
         count = len(images.records)
         unchanged = edits.edited(images, [Unchanged() for _ in range(count)], "the unedited sample", context.materials)
-        logits = paired.ask(context, unchanged).logits
+        logits = paired.predict(context, unchanged).logits
         repeated = images.subset([row for row in range(count) for _ in COVERS])
         covered = edits.edited(repeated, COVERS * count, "partly covered images", context.materials)
-        covered_logits = paired.ask(context, covered).logits.reshape(count, len(COVERS), -1)
+        covered_logits = paired.predict(context, covered).logits.reshape(count, len(COVERS), -1)
         maps = np.stack([_map(logits[row], covered_logits[row]) for row in range(count)])
         context.arrays.remembered(self.name, images.fingerprint, lambda: {"ids": images.ids, "maps": maps})
 

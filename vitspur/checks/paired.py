@@ -29,15 +29,15 @@ class EditedPairs:
     answers: Paired
 
 
-def ask(context: Context, images: EditedImages) -> Version:
+def predict(context: Context, images: EditedImages) -> Version:
     if "features" not in context.classifier.lacks:
         context.classifier.expect(images, "features")  # Such a pass is cached.
     return Version(images, context.classifier.logits(images))
 
 
-def ask_about_both(context: Context, control_images: EditedImages, edited_images: EditedImages) -> EditedPairs:
-    control = ask(context, control_images)
-    edited = ask(context, edited_images)
+def predict_both(context: Context, control_images: EditedImages, edited_images: EditedImages) -> EditedPairs:
+    control = predict(context, control_images)
+    edited = predict(context, edited_images)
     units = units_of(control_images.records)
     scored = Scored(context.classes, control_images.labels, control.logits.argmax(axis=1), units=units)
     return EditedPairs(control, edited, Paired(scored, edited.logits.argmax(axis=1)))

@@ -24,8 +24,8 @@ class FeatureCache:
     def read(self, kinds: Set[str], digests: Sequence[str]) -> Outputs | None:
         """Returns None unless every host has all of `kinds`, since the hosts compute together."""
         read = {kind: cache.Arrays("features").read([self._backbone, kind, digests]) for kind in kinds}
-        found = {kind: rows for kind, rows in read.items() if rows is not None}
-        return None if hosts.largest(len(found) < len(kinds)) else found
+        cached = {kind: rows for kind, rows in read.items() if rows is not None}
+        return None if hosts.largest(len(cached) < len(kinds)) else cached
 
     def write(self, outputs: Outputs, digests: Sequence[str]) -> None:
         for kind, rows in outputs.items():

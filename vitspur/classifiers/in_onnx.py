@@ -107,15 +107,17 @@ def _input(path: Path, inputs: list[Any], steps: Preprocessing) -> Any:
         sides = [side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape[1:]]
         if all(side in (None, expected) for side, expected in zip(sides, wanted, strict=True)):
             return inputs[0]
-    found = first_few([f"{one.name}, a {one.type} of shape {one.shape}" for one in inputs])
+    described = first_few([f"{tensor.name}, a {tensor.type} of shape {tensor.shape}" for tensor in inputs])
     raise InputError(
-        f"{path} takes {found}. Its preprocessing gives one input of floats in the layout NCHW, (batch, "
+        f"{path} takes {described}. Its preprocessing gives one input of floats in the layout NCHW, (batch, "
         f"{', '.join(map(str, wanted))}). Export it with that input, or run it in a function: --model=file.py:name."
     )
 
 
 def _output(path: Path, outputs: list[Any]) -> Any:
-    chosen = [one for one in outputs if one.name == "logits"] or outputs
+    chosen = [output for output in outputs if output.name == "logits"] or outputs
     if len(chosen) != 1:
-        raise InputError(f"{path} has the outputs {first_few([one.name for one in outputs])}. Call one of them logits.")
+        raise InputError(
+            f"{path} has the outputs {first_few([output.name for output in outputs])}. Call one of them logits."
+        )
     return chosen[0]

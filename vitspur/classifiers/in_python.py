@@ -27,8 +27,8 @@ def read(path: Path, name: str) -> OutsideModel:
         place = f"{path}, line {lines[-1]}" if lines else str(path)
         raise InputError(f"--model: {place}: {type(error).__name__}: {first_line(error)}") from None
     if not callable(function := getattr(module, name, None)):
-        found = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-        raise InputError(f"--model: {path} has no function {name!r}. Write {path}:NAME. {suggest(name, found)}")
+        functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise InputError(f"--model: {path} has no function {name!r}. Write {path}:NAME. {suggest(name, functions)}")
     return of(function, f"{path.name}:{name}")
 
 

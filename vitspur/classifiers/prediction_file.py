@@ -32,13 +32,13 @@ def read(
 
     labels = [classes[record.label] for record in records]
     predictions = [names.as_name(row.cells["prediction"]) for row in rows] if has_predictions else None
-    found = answers.read(answers.Table(path, required, unused, rows, labels, predictions), classes, renaming)
+    stored = answers.read(answers.Table(path, required, unused, rows, labels, predictions), classes, renaming)
     notes = repeats.note(len(listed) - len(distinct))
     if len(distinct) > len(rows):
         notes.append(f"{len(distinct) - len(rows):,} of its rows are of other images.")
-    if found.logits is None:
+    if stored.logits is None:
         notes.append("It has no score for each class, so there is no AUROC or calibration error.")
-    return found, notes
+    return stored, notes
 
 
 def _joined(

@@ -18,7 +18,7 @@ from vitspur.weights.stated import PREPROCESSOR, PROCESSORS, processor, processo
 from vitspur.weights.stated import config as stated_config
 
 FILE = PREPROCESSOR
-FILTERS = {one.name.lower(): one for one in Image.Resampling}
+FILTERS = {method.name.lower(): method for method in Image.Resampling}
 FLAGS = "--resize=256 --crop=224 --filter=bilinear --mean=0.485,0.456,0.406 --std=0.229,0.224,0.225"
 # The settings of transformers' processors that vitspur follows, and those that have no say in the pixels.
 NORMALISING = {"do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std", "do_convert_rgb"}
@@ -43,7 +43,9 @@ class Preprocessing:
         return ((np.asarray(self.framing(image), np.float32) / 255 - mean) / std).transpose(2, 0, 1)
 
     def __str__(self) -> str:
-        mean, std = (", ".join(f"{one:.4g}" for one in values) for values in dataclasses.astuple(self.normalisation))
+        mean, std = (
+            ", ".join(f"{value:.4g}" for value in values) for values in dataclasses.astuple(self.normalisation)
+        )
         return f"{self.framing}, and normalised with mean {mean} and deviation {std}"
 
 

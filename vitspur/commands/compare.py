@@ -11,31 +11,31 @@ from vitspur.errors import first_few
 
 
 def run(first: Path, second: Path, as_json: bool, terminal: Terminal) -> None:
-    found = comparison.compare(first, second)
+    compared = comparison.compare(first, second)
     if as_json:
-        terminal.say(json.dumps(found, indent=2))
+        terminal.say(json.dumps(compared, indent=2))
         return
-    figures = {"accuracy": found["average"], "balanced accuracy": found["balanced_accuracy"]}
-    figures |= {f"worst group by {name}": one for name, one in found["worst_group"].items()}
+    figures = {"accuracy": compared["average"], "balanced accuracy": compared["balanced_accuracy"]}
+    figures |= {f"worst group by {name}": figure for name, figure in compared["worst_group"].items()}
     rows: list[Sequence[str]] = [
         [
             name,
-            percent(one["first"]),
-            percent(one["second"]),
-            f"{100 * one['difference']:+.1f}",
-            " to ".join(f"{100 * end:+.1f}" for end in one["interval"]),
-            _better(one["interval"]),
+            percent(figure["first"]),
+            percent(figure["second"]),
+            f"{100 * figure['difference']:+.1f}",
+            " to ".join(f"{100 * end:+.1f}" for end in figure["interval"]),
+            _better(figure["interval"]),
         ]
-        for name, one in figures.items()
+        for name, figure in figures.items()
     ]
-    counted = f" in {found['units']:,} units" if found["units"] else ""
-    notes = [f"The intervals are paired, over {found['count']:,} images{counted}. Each holds for its own row."]
-    if found["paired_by"] == "path":
+    counted = f" in {compared['units']:,} units" if compared["units"] else ""
+    notes = [f"The intervals are paired, over {compared['count']:,} images{counted}. Each holds for its own row."]
+    if compared["paired_by"] == "path":
         notes.append("They are paired by path: one of the two has no record of its images' content.")
-    if found["not_compared"]:
-        notes.append(f"Not in both alike: {first_few(found['not_compared'])}.")
+    if compared["not_compared"]:
+        notes.append(f"Not in both alike: {first_few(compared['not_compared'])}.")
     header = ["", "first", "second", "points", "95% interval", "better"]
-    verdicts = ["verdict", *((verdict or "n/a").replace("_", " ") for verdict in found["verdicts"]), "", "", ""]
+    verdicts = ["verdict", *((verdict or "n/a").replace("_", " ") for verdict in compared["verdicts"]), "", "", ""]
     terminal.show(Table(f"{first} (first) and {second} (second)", header, rows, [verdicts], notes))
 
 

@@ -45,7 +45,11 @@ def run(
         birds, scenes, correlation=correlation, seed=seed, ood_share=ood_share, correct_labels=correct_labels
     )
     notes += chosen.notes
-    if wrong := sum(one.label != waterbirds.label_of(one.bird.name, correct_labels=True) for one in chosen.composites):
+    wrong = sum(
+        composite.label != waterbirds.label_of(composite.bird.name, correct_labels=True)
+        for composite in chosen.composites
+    )
+    if wrong:
         notes.append(f"As in Waterbirds, {wrong:,} land birds are labelled waterbird. --correct-labels mends that.")
 
     with files.filling(output, last=RECORD) as draft:

@@ -29,7 +29,9 @@ def for_training(config: ConfigDict, given: Collection[str], workdir: str | Path
     if is_new and is_at_hand and (config.data.source or config.data.name == "table"):
         if not place.is_file() or tables.is_table(place):
             source = preparation.read(config)
-        if source and not all(os.path.exists(one.image) for one in source.records if isinstance(one.image, Path)):
+        if source and not all(
+            os.path.exists(record.image) for record in source.records if isinstance(record.image, Path)
+        ):
             checking.scanned(source.records, "data.source", progress)
 
     from vitspur.models import zoo

@@ -42,13 +42,23 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     args = parser.parse_args(flags)
     if overrides and args.command not in ("audit", "train", "eval", "prepare", "study", "plan"):
         parser.error(f"{args.command} takes no {OVERRIDE}{next(iter(overrides))}")
-    for name, (key, _) in SHORTHANDS.items() if args.command == "audit" else ():
-        if (value := getattr(args, name)) is not None and overrides.setdefault(key, value) != value:
-            parser.error(f"--{name.replace('_', '-')} and {OVERRIDE}{key} are the same setting: give one")
+    if args.command == "audit":
+        _add_shorthands(parser, args, overrides)
     named = [getattr(args, name, None) is not None for name in ("coordinator", "hosts", "host")]
     if any(named) and not (all(named) and 0 <= args.host < args.hosts):
         parser.error("--coordinator, --hosts and --host go together, with --host from 0 to one less than --hosts")
     return args, overrides
+
+
+def _add_shorthands(parser: argparse.ArgumentParser, args: argparse.Namespace, overrides: dict[str, str]) -> None:
+    """Turns flags such as --label-column into the config keys that they stand for."""
+    for name, (key, _) in SHORTHANDS.items():
+        value = getattr(args, name)
+        if value is None:
+            continue
+        if overrides.get(key, value) != value:
+            parser.error(f"--{name.replace('_', '-')} and {OVERRIDE}{key} are the same setting: give one")
+        overrides[key] = value
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -164,7 +174,7 @@ def _study_flags(command: argparse.ArgumentParser) -> None:
 def _shard(text: str) -> tuple[int, int]:
     """Parses a shard, which job schedulers count from 1 or from 0: 0/N is N/N."""
     index, _, count = text.partition("/")
-    if not (index.isdecimal() and count.isdecimal() and 0 < int(count) >= int(index)):
+    if not (index.isdecimal() and count.isdecimal() and int(count) >= max(1, int(index))):
         raise argparse.ArgumentTypeError(f"{text!r} is not I/N, such as 2/4, with I from 1 to N")
     return (int(index) - 1) % int(count), int(count)
 
@@ -226,7 +236,9 @@ def _split_overrides(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tu
             flags.append(word)
             continue
         key, equals, value = word.removeprefix(OVERRIDE).partition("=")
-        if not equals and (value := next(remaining, "--")).startswith("--"):
-            parser.error(f"{word} needs a value, as in {word}=VALUE")
+        if not equals:
+            value = next(remaining, "--")
+            if value.startswith("--"):
+                parser.error(f"{word} needs a value, as in {word}=VALUE")
         overrides[key] = value
     return flags, overrides

@@ -35,12 +35,14 @@ def run(
     groups = Groups(table.classes, table.attribute_values, unknown_training)
     result = {**by_group(scored, table.attributes, groups), **performance(scored, point)}
     split = split or "test"
-    found = assessment.assess({split: assessment.Answers(scored, table.columns)}, result, point)
-    for warning in [*table.warnings, *assessment.warnings(found)]:
+    assessed = assessment.assess({split: assessment.Answers(scored, table.columns)}, result, point)
+    for warning in [*table.warnings, *assessment.warnings(assessed)]:
         log.warning(warning)
     if as_json:
-        terminal.say(json.dumps(result | {key: found[key] for key in ("verdict", "finding", "attributes")}, indent=2))
+        terminal.say(
+            json.dumps(result | {key: assessed[key] for key in ("verdict", "finding", "attributes")}, indent=2)
+        )
         return
     terminal.show(accuracy_table(f"Accuracy of {path}", result, verdict.ROWS))
-    verdict.show_figures(found | {"splits": {split: result}}, terminal)
-    verdict.show_verdict(found, terminal)
+    verdict.show_figures(assessed | {"splits": {split: result}}, terminal)
+    verdict.show_verdict(assessed, terminal)

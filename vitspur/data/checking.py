@@ -33,8 +33,8 @@ def scanned(
 ) -> Scanned:
     """Reads every image. Errors name `key`, the setting that they came from.
 
-    Without a `bit_depth`, each 16-bit file has its own. Data that a model is yet to be fitted on `infers_depth`
-    instead, unless every file states one: all then share the least depth that holds them.
+    Without a `bit_depth`, each 16-bit file has its own. With `infers_depth`, which is for data that a model is yet to
+    be fitted on, they share the least depth that holds them all, unless every file states one.
     """
     rows = [row for row, record in enumerate(records) if isinstance(record.image, Path)]
     with progress("Reading", "images", 0, len(rows)) as advance:
@@ -44,32 +44,34 @@ def scanned(
         problems += undecodable([records[row] for place, row in enumerate(rows) if place not in errors], unseen)
     refuse(problems, len(records), key)
 
-    found = [
-        hashlib.sha256(one.image.tobytes()).hexdigest() if isinstance(one.image, np.ndarray) else "" for one in records
+    digests = [
+        hashlib.sha256(record.image.tobytes()).hexdigest() if isinstance(record.image, np.ndarray) else ""
+        for record in records
     ]
     for row, digest in zip(rows, scans["sha256"].tolist(), strict=True):
-        found[row] = digest.decode()
-    if not (deep := scans["brightest"] >= 0).any():
-        return Scanned(records, found, bit_depth, [])
+        digests[row] = digest.decode()
+    deep = scans["brightest"] >= 0  # the 16-bit files
+    if not deep.any():
+        return Scanned(records, digests, bit_depth, [])
     deep_rows = np.array(rows)[deep].tolist()
-    levels = [images.Levels(*one) for one in scans[deep][["brightest", "stated_bits"]].tolist()]
+    levels = [images.Levels(*fields) for fields in scans[deep][["brightest", "stated_bits"]].tolist()]
     shared = bit_depth or (_shared_depth(levels) if infers_depth else 0)
     records = list(records)
     for row, own in zip(deep_rows, levels, strict=True):
         depth = shared or _own_depth(records[row], own, key)
         if depth < images.FULL_DEPTH:
             records[row] = dataclasses.replace(records[row], bit_depth=depth)
-            found[row] = files.digest([found[row], depth])
+            digests[row] = files.digest([digests[row], depth])
     notes = _on_depth(scans["brightest"][deep], shared, bool(bit_depth), key) if shared else []
-    return Scanned(records, found, shared, notes)
+    return Scanned(records, digests, shared, notes)
 
 
 def _shared_depth(levels: Sequence[images.Levels]) -> int:
     """Returns 0 if each file states a depth of its own."""
-    stated = [one.stated_bits for one in levels if 0 < one.stated_bits < images.FULL_DEPTH]
+    stated = [file.stated_bits for file in levels if 0 < file.stated_bits < images.FULL_DEPTH]
     if len(stated) == len(levels):
         return 0
-    return max([depths.bits_for(max(one.brightest for one in levels)), *stated])
+    return max([depths.bits_for(max(file.brightest for file in levels)), *stated])
 
 
 def _own_depth(record: Record, levels: images.Levels, key: str) -> int:

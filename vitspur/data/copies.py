@@ -54,11 +54,11 @@ def marked(records: Sequence[Record], only_equal_files: bool = False) -> list[Re
     for place in unread:  # Stored predictions need no images, but a path that is listed twice is still one image.
         keys[place] = files.digest(str(paths[place]))
     counts = collections.Counter(keys)
-    found = list(records)
+    updated = list(records)
     for row, key in zip(rows, keys, strict=True):
         if counts[key] > 1:
-            found[row] = dataclasses.replace(records[row], same_as=key)
-    return found
+            updated[row] = dataclasses.replace(records[row], same_as=key)
+    return updated
 
 
 def in_splits(records: Sequence[Record], splits: Sequence[str]) -> set[str]:
@@ -112,16 +112,16 @@ def candidates(sketches: np.ndarray) -> np.ndarray:
     vectors = _outlines(sketches)
     centred = vectors - vectors.mean(axis=0) / 2 if len(vectors) else vectors  # Faces, say, all point one way.
     random = np.random.RandomState(0)  # whose numbers no version of NumPy changes
-    found = [np.zeros((0, 2), int)]
+    candidates = [np.zeros((0, 2), int)]
     for _ in range(ORDERS):
         signs = centred @ random.standard_normal((vectors.shape[1], 64)).astype(np.float32) > 0
         order = np.argsort(np.packbits(signs, axis=1).view(">u8")[:, 0], kind="stable")
         ordered = vectors[order]
         for step in range(1, NEIGHBOURS + 1):
             close = np.flatnonzero(np.einsum("ij,ij->i", ordered[:-step], ordered[step:]) > LEAST_COSINE)
-            found.append(np.sort(np.column_stack([order[close], order[close + step]]), axis=1))
-        found = [_nearest(np.unique(np.concatenate(found), axis=0), sketches)]
-    return found[0]
+            candidates.append(np.sort(np.column_stack([order[close], order[close + step]]), axis=1))
+        candidates = [_nearest(np.unique(np.concatenate(candidates), axis=0), sketches)]
+    return candidates[0]
 
 
 def _outlines(sketches: np.ndarray) -> np.ndarray:
@@ -151,18 +151,20 @@ def _nearest(pairs: np.ndarray, sketches: np.ndarray) -> np.ndarray:
 def are_copies(first: Path, second: Path) -> bool:
     """Tells whether two files have the same colours everywhere, and the same fine detail nearly everywhere."""
     try:
-        one, other = (images.decode_roughly(path.read_bytes(), 8 * LARGEST_SIDE) for path in (first, second))
+        first_image, second_image = (
+            images.decode_roughly(path.read_bytes(), 8 * LARGEST_SIDE) for path in (first, second)
+        )
     except images.UNREADABLE:
         return False
-    if one.size == other.size:
-        differences = np.asarray(one, np.int16) - np.asarray(other)
+    if first_image.size == second_image.size:
+        differences = np.asarray(first_image, np.int16) - np.asarray(second_image)
         if not differences.any():
             return True
         is_lossless = not {first.suffix.lower(), second.suffix.lower()} & set(LOSSY_SUFFIXES)
         if is_lossless and not _are_rounding_errors(differences):
             return False
-    side = int(np.clip(min(*one.size, *other.size) // (2 * BLOCK) * BLOCK, SKETCH_SIDE, LARGEST_SIDE))
-    return _match(_Blocks.of(one, side), _Blocks.of(other, side))
+    side = int(np.clip(min(*first_image.size, *second_image.size) // (2 * BLOCK) * BLOCK, SKETCH_SIDE, LARGEST_SIDE))
+    return _match(_Blocks.of(first_image, side), _Blocks.of(second_image, side))
 
 
 def _are_rounding_errors(differences: np.ndarray) -> bool:
@@ -186,13 +188,13 @@ class _Blocks(NamedTuple):
         return cls(blocks.mean(axis=1), grey - grey.mean(axis=1, keepdims=True))
 
 
-def _match(one: _Blocks, other: _Blocks) -> bool:
-    differences = np.abs(one.colours - other.colours)
+def _match(image: _Blocks, other: _Blocks) -> bool:
+    differences = np.abs(image.colours - other.colours)
     if differences.mean() > MOST_MEAN_DIFFERENCE or differences.max() > MOST_BLOCK_DIFFERENCE:
         return False
     # Two takes of one scene differ in their noise, which a copy keeps or smooths away.
-    has_detail = np.minimum(one.detail.std(axis=1), other.detail.std(axis=1)) > LEAST_DETAIL
-    first = one.detail[has_detail]
+    has_detail = np.minimum(image.detail.std(axis=1), other.detail.std(axis=1)) > LEAST_DETAIL
+    first = image.detail[has_detail]
     second = other.detail[has_detail]
     correlations = (first * second).mean(axis=1) / (first.std(axis=1) * second.std(axis=1))
     return bool(len(correlations) >= 4 and np.mean(correlations > LEAST_CORRELATION) >= LEAST_MATCHING)

@@ -48,7 +48,7 @@ def shared_units(source: Source) -> list[str]:
     splits = collections.defaultdict(set)
     for record in source.records:
         splits[record.unit].add(record.split)
-    shared = {unit for unit, found in splits.items() if unit and len(found) > 1}
+    shared = {unit for unit, held in splits.items() if unit and len(held) > 1}
     if not shared:
         return []
     count = sum(record.unit in shared for record in source.records if record.split != "train")

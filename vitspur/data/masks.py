@@ -73,22 +73,22 @@ def _match(folder: Path, records: Iterable[Record]) -> dict[str, Path]:
             by_ending[parts[start:]].append(path)
 
     matched = {}
-    owners = dict[Path, str]()
+    owners: dict[Path, str] = {}
     for record in records:
         parts = _parts(record.id)
         shorter = (by_whole.get(parts[start:]) for start in range(1, len(parts)))
-        if found := by_whole.get(parts) or by_ending.get(parts) or next(filter(None, shorter), None):
-            if len(found) > 1:
-                listed = first_few([str(path) for path in found], 3)
+        if matches := by_whole.get(parts) or by_ending.get(parts) or next(filter(None, shorter), None):
+            if len(matches) > 1:
+                listed = first_few([str(path) for path in matches], 3)
                 raise InputError(
                     f"{KEY}: several files could be the mask of {record.id} ({listed}). Name their folder."
                 )
-            if owners.setdefault(found[0], record.id) != record.id:
+            if owners.setdefault(matches[0], record.id) != record.id:
                 raise InputError(
-                    f"{KEY}: {found[0]} could be the mask of {owners[found[0]]} or of {record.id}. "
+                    f"{KEY}: {matches[0]} could be the mask of {owners[matches[0]]} or of {record.id}. "
                     "Put the masks in the same subfolders as their images."
                 )
-            matched[record.id] = found[0]
+            matched[record.id] = matches[0]
     return matched
 
 

@@ -78,8 +78,8 @@ def _read_table(config: ConfigDict) -> Source:
 def _read_otherwise_today(source: Source, config: ConfigDict) -> list[str]:
     """Returns a warning if a stored run's reading of its source is not what a new run's would be."""
 
-    def rows(one: Source) -> list[tuple[Any, ...]]:
-        return [(record.image, record.label, record.attribute, record.split) for record in one.records]
+    def rows(version: Source) -> list[tuple[Any, ...]]:
+        return [(record.image, record.label, record.attribute, record.split) for record in version.records]
 
     logging.disable(logging.WARNING)  # The notes of the other reading are not this run's.
     try:
@@ -151,7 +151,7 @@ def _missing_classes(source: Source) -> list[str]:
 
 def _tiny_groups(source: Source) -> list[str]:
     names = source.group_names
-    found = []
+    messages = []
     for split, counts in _counts(source).items():
         tiny = [f"{name} ({count})" for name, count in zip(names, counts.flat, strict=True) if 0 < count < TINY[split]]
         if tiny:
@@ -160,8 +160,10 @@ def _tiny_groups(source: Source) -> list[str]:
                 if split == "train"
                 else "such accuracies are mostly noise"
             )
-            found.append(f"The {split} split has tiny groups, under {TINY[split]} images: {first_few(tiny)}; {effect}.")
-    return found
+            messages.append(
+                f"The {split} split has tiny groups, under {TINY[split]} images: {first_few(tiny)}; {effect}."
+            )
+    return messages
 
 
 def _leaks(dataset: store.Dataset) -> list[str]:

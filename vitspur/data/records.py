@@ -134,7 +134,10 @@ class Source:
             codes = labels_and_attributes(records)[1]
             return [Column(self.attribute_name, self.attributes, codes, self.model_labelled)]
         table = np.array([record.values for record in records], int).reshape(len(records), len(self.suspects))
-        return [Column(*one[:2], codes, one.model_labelled) for one, codes in zip(self.suspects, table.T, strict=True)]
+        return [
+            Column(*suspect[:2], codes, suspect.model_labelled)
+            for suspect, codes in zip(self.suspects, table.T, strict=True)
+        ]
 
     def in_split(self, split: str) -> list[Record]:
         return [record for record in self.records if record.split == split]

@@ -27,8 +27,8 @@ class Measurement(NamedTuple):
 
 
 def _levels(content: bytes) -> images.Levels:
-    found = None if content.startswith(metadata.JPEG) else images.levels(content)
-    return found or images.Levels(-1)
+    levels = None if content.startswith(metadata.JPEG) else images.levels(content)
+    return levels or images.Levels(-1)
 
 
 # `brightest` is -1 unless the file has 16 bits.

@@ -22,7 +22,7 @@ def shuffled(records: Sequence[Record], seed: int) -> list[Record]:
 def even_sample(records: Sequence[Record], count: int) -> list[int]:
     """Returns up to `count` rows. The classes take turns, and a unit's second image comes after all first ones."""
     row_of = {record.id: row for row, record in enumerate(records)}
-    ranks = dict[int, tuple[int, int]]()
+    ranks: dict[int, tuple[int, int]] = {}
     in_unit = collections.Counter[tuple[int, str]]()
     in_class = collections.Counter[int]()
     repeats = []
@@ -66,7 +66,7 @@ def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed
 
 def folds(records: Sequence[Record], count: int, seed: int) -> np.ndarray:
     """Returns each record's fold. Classes are spread evenly, and images that belong together share a fold."""
-    fold_of = dict[str, int]()
+    fold_of: dict[str, int] = {}
     overall = [0] * count
     for bundles in _strata([dataclasses.replace(record, attribute=0) for record in records], seed):
         sizes = [0] * count

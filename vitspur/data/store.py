@@ -96,7 +96,7 @@ class _InPlace(Dataset):
 def _indexed(
     source: Source, contents: Sequence[str], fingerprint: str, folder: Path, kind: type[Dataset] = Dataset
 ) -> Dataset:
-    first = dict[str, Record]()
+    first: dict[str, Record] = {}
     leaks = []
     by_split = {split: list[str]() for split in SPLITS}
     for split, digests in by_split.items():

@@ -96,11 +96,11 @@ def _own_files(folder: Path) -> dict[str, bool]:
 
 def _outputs_in(folder: Path) -> list[str]:
     """Looks only where an audit writes, as the folder may hold the data too."""
-    found = [name for name in (*OUTPUTS, SLICES) if (folder / name).is_file()]
+    present = [name for name in (*OUTPUTS, SLICES) if (folder / name).is_file()]
     for name in OUTPUTS:
         if not (folder / name).is_symlink():
-            found += [f"{name}/{below}" for below in _files_below(folder / name)]
-    return found
+            present += [f"{name}/{below}" for below in _files_below(folder / name)]
+    return present
 
 
 def _files_below(folder: Path) -> list[str]:

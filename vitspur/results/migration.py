@@ -126,7 +126,7 @@ def _check(name: str, results: Content) -> Content:
         reason = f"Not run, as {results['skipped'].get(name, 'it was not asked for')}."
         return {"name": name, "status": "skipped", "reason": reason, "verdict": None}
     given = {entry.get("verdict") for entry in (record, *record.get("measured", []), *record.get("found", []))}
-    verdict = next((one for one in ("shortcut", "harder", "inconclusive", "none_found") if one in given), None)
+    verdict = next((word for word in ("shortcut", "harder", "inconclusive", "none_found") if word in given), None)
     return {"name": name, "status": "ran", "reason": None, "verdict": verdict}
 
 

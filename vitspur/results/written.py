@@ -38,7 +38,7 @@ class WrittenFiles:
             if name in self._digests and path.exists() and files.sha256(path) != self._digests[name]:
                 pure = PurePosixPath(name)
                 copies = (self.path / str(pure.with_stem(f"{pure.stem}.changed{n}")) for n in itertools.count(1))
-                copy = next(one for one in copies if not one.exists())
+                copy = next(candidate for candidate in copies if not candidate.exists())
                 files.write_atomically(copy, path.read_bytes())
                 self.note([name])
                 log.warning("%s has been changed, so it is kept as %s.", path, copy.name)

@@ -61,11 +61,14 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
     same_model = exported.stored_description(output) == described
     with files.filling(output, last=exported.CONFIG, may_hold_files=same_model) as draft:
         exported.write(model, described, draft)
-        notes = {output / FORMATS[kind][0]: FORMATS[kind][1](model, draft / FORMATS[kind][0]) for kind in formats}
+        notes = {}
+        for kind in formats:
+            place, write = FORMATS[kind]
+            notes[output / place] = write(model, draft / place)
         _refuse_to_replace(draft, output)
     if 0 < model.bit_depth < FULL_DEPTH:
-        for of_format in notes.values():
-            of_format.append(
+        for format_notes in notes.values():
+            format_notes.append(
                 f"It was trained on 16-bit images with {2**model.bit_depth - 1:,} as white. Scale yours alike."
             )
     return Export(described, notes, sections.gains_and_costs(results) if refit else "")

@@ -54,13 +54,13 @@ def plan(config: ConfigDict, tpu: str) -> Plan:
     largest = config.train.micro_batch_size or estimate.largest_micro_batch(chip_bytes)
     layout = sharding.BatchLayout(mesh, config.train.batch_size, largest)
     work = config.train.batch_size * flops.per_image(network, size, training=True)
-    found = Plan(tpus.canonical(tpu), mesh.size, precision, chip_bytes, work, layout.micro_batch)
+    candidate = Plan(tpus.canonical(tpu), mesh.size, precision, chip_bytes, work, layout.micro_batch)
     while True:
-        log.info("Compiling for %s, with %d images per chip at a time.", found.tpu, layout.micro_batch)
+        log.info("Compiling for %s, with %d images per chip at a time.", candidate.tpu, layout.micro_batch)
         if (peak := _peak_bytes(config, network, layout)) is not None and peak <= chip_bytes:
-            return dataclasses.replace(found, micro_batch=layout.micro_batch, passes=layout.passes, peak_bytes=peak)
+            return dataclasses.replace(candidate, micro_batch=layout.micro_batch, passes=layout.passes, peak_bytes=peak)
         if layout.micro_batch == 1:
-            return found
+            return candidate
         layout = dataclasses.replace(layout, largest_micro_batch=layout.micro_batch // 2)
 
 

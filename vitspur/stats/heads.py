@@ -59,7 +59,9 @@ class Sample:
         """Returns both samples as one. No unit of the first is taken to be one of the second's."""
         units = None
         if self.units is not None or other.units is not None:
-            first, second = (np.arange(len(one)) if one.units is None else one.units for one in (self, other))
+            first, second = (
+                np.arange(len(sample)) if sample.units is None else sample.units for sample in (self, other)
+            )
             units = np.concatenate([first, second + first.max() + 1])
         pairs = (self.features, other.features), (self.labels, other.labels), (self.attributes, other.attributes)
         features, labels, attributes = map(np.concatenate, pairs)

@@ -63,10 +63,11 @@ def auroc(scored: Scored) -> float | None:
         return None
     logits = scored.logits
     areas = []
-    total = None if logits.shape[1] == 2 else scored.log_total
-    for label in present[-1:] if total is None else present:
+    is_binary = logits.shape[1] == 2
+    for label in present[-1:] if is_binary else present:  # Two classes have the same area.
         # Log-odds, since confident probabilities would round to 1 and tie.
-        score = logits[:, label].astype(float) - (logits[:, 1 - label] if total is None else total)
+        rest = logits[:, 1 - label] if is_binary else scored.log_total
+        score = logits[:, label].astype(float) - rest
         positive = scored.labels == label
         ordered = np.sort(score)
         count = positive.sum()
@@ -86,7 +87,8 @@ def calibration_error(scored: Scored) -> float | None:
 
 
 def _at_the_threshold(scored: Scored, point: OperatingPoint) -> dict[str, Any]:
-    if (positive := point.positive(scored.classes)) is None:
+    positive = point.positive(scored.classes)
+    if positive is None:
         return dict.fromkeys(("positive_class", "threshold", "sensitivity", "specificity"))
     flagged = scored.predicted == positive
     threshold = None

@@ -35,13 +35,13 @@ def compare(
         for name, (images, *correct) in tallies.items():
             accuracies = np.stack([tally @ weights for tally in correct]) / (images @ weights)
             figures[name].append(accuracies.min(axis=1) if name in groupings else accuracies.mean(axis=1))
-    found = {}
+    compared = {}
     for name, parts in figures.items():
         first, second = np.hstack(parts)
         gaps = (second - first).round(12) + 0.0  # A gap of 1e-17 must not count as one that excludes 0.
-        found[name] = (
+        compared[name] = (
             float(first[0]),
             float(second[0]),
             Difference(float(gaps[0]), *np.quantile(gaps[1:], [0.025, 0.975]).tolist()),
         )
-    return found
+    return compared

@@ -30,10 +30,10 @@ NOTE = (
 def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[dict[str, Any]]] | None:
     """Returns the table and its rows as numbers, or None if the baseline has no finished rival."""
     settings: dict[tuple[Any, ...], dict[str, list[Finished]]] = collections.defaultdict(dict)
-    for one in finished:
-        if "test" in one.results["splits"]:
-            others = tuple(item for item in one.run.keys.items() if item[0] != "model.name")
-            settings[others].setdefault(one.run.config.model.name, []).append(one)
+    for done in finished:
+        if "test" in done.results["splits"]:
+            others = tuple(item for item in done.run.keys.items() if item[0] != "model.name")
+            settings[others].setdefault(done.run.config.model.name, []).append(done)
 
     records = []
     notes = [NOTE]
@@ -97,10 +97,10 @@ def _differences(first: Sequence[Finished], second: Sequence[Finished]) -> dict[
     }
 
 
-def _marks(one: Finished) -> tuple[list[tuple[str, str, str]], list[bool]]:
+def _marks(done: Finished) -> tuple[list[tuple[str, str, str]], list[bool]]:
     """Returns the test images, and which of them the run got right."""
-    path = one.folder.predictions / "test.csv"
-    result = one.results["splits"]["test"]
+    path = done.folder.predictions / "test.csv"
+    result = done.results["splits"]["test"]
     try:
         rows = predictions.read(path)
         right = [row["prediction"] == row["label"] for row in rows]

@@ -30,10 +30,10 @@ class Metric(NamedTuple):
         return self.path.startswith(SWEEPS[axis]) if axis in SWEEPS else self.analysis != "epoch"
 
     def value(self, results: Mapping[str, Any]) -> Any:
-        found: Any = results
+        value: Any = results
         for key in self.path.split("."):
-            found = (found or {}).get(key)
-        return found
+            value = (value or {}).get(key)
+        return value
 
 
 METRICS = {

@@ -1,5 +1,6 @@
 """A study leaves tables, figures and a page beside its runs."""
 
+import collections
 import contextlib
 import dataclasses
 from collections.abc import Container, Mapping, Sequence
@@ -13,6 +14,7 @@ from vitspur.buckets import Location
 from vitspur.display import figures
 from vitspur.display.sections import Section
 from vitspur.display.tables import Table
+from vitspur.errors import first_few
 from vitspur.report import page
 from vitspur.results.run_folder import RunFolder
 from vitspur.results.written import WrittenFiles
@@ -45,11 +47,7 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
         status = f"{len(finished):,} of {len(runs):,} runs are finished."
         warnings = [f"{run} failed: {cause}" for run, (state, cause) in states.items() if state == State.FAILED]
         warnings += summary.mixed_inputs(finished)
-        warnings += dict.fromkeys(
-            f"{one.run.name}: {warning}" if warning.startswith("The model") else warning
-            for one in finished
-            for warning in one.results["warnings"]
-        )
+        warnings += _warnings_of_the_runs(finished)
 
         written = WrittenFiles(folder.path, f".{name}.written.json")
         written.save_changed(written.names)
@@ -102,6 +100,18 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
     return Written([table for table, _ in made.values()], status, warnings, states, html, finding)
 
 
+def _warnings_of_the_runs(finished: Sequence[Finished]) -> list[str]:
+    """Gives once a warning that all the runs have, and any other after the names of its runs."""
+    runs_by_warning = collections.defaultdict(list)
+    for run, _, results in finished:
+        for warning in results["warnings"]:
+            runs_by_warning[warning].append(run.name)
+    return [
+        warning if len(names) == len(finished) else f"{first_few(names)}: {warning}"
+        for warning, names in runs_by_warning.items()
+    ]
+
+
 def _files_of(name: str, tables: Container[str], folder: Location) -> list[str]:
     below = [
         f"{kind}/{path.name}"
@@ -133,15 +143,17 @@ def _one_at_a_time(folder: Location) -> contextlib.AbstractContextManager[object
 
 def _panels(view: View, rows: Sequence[Row]) -> list[Panel]:
     others = [key for key in rows[0].keys if key != view.over]
-    telling = [key for key in others if len({row.keys[key] for row in rows}) > 1]
+    varied = [key for key in others if len({row.keys[key] for row in rows}) > 1]
     panels: dict[str, Panel] = {}
     for name in view.metrics:
         metric = METRICS[name]
         for row in rows:
-            if (cell := row.cells[name]).mean is None:
+            cell = row.cells[name]
+            if cell.mean is None:
                 continue
-            words = [str(row.keys[key]) if key in summary.KEY_HEADINGS else f"{key}={row.keys[key]}" for key in telling]
-            words += [metric.heading.removesuffix(f" {metric.panel}")] if metric.panel else []
+            words = [str(row.keys[key]) if key in summary.KEY_HEADINGS else f"{key}={row.keys[key]}" for key in varied]
+            if metric.panel:
+                words.append(metric.heading.removesuffix(f" {metric.panel}"))
             title = metric.panel or metric.heading
             panel = panels.setdefault(title, Panel(title, metric.is_share, {}))
             point = Point(row.keys.get(view.over), cell.mean, cell.deviation or 0, next(iter(cell.paper), None))

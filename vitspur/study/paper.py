@@ -37,8 +37,8 @@ def value(dataset: str, model: str, metric: str) -> list[float]:
 
 def differences(results: Mapping[str, Any], metric: str) -> list[str]:
     """Returns which of the things behind a run's figure are not the paper's."""
-    found = [name for name, same in results["paper"].items() if not same]
+    differing = [name for name, same in results["paper"].items() if not same]
     analysis = METRICS[metric].analysis
     if analysis in PROBES and results.get(analysis) and not results["analyses"][analysis]["paper"]:
-        found.append(PROBES[analysis])
-    return found
+        differing.append(PROBES[analysis])
+    return differing

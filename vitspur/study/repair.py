@@ -52,7 +52,7 @@ def rank(study: Study, finished: Sequence[Finished]) -> Ranking | None:
     """Returns the ranking, or None until some method has finished for every seed."""
     rows: dict[str, list[Trial]] = {}
     varied = [key for key, values in study.vary.items() if values[1:]]
-    for trial in (trial for one in finished for trial in _trials(one)):
+    for trial in (trial for done in finished for trial in _trials(done)):
         keys = trial.run.keys
         setting = [str(keys[key]) if key in KEY_HEADINGS else f"{key}={keys[key]}" for key in varied]
         method = keys[METHOD] if trial.head == "none" else f"{keys[METHOD]} + {trial.head}"
@@ -62,8 +62,8 @@ def rank(study: Study, finished: Sequence[Finished]) -> Ranking | None:
     best = max(complete, key=lambda name: _on_validation(rows[name]))
 
     records = [_record(name, trials, name == best) for name, trials in rows.items()]
-    notes = [*NOTES, *sorted({note for one in finished for note in one.results["notes"][:2]})]
-    if any(one.results["selection"] != "last" for one in finished):
+    notes = [*NOTES, *sorted({note for done in finished for note in done.results["notes"][:2]})]
+    if any(done.results["selection"] != "last" for done in finished):
         notes.append("train.select also chose steps on validation, which flatters the trained heads there.")
     header = ["method", "attribute from", *COLUMNS.values(), "seconds", "seeds"]
     table = Table("Repairs", header, [_line(record) for record in records], [], notes)
@@ -85,21 +85,21 @@ def _on_validation(trials: Sequence[Trial]) -> list[float]:
     return [statistics.fmean(trial.val[key] for trial in trials) for key in ("worst_group", "group_mean")]
 
 
-def _trials(one: Finished) -> Iterator[Trial]:
-    results = one.results
-    seconds = cost.read(one.folder)
+def _trials(done: Finished) -> Iterator[Trial]:
+    results = done.results
+    seconds = cost.read(done.folder)
     if not {"val", "test"} <= results["splits"].keys():
         return
     training = seconds["training"]
     splits = results["splits"]
     needs = results["training"]["attribute_from"]
-    yield Trial(one.run, "none", needs, splits["val"], splits["test"], training)
-    asked = one.run.config.refit.method  # `vitspur eval` may have added others.
+    yield Trial(done.run, "none", needs, splits["val"], splits["test"], training)
+    asked = done.run.config.refit.method  # `vitspur eval` may have added others.
     for repair in planning.REPAIRS:
-        key = planning.key_of(repair, is_relabelled=bool(one.run.config.refit.groups))
+        key = planning.key_of(repair, is_relabelled=bool(done.run.config.refit.groups))
         if asked in ("best", repair.name) and (head := (results["refit"] or {}).get(key)):
             total = training + seconds["refit"][key] if key in seconds["refit"] else None
-            yield Trial(one.run, repair.name, head["attribute_from"], head["cross_validated"], head["test"], total)
+            yield Trial(done.run, repair.name, head["attribute_from"], head["cross_validated"], head["test"], total)
 
 
 def _record(name: str, trials: Sequence[Trial], is_best: bool) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from vitspur.study.spec import Run, View
 KEY_HEADINGS = {"model.name": "model", "data.name": "dataset"}
 POOLED = {"consistency", "consistency_conditional", "consistency_agreement"}
 
+Keys = tuple[tuple[str, Any], ...]  # the items of a dictionary
+
 
 class Finished(NamedTuple):
     run: Run
@@ -43,23 +45,33 @@ class Row:
         numbers: dict[str, Any] = {}
         for name, cell in self.cells.items():
             numbers |= {f"{name}_mean": cell.mean, f"{name}_deviation": cell.deviation}
-            numbers |= {f"{name}_paper": cell.paper[0]} if cell.paper else {}
+            if cell.paper:
+                numbers[f"{name}_paper"] = cell.paper[0]
         return {**self.keys, **numbers, **self.words}
+
+
+class Member(NamedTuple):
+    """Holds one seed's part of a row."""
+
+    finished: Finished
+    figures: Mapping[str, Any]  # its results, or those at one point of a sweep
 
 
 def rows(view: View, planned: Sequence[Run], finished: Sequence[Finished]) -> list[Row]:
     """Returns the rows in the study's order. A combination with no finished run gets an empty one."""
-    found: dict[tuple[Any, ...], dict[tuple[Any, ...], list[tuple[Finished, Mapping[str, Any]]]]]
-    found = {tuple(run.keys.items()): {} for run in planned}
-    for one in finished:
-        for place, point in metrics.points(one.results, view.over):
-            found[tuple(one.run.keys.items())].setdefault(tuple(place.items()), []).append((one, point))
-    nowhere = ((view.over, ""),) if view.over in metrics.SWEEPS else ()
-    return [
-        _row(view, dict(keys + place), members)
-        for keys, places in found.items()
-        for place, members in sorted(places.items(), key=lambda item: _rank(item[0])) or [(nowhere, [])]
-    ]
+    by_settings: dict[Keys, dict[Keys, list[Member]]] = {tuple(run.keys.items()): {} for run in planned}
+    for done in finished:
+        by_point = by_settings[tuple(done.run.keys.items())]
+        for point, figures in metrics.points(done.results, view.over):
+            by_point.setdefault(tuple(point.items()), []).append(Member(done, figures))
+
+    no_point = {view.over: ""} if view.over in metrics.SWEEPS else {}
+    listed = []
+    for settings, by_point in by_settings.items():
+        if not by_point:
+            listed.append(_row(view, dict(settings) | no_point, []))
+        listed += [_row(view, dict(settings + point), by_point[point]) for point in sorted(by_point, key=_rank)]
+    return listed
 
 
 def table(view: View, listed: Sequence[Row], finished: Sequence[Finished]) -> Table:
@@ -93,11 +105,9 @@ def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
     for run, folder, _ in finished:
         began = folder.finished()[0]["provenance"]
         config = run.config
-        data, model = (
-            tuple(item for item in run.keys.items() if item[0].startswith(part)) for part in ("data", "model")
-        )
+        data = (*_keys_under("data", run), ("data.holdout", config.data.holdout))
+        model = _keys_under("model", run)
         draw = config.seed if config.data.drop_minority or config.data.holdout else None
-        data += (("data.holdout", config.data.holdout),)
         seen[f"data.source on {config.data.name}", data, draw].add(began["data"]["fingerprint"])
         seen[f"model.weights of {config.model.name}", model, config.data.name].add(began["weights"]["sha256"])
         for key, fingerprint in folder.stored_evaluation()["fingerprints"].items():
@@ -106,34 +116,40 @@ def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
     return [f"The runs did not all have the same files as {what}, so their figures do not compare." for what in mixed]
 
 
-def _row(view: View, keys: dict[str, Any], members: Sequence[tuple[Finished, Mapping[str, Any]]]) -> Row:
+def _keys_under(section: str, run: Run) -> Keys:
+    return tuple((key, value) for key, value in run.keys.items() if key.startswith(section))
+
+
+def _row(view: View, keys: dict[str, Any], members: Sequence[Member]) -> Row:
+    runs = [member.finished for member in members]
     cells = {}
-    differences = dict[str, None]()
+    differences: dict[str, None] = {}
     for name in view.metrics:
-        values = [METRICS[name].value(point) for _, point in members]
-        differs = dict.fromkeys(what for one, _ in members for what in paper.differences(one.results, name))
+        values = [METRICS[name].value(member.figures) for member in members]
+        differs = dict.fromkeys(what for done in runs for what in paper.differences(done.results, name))
         differences |= differs
         if not values or None in values:  # A mean of fewer seeds than the row lists would mislead.
             cells[name] = Cell()
             continue
         comparable = view.paper and not differs and view.over not in metrics.SWEEPS
         published = paper.value(keys["data.name"], keys["model.name"], name) if comparable else ()
-        cells[name] = Cell(statistics.fmean(values), statistics.stdev(values) if values[1:] else None, published)
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        cells[name] = Cell(statistics.fmean(values), deviation, published)
 
     words = {}
     if "worst_group" in view.metrics:
-        names = (metrics.WORST_GROUP_NAME.value(point) for _, point in members)
+        names = (metrics.WORST_GROUP_NAME.value(member.figures) for member in members)
         words[metrics.WORST_GROUP_NAME.heading] = ", ".join(dict.fromkeys(filter(None, names)))
-    words["seeds"] = ", ".join(str(one.run.config.seed) for one, _ in members) or "none"
+    words["seeds"] = ", ".join(str(done.run.config.seed) for done in runs) or "none"
     if view.over != "epoch":
-        words["selection"] = ", ".join(dict.fromkeys(one.results["selection"] for one, _ in members))
+        words["selection"] = ", ".join(dict.fromkeys(done.results["selection"] for done in runs))
     if view.paper:
         words["not the paper's"] = ", ".join(differences)
     return Row(keys, cells, words)
 
 
-def _rank(place: tuple[tuple[str, Any], ...]) -> list[float]:
-    return [float("inf") if value == masked_attention.UNMASKED else int(value) for _, value in place]
+def _rank(point: Keys) -> list[float]:
+    return [float("inf") if value == masked_attention.UNMASKED else int(value) for _, value in point]
 
 
 def as_mean(values: Sequence[float | None], is_share: bool) -> str:

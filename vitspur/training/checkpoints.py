@@ -238,8 +238,8 @@ def _read_state(checkpoint: Location, shapes: Any, advice: str) -> Any:
         with _reading(checkpoint, "state", ocp.PyTreeCheckpointHandler, advice) as restore:
             state = restore(args=args)
             # A partial restore passes over a tensor that is missing.
-            for found, leaf in zip(jax.tree.leaves(state), jax.tree.leaves(wanted), strict=True):
-                if not isinstance(found, np.ndarray) or found.shape != leaf.shape:
+            for restored_leaf, leaf in zip(jax.tree.leaves(state), jax.tree.leaves(wanted), strict=True):
+                if not isinstance(restored_leaf, np.ndarray) or restored_leaf.shape != leaf.shape:
                     raise ValueError("it lacks some of this model's tensors")
             if stored and not _checksums(state).items() <= stored.items():
                 raise ValueError("its tensors are not those that were saved")

@@ -36,12 +36,12 @@ def stacked(copies: list[np.ndarray]) -> Stack:
 def make_crop(stack: Stack, size: int, layout: sharding.BatchLayout) -> Callable[[jax.Array], jax.Array]:
     """Puts the stack on every device. Returns the function from a batch's boxes in the stack to its uint8 images."""
     lines = jax.make_array_from_callback(stack.lines.shape, sharding.replicated(layout.mesh), stack.lines.__getitem__)
-    one = functools.partial(crop, tallest=int(stack.shapes[:, 0].max()), size=size)
+    crop_one = functools.partial(crop, tallest=int(stack.shapes[:, 0].max()), size=size)
 
     @functools.partial(jax.jit, out_shardings=layout.train_sharding)
     def crop_batch(lines: jax.Array, boxes: jax.Array) -> jax.Array:
         # A pass at a time, which bounds the memory for the windows.
-        return jax.lax.map(jax.vmap(lambda box: one(lines, box)), boxes)
+        return jax.lax.map(jax.vmap(lambda box: crop_one(lines, box)), boxes)
 
     return functools.partial(crop_batch, lines)
 

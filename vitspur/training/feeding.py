@@ -30,7 +30,7 @@ class Feed:
         self._job = job
         self._images = job.dataset.images("train")
         random = config.data.augmentation != "none"
-        precrop_size = recipe.precrop_size(config) * random
+        precrop_size = recipe.precrop_size(config) if random else 0
         reduces = job.dataset.reduces_photographs
         self._crop = Crop(config.data.image_size, random, precrop_size, reduces)
         heights, widths = self._decoded().sampled_shapes().T

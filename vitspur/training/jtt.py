@@ -41,14 +41,14 @@ def store_errors(
     wrong = logits.argmax(axis=-1) != labels_and_attributes(records)[0]
     errors = [record.id for record, is_wrong in zip(records, wrong, strict=True) if is_wrong]
     as_many_as_the_rest = max(1, round((len(records) - len(errors)) / max(1, len(errors))) - 1)
-    found = {
+    stage = {
         "format_version": formats.RUN_VERSION,
         "steps": plain.train.steps,
         "seconds": cost.of_steps(history, plain.train.batch_size),
         "copies": plain.train.jtt_copies or as_many_as_the_rest,
         "errors": errors,
     }
-    hosts.on_leader(files.write_json)(folder.jtt_errors, found)
+    hosts.on_leader(files.write_json)(folder.jtt_errors, stage)
 
 
 @hosts.on_leader
@@ -57,13 +57,13 @@ def stored(folder: RunFolder) -> dict[str, Any] | None:
 
 
 def sampling(folder: RunFolder, records: Sequence[Record]) -> Sampling:
-    found = stored(folder)
-    assert found, "the first stage has run"
+    stage = stored(folder)
+    assert stage, "the first stage has run"
     hosts.on_leader(files.remove_folder)(folder.first_stage().checkpoints)
-    if not (errors := set(found["errors"])):
+    if not (errors := set(stage["errors"])):
         raise VitspurError(
-            f"JTT has nothing to repeat: after {found['steps']:,} steps, its first model gets all {len(records):,} "
+            f"JTT has nothing to repeat: after {stage['steps']:,} steps, its first model gets all {len(records):,} "
             "training images right. Lower train.jtt_steps in a new --workdir, or take a method that needs no errors."
         )
-    log.info(f"JTT: the first model gets {len(errors):,} images wrong. Each gets {found['copies']:,} more copies.")
-    return with_copies(np.array([record.id in errors for record in records]), found["copies"])
+    log.info(f"JTT: the first model gets {len(errors):,} images wrong. Each gets {stage['copies']:,} more copies.")
+    return with_copies(np.array([record.id in errors for record in records]), stage["copies"])

@@ -23,18 +23,20 @@ def train(job: Job, pretrained: FlaxClassifier, sampling: Sampling) -> Trained:
     dataset = job.dataset
     stop = job.stop
     total = job.config.train.steps
-    part = HeadAlone(job, pretrained) if config.train.frozen else WholeNetwork(job, pretrained)
-    checkpoints = part.checkpoints
-    mesh = part.layout.mesh
+    trainable = HeadAlone(job, pretrained) if config.train.frozen else WholeNetwork(job, pretrained)
+    checkpoints = trainable.checkpoints
+    mesh = trainable.layout.mesh
     schedule = recipe.schedule(config)
     groups = len(dataset.source.classes), len(dataset.source.attributes)
     loss = recipe.loss(config, *sampling.by_group(dataset.records("train"), groups))
     sgd = recipe.sgd(config)
-    train_step = steps.make_train_step(part.network, part.normalise, sgd, mesh, part.sharded, loss, schedule)
+    train_step = steps.make_train_step(
+        trainable.network, trainable.normalise, sgd, mesh, trainable.sharded, loss, schedule
+    )
 
-    shapes = steps.state_shapes(part.params, sgd, mesh, part.sharded, loss)
+    shapes = steps.state_shapes(trainable.params, sgd, mesh, trainable.sharded, loss)
     if checkpoints.latest_step() is None:
-        state = steps.place_initial_state(part.params, sgd, shapes, loss)
+        state = steps.place_initial_state(trainable.params, sgd, shapes, loss)
         history = History()
     else:
         state, history = checkpoints.restore_latest(shapes)
@@ -48,14 +50,14 @@ def train(job: Job, pretrained: FlaxClassifier, sampling: Sampling) -> Trained:
             raise DivergedError(f"The weights are not finite after step {step:,}.")
         checkpoints.save(step, state, history, pinned=monitor.best_step())
 
-    with contextlib.closing(monitor), contextlib.closing(checkpoints), _advising_on_divergence(part):
+    with contextlib.closing(monitor), contextlib.closing(checkpoints), _advising_on_divergence(trainable):
         try:
-            with part.batches(sampling, step) as batches, monitor.showing(step):
+            with trainable.batches(sampling, step) as batches, monitor.showing(step):
                 while True:
                     # This comes first, since the last attempt may have been stopped while it validated.
                     if step and monitor.pauses_at(step):
                         monitor.catch_up()
-                        classifier = part.classifier(state, final=step == total)
+                        classifier = trainable.classifier(state, final=step == total)
                         if monitor.validate(step, classifier) or monitor.saves_at(step):
                             save()
                     if step == total:
@@ -68,10 +70,11 @@ def train(job: Job, pretrained: FlaxClassifier, sampling: Sampling) -> Trained:
                     if hosts.count() == 1 or monitor.some_host_signalled:
                         stop.check(step)
 
-            if (best := monitor.best_step() or total) != total:
-                classifier = part.classifier(checkpoints.restore(best, shapes)[0], final=True)
+            best = monitor.best_step() or total
+            if best != total:
+                classifier = trainable.classifier(checkpoints.restore(best, shapes)[0], final=True)
             monitor.score(best, classifier)
-            part.finish(classifier, best, history)
+            trainable.finish(classifier, best, history)
         except StoppedError:
             save()
             checkpoints.wait()
@@ -80,11 +83,11 @@ def train(job: Job, pretrained: FlaxClassifier, sampling: Sampling) -> Trained:
 
 
 @contextlib.contextmanager
-def _advising_on_divergence(part: WholeNetwork | HeadAlone) -> Iterator[None]:
+def _advising_on_divergence(trainable: WholeNetwork | HeadAlone) -> Iterator[None]:
     try:
         yield
     except DivergedError as error:
-        part.checkpoints.wait()
-        saved = part.checkpoints.latest_step()
+        trainable.checkpoints.wait()
+        saved = trainable.checkpoints.latest_step()
         kept = f"The last good checkpoint, of step {saved:,}, is kept." if saved else "Nothing had been saved yet."
         raise DivergedError(f"{error} {kept} {recipe.AGAINST_DIVERGENCE}") from None

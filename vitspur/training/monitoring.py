@@ -104,15 +104,15 @@ class Monitor:
     def validate(self, step: int, classifier: Classifier) -> bool:
         """Logs what is due at this step and not yet in the history. Returns whether it is now the best step."""
         if (epoch := self._epoch_ending_at(step)) and step not in curve(self._history, epochs.TAG):
-            found = {epochs.TAG: float(epoch)}
+            scalars = {epochs.TAG: float(epoch)}
             for split in epochs.SPLITS:
                 images = self._images(split)
                 groups = groups_of(self._dataset.source)
                 measured = minority.loss_and_accuracy(
                     classifier.logits(images), *labels_and_attributes(images.records), groups
                 )
-                found |= {f"epoch/{split}_{name}": value for name, value in measured.items()}
-            self._log(step, found)
+                scalars |= {f"epoch/{split}_{name}": value for name, value in measured.items()}
+            self._log(step, scalars)
         if not self._validates_at(step) or step in curve(self._history, "val/average"):
             return False
         result = self._score(step, classifier, "val")

@@ -57,9 +57,11 @@ def precrop_size(config: ConfigDict) -> int:
 
 def warnings(config: ConfigDict, has_attribute: bool) -> list[str]:
     train = config.train
-    found = []
+    splits = []
     if not has_attribute and attribute_from(config, has_attribute=True):
-        found.append("The data has no attribute, so the groups that training goes by are just the classes.")
+        splits.append("The data has no attribute, so the groups that training goes by are just the classes.")
     if train.loss == "group_dro" and train.sampler == "uniform":
-        found.append("GroupDRO was made for train.sampler=group_balanced. With uniform, a batch may lack small groups.")
-    return found
+        splits.append(
+            "GroupDRO was made for train.sampler=group_balanced. With uniform, a batch may lack small groups."
+        )
+    return splits

@@ -18,11 +18,11 @@ def fetch(name: str, offline: bool = False) -> Path:
         return Path(cached).parent
     folder = Path(huggingface_hub.hf_hub_download(name, stated.CONFIG)).parent
     # The same commit, which names the config's folder, so that the files lie side by side.
-    one = functools.partial(huggingface_hub.hf_hub_download, name, revision=folder.name)
+    fetch_file = functools.partial(huggingface_hub.hf_hub_download, name, revision=folder.name)
 
     def if_there(file: str) -> bool:
         try:
-            one(file)
+            fetch_file(file)
         except EntryNotFoundError:  # Without the network, that is any file that the cache lacks.
             return False
         return True
@@ -31,11 +31,11 @@ def fetch(name: str, offline: bool = False) -> Path:
         for file in (stated.PROCESSOR, stated.PREPROCESSOR, stated.ADAPTER):
             if_there(file)
     try:
-        one(tensor_files.SAFETENSORS)
+        fetch_file(tensor_files.SAFETENSORS)
     except EntryNotFoundError as error:
         if not (if_there(tensor_files.INDEX) or isinstance(error, RemoteEntryNotFoundError)):
             raise
     if (path := tensor_files.in_folder(folder)) and tensor_files.is_index(path):
         for shard in tensor_files.shard_names(path):
-            one(shard)
+            fetch_file(shard)
     return folder

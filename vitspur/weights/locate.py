@@ -33,8 +33,8 @@ def on_this_machine(weights: str) -> Path | None:
     if download.is_url(weights):
         return None
     for path in (Path(weights).expanduser(), BY_HAND / weights):
-        if found := tensor_files.whole(path) if path.is_file() else tensor_files.in_folder(path):
-            return found
+        if whole := tensor_files.whole(path) if path.is_file() else tensor_files.in_folder(path):
+            return whole
     if (Path(weights) / "results.json").is_file():
         raise InputError(f"model.weights: {weights} is a run's folder. Make a model of it with `vitspur export`.")
     if Path(weights).is_dir():

@@ -46,14 +46,14 @@ CHECKED_OTHERWISE = re.compile(
 
 def config(folder: Path) -> dict[str, Any]:
     """Returns `config.json`, or nothing. timm's older, flat form becomes its newer one."""
-    found = optional_json(folder / CONFIG)
-    if "architecture" in found and not found.keys() & {"pretrained_cfg", "model_type"}:
-        names = {"label_names": found["labels"]} if "labels" in found else {}
-        found = found | names | {"pretrained_cfg": found}
+    content = optional_json(folder / CONFIG)
+    if "architecture" in content and not content.keys() & {"pretrained_cfg", "model_type"}:
+        names = {"label_names": content["labels"]} if "labels" in content else {}
+        content = content | names | {"pretrained_cfg": content}
     for key in ("pretrained_cfg", "model_args"):
-        if not isinstance(found.get(key) or {}, dict):
+        if not isinstance(content.get(key) or {}, dict):
             raise InputError(f"{folder / CONFIG} was written by neither transformers nor timm: {key} is no object.")
-    return found
+    return content
 
 
 def processor(folder: Path) -> tuple[Path, dict[str, Any]]:

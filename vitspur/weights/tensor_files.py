@@ -43,10 +43,10 @@ def shard_names(index: Path) -> list[str]:
 
 
 def parts(path: Path) -> list[Path]:
-    found = [path.with_name(name) for name in shard_names(path)] if is_index(path) else [path]
-    if missing := [part.name for part in found if not part.is_file()]:
+    shards = [path.with_name(name) for name in shard_names(path)] if is_index(path) else [path]
+    if missing := [part.name for part in shards if not part.is_file()]:
         raise InputError(f"{path.parent} lacks {first_few(missing, 3)}. Fetch all the shards.")
-    return found
+    return shards
 
 
 def sha256(path: Path) -> str:

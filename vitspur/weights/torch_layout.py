@@ -46,18 +46,28 @@ def to_torch(params: Tensors, names: dict[str, str]) -> Tensors:
 
 def _stacks(keys: Iterable[str], names: dict[str, str]) -> dict[str, list[str]]:
     """Returns the keys here that make up each tensor of the file."""
-    found = []
+    templates = list(names)
+    ranked = []
     for key in keys:
-        layer, _, leaf = key.rpartition("/")
-        layer, ending = (layer, f".{LEAVES[leaf]}") if leaf in LEAVES else (key, "")
-        numbers = {word: int(number) for word, number in re.findall(r"(block|stage|unit)_?(\d+)", layer)}
-        template = re.sub(r"((block|stage|unit)_?)\d+", r"\1{\2}", layer)
-        file_key = names[template].format(**numbers, stage_from_1=numbers.get("stage", 0) + 1) + ending
-        found.append((list(names).index(template), file_key, key))
+        template, file_key = _file_key(key, names)
+        ranked.append((templates.index(template), file_key, key))
     stacks: dict[str, list[str]] = {}
-    for _, file_key, key in sorted(found):
+    for _, file_key, key in sorted(ranked):
         stacks.setdefault(file_key, []).append(key)
     return stacks
+
+
+def _file_key(key: str, names: dict[str, str]) -> tuple[str, str]:
+    """Returns the entry of `names` that a parameter falls under, and the name of its tensor in the file."""
+    layer, _, leaf = key.rpartition("/")
+    if leaf in LEAVES:
+        ending = f".{LEAVES[leaf]}"
+    else:  # It belongs to no layer, as the class token does.
+        layer = key
+        ending = ""
+    numbers = {word: int(number) for word, number in re.findall(r"(block|stage|unit)_?(\d+)", layer)}
+    template = re.sub(r"((block|stage|unit)_?)\d+", r"\1{\2}", layer)
+    return template, names[template].format(**numbers, stage_from_1=numbers.get("stage", 0) + 1) + ending
 
 
 def _to_torch(key: str, tensor: np.ndarray) -> np.ndarray:

@@ -108,5 +108,5 @@ def swap_backgrounds(context: Context) -> Swaps | Outcome:
     cutouts = Cutouts(masked, context.materials)
     on_own = cutouts.swapped(rows, donors[0].tolist(), "objects on their own class's backgrounds")
     on_other = cutouts.swapped(rows, donors[1].tolist(), "objects on another class's backgrounds")
-    pairs = paired.ask_about_both(context, on_own, on_other)
-    return Swaps(masked, pairs, donors, paired.ask(context, cutouts.backgrounds()), context.num_tests)
+    pairs = paired.predict_both(context, on_own, on_other)
+    return Swaps(masked, pairs, donors, paired.predict(context, cutouts.backgrounds()), context.num_tests)

@@ -38,7 +38,7 @@ def read(location: str, source: Source, correct_labels: bool) -> tuple[list[List
 def _own_pairs(table: Path, source: Source) -> Iterator[Listed]:
     rows = _rows(table, COLUMNS)
     has_split = any(row.cells["split"] for row in rows)
-    lines = dict[tuple[Path, ...], int]()
+    lines: dict[tuple[Path, ...], int] = {}
     path_table.check_split_column(rows, "split")
     numbers = {name: number for number, name in enumerate(source.classes)}
     for row in rows:

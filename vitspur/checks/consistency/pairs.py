@@ -78,6 +78,6 @@ def recoloured(source: Source, count: int, progress: Progress) -> Pairs:
 def _assemble(listed: Sequence[Listed], description: str, progress: Progress, bit_depth: int = 0) -> Pairs:
     records: dict[str, Record] = {record.id: record for pair in listed for record in pair}
     row = {name: index for index, name in enumerate(records)}
-    first, second, labels = np.array([(row[one.id], row[other.id], one.label) for one, other in listed]).T
+    first, second, labels = np.array([(row[image.id], row[other.id], image.label) for image, other in listed]).T
     images = image_sets.checked(list(records.values()), pair_tables.KEY, progress, "pairs", bit_depth)
     return Pairs(images, first, second, labels, description)

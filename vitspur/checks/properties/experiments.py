@@ -125,7 +125,7 @@ def _experiment(context: Context, cue: Cue, images: ImageSet) -> Experiment:
         return Experiment(cue)
     low = at_level(context, cue, images, high=False)
     high = at_level(context, cue, images, high=True)
-    pairs = paired.ask_about_both(context, low, high)
+    pairs = paired.predict_both(context, low, high)
     had_cue = None
     if variation.one_way and variation.scale and cue.values is not None:
         had_cue = cue.values[: len(images.records)] >= variation.scale.middle

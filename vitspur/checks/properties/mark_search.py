@@ -44,12 +44,14 @@ def find(pixels: np.ndarray, labels: np.ndarray) -> list[Mark]:
     marks = []
     regions = _regions(clear.any(axis=-1))
     # Aligned objects, such as chests, make one wide region of coarse detail. A sharp mark in a corner is its own.
-    taken = np.any([np.zeros((SIDE, SIDE), bool), *(one for one in regions if not _is_central(one))], axis=0)
+    taken = np.any(
+        [np.zeros((SIDE, SIDE), bool), *(earlier for earlier in regions if not _is_central(earlier))], axis=0
+    )
     sharp = _regions(clear[..., :3].any(axis=-1) & ~taken)
-    regions += [one for one in sharp if _place(one) in CORNERS]
+    regions += [patch for patch in sharp if _place(patch) in CORNERS]
     for region in sorted(regions, key=_is_central)[:MOST_MARKS]:
         # A class's own template tells its mark from another class's in the same place.
-        of_classes = max((one[region] for one in templates[:-1]), key=np.count_nonzero)
+        of_classes = max((template[region] for template in templates[:-1]), key=np.count_nonzero)
         overall = templates[-1][region]
         template = of_classes if 2 * np.count_nonzero(of_classes) > np.count_nonzero(overall) else overall
         presence = np.einsum("npc,pc->n", detail[:, region].astype(np.float32), template)

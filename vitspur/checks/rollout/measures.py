@@ -26,7 +26,8 @@ def on_object(images: Iterable[tuple[np.ndarray, np.ndarray | None, int]], names
             totals[group] += 1, np.average(coverage, weights=attention), coverage.mean()
 
     def means(count: float, attention: float, area: float) -> dict[str, Any]:
-        shares = (float(attention / count), float(area / count)) if count else (None, None)
-        return {"count": int(count), "attention": shares[0], "area": shares[1]}
+        if not count:
+            return {"count": 0, "attention": None, "area": None}
+        return {"count": int(count), "attention": float(attention / count), "area": float(area / count)}
 
     return means(*totals.sum(axis=0)) | {"groups": {name: means(*row) for name, row in zip(names, totals, strict=True)}}

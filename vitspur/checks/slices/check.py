@@ -71,13 +71,13 @@ class Slices(Check):
         slices = discovery.discover(samples["val"], logits["val"], standardise, context.settings.seed)
 
         entries = []
-        for found in slices:
-            entry = _entry(found, context.classes[found.label], samples, logits, len(slices))
-            entries.append(entry | {"names": _names(context, found, {split: samples[split] for split in logits})})
+        for part in slices:
+            entry = _entry(part, context.classes[part.label], samples, logits, len(slices))
+            entries.append(entry | {"names": _names(context, part, {split: samples[split] for split in logits})})
         record = {"judged_on": judged, "not_searched": _too_small(context), "found": entries}
         galleries = {
-            picture: _gallery(number, found, splits["val"].records, context.classes[found.label])
-            for number, (picture, found) in enumerate(zip(self.pictures, slices, strict=False), start=1)
+            picture: _gallery(number, part, splits["val"].records, context.classes[part.label])
+            for number, (picture, part) in enumerate(zip(self.pictures, slices, strict=False), start=1)
         }
         return Outcome(record, galleries=galleries, drafts={"slices.csv": _table(context, slices)})
 
@@ -130,24 +130,24 @@ def _too_small(context: Context) -> list[str]:
 
 
 def _entry(
-    found: Slice, class_name: str, samples: Mapping[str, Sample], logits: Mapping[str, np.ndarray], num_slices: int
+    part: Slice, class_name: str, samples: Mapping[str, Sample], logits: Mapping[str, np.ndarray], num_slices: int
 ) -> dict[str, Any]:
     """Returns a slice's entry in the results. The last split of `logits` judges whether it is clearly worse."""
     entry: dict[str, Any] = {
         "class": class_name,
-        "found_by": found.found_by,
-        "margin_gap": found.margin_gap,
+        "found_by": part.found_by,
+        "margin_gap": part.margin_gap,
         "share_of_training": None,
         "test": None,
     }
     if "train" in samples:
-        training = samples["train"][samples["train"].labels == found.label]
-        entry["share_of_training"] = float(np.mean(found.plane.beyond(training.features) > 0))
+        training = samples["train"][samples["train"].labels == part.label]
+        entry["share_of_training"] = float(np.mean(part.plane.beyond(training.features) > 0))
     for split in logits:
-        in_class = samples[split].labels == found.label
+        in_class = samples[split].labels == part.label
         members = samples[split][in_class]
-        inside = found.held_out if split == "val" else found.plane.beyond(members.features) > 0
-        right = logits[split][in_class].argmax(axis=-1) == found.label
+        inside = part.held_out if split == "val" else part.plane.beyond(members.features) > 0
+        right = logits[split][in_class].argmax(axis=-1) == part.label
         if members.units is not None:  # A unit has one image's say on each side.
             _, once = np.unique(2 * members.units + inside, return_index=True)
             right = right[once]
@@ -160,13 +160,13 @@ def _entry(
     return entry
 
 
-def _names(context: Context, found: Slice, held_out: Mapping[str, Sample]) -> list[str]:
+def _names(context: Context, part: Slice, held_out: Mapping[str, Sample]) -> list[str]:
     inside: dict[str, bool] = {}
     for split, sample in held_out.items():
         records = context.read(_splits)[split].records
-        depths = found.plane.beyond(sample.features)
+        depths = part.plane.beyond(sample.features)
         inside |= {record.id: bool(depth > 0) for record, depth in zip(records, depths, strict=True)}
-    return Names().of_slice(context, found.label, inside)
+    return Names().of_slice(context, part.label, inside)
 
 
 def _named(entry: Results) -> str:
@@ -195,7 +195,7 @@ def _sentence(number: int, entry: Results, split: str) -> str:
 
 def _table(context: Context, slices: Sequence[Slice]) -> str:
     """Lists every image by its class's first slice, in the source's order, so that cached features serve it too."""
-    planes = {found.label: found.plane for found in reversed(slices)}
+    planes = {part.label: part.plane for part in reversed(slices)}
     rows = []
     for images in context.read(_splits).values():
         for record, features in zip(images.records, context.classifier.features(images), strict=True):
@@ -207,10 +207,10 @@ def _table(context: Context, slices: Sequence[Slice]) -> str:
     return tables.render(["id", "path", "label", "attribute", "split", tables.LABELLED_BY, "depth"], rows)
 
 
-def _gallery(number: int, found: Slice, val: Sequence[Record], class_name: str) -> Gallery:
+def _gallery(number: int, part: Slice, val: Sequence[Record], class_name: str) -> Gallery:
     """Draws the images at random, so that they are no selection of clear cases."""
-    members = [record for record in val if record.label == found.label]
-    is_inside = dict(zip((record.id for record in members), found.held_out, strict=True))
+    members = [record for record in val if record.label == part.label]
+    is_inside = dict(zip((record.id for record in members), part.held_out, strict=True))
     shuffled = splitting.shuffled(members, seed=0)
     sides = {
         "in the slice": [record for record in shuffled if is_inside[record.id]],

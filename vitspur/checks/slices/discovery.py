@@ -67,7 +67,7 @@ def fisher_p_value(right: np.ndarray, inside: np.ndarray) -> float:
 
 
 def _worst_first(slices: Iterable[Slice]) -> list[Slice]:
-    return sorted(slices, key=lambda found: -found.margin_gap)
+    return sorted(slices, key=lambda part: -part.margin_gap)
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:
@@ -104,7 +104,8 @@ def _plane(val: Sample, failures: np.ndarray, used: np.ndarray, label: int, stan
     weights = ranks / np.where(own, own.sum(), max(1, used.sum() - own.sum()))
     direction = weights.astype(val.features.dtype) @ val.features / standardise.scale**2
     along = val.features[own] @ direction
-    if not (spread := along.std()) > 0:
+    spread = along.std()
+    if not spread > 0:
         return None
     return Plane(direction / spread, _cut(along / spread))
 

@@ -40,7 +40,7 @@ def birds(cub: Path, masks: Path) -> list[Bird]:
         raise InputError(f"--cub: {listing} lists no images.")
     masks = folders.search(_folder("--masks", masks), ["segmentations"], Path.is_dir) or masks
 
-    found = []
+    birds = []
     for name, row in tables.by_key(rows.values(), "value").items():
         # The name becomes a path in the output and a cell of its tables.
         if not re.fullmatch(r"\w[^/\\]*/\w[^/\\]*\.jpe?g", name, re.IGNORECASE):
@@ -50,39 +50,39 @@ def birds(cub: Path, masks: Path) -> list[Bird]:
         in_training = splits[number].code("value", (("test",), ("train",))) == 1
         photo = listing.parent / "images" / name
         mask = (masks / name).with_suffix(".png")
-        found.append(Bird(number, name, photo, mask, in_training))
-    for flag, paths in (("--cub", [bird.photo for bird in found]), ("--masks", [bird.mask for bird in found])):
+        birds.append(Bird(number, name, photo, mask, in_training))
+    for flag, paths in (("--cub", [bird.photo for bird in birds]), ("--masks", [bird.mask for bird in birds])):
         if missing := [str(path) for path in paths if not path.is_file()]:
             raise InputError(
                 f"{flag}: {len(missing):,} of {len(paths):,} files are missing: {first_few(missing, 3)}. "
                 "Check the folder, or unpack it again."
             )
-    return found
+    return birds
 
 
 def scenes(places: Path) -> tuple[list[list[Scene]], list[str]]:
     """Returns the distinct scenes of each place, and notes on what was not there."""
     root = _places_root(_folder("--places", places))
     notes = []
-    seen = set[str]()
+    seen: set[str] = set()
     by_place: list[list[Scene]] = []
     for place in PLACES:
-        found = []
+        of_kind = []
         for category in CATEGORIES[place]:
             folder = _category_folder(root, category)
             paths = [path for path in folders.children(folder) if folders.is_image(path)] if folder else []
-            found += [Scene(category, path) for path in paths]
+            of_kind += [Scene(category, path) for path in paths]
             if not paths:
                 notes.append(f"Places has no {category} scenes here, so {place} is less varied than in Waterbirds.")
         # A copy under another name could otherwise reach two splits.
-        by_digest = dict(zip(threads.in_order(files.sha256, (scene.path for scene in found)), found, strict=True))
+        by_digest = dict(zip(threads.in_order(files.sha256, (scene.path for scene in of_kind)), of_kind, strict=True))
         by_place.append([scene for digest, scene in by_digest.items() if digest not in seen])
         seen |= by_digest.keys()
-        if not found:
+        if not of_kind:
             raise InputError(
                 f"--places: {root} has no {place} scenes. They belong in {' or '.join(CATEGORIES[place])}."
             )
-        if copies := len(found) - len(by_place[-1]):
+        if copies := len(of_kind) - len(by_place[-1]):
             notes.append(f"{copies:,} {place} scenes are copies of others, and were left out.")
     return by_place, notes
 
@@ -98,8 +98,8 @@ def _folder(flag: str, folder: Path) -> Path:
 
 
 def _find(flag: str, folder: Path, name: str) -> Path:
-    if found := folders.search(_folder(flag, folder), [name]):
-        return found
+    if matches := folders.search(_folder(flag, folder), [name]):
+        return matches
     raise InputError(f"{flag}: there is no {name} in or just below {folder}. Name the folder CUB_200_2011.")
 
 

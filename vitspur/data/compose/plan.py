@@ -43,8 +43,8 @@ def make(
 ) -> Plan:
     # Separate streams, so that another correlation leaves the splits and the OOD scenes as they were.
     for_scenes, for_splits, for_places = (np.random.RandomState([seed, stream]) for stream in range(3))
-    shuffled = [[found[index] for index in for_scenes.permutation(len(found))] for found in scenes]
-    ood = [found[: round(ood_share * len(found))] for found in shuffled]
+    shuffled = [[stock[index] for index in for_scenes.permutation(len(stock))] for stock in scenes]
+    ood = [stock[: round(ood_share * len(stock))] for stock in shuffled]
 
     labels = np.array([waterbirds.label_of(bird.name, correct_labels) for bird in birds])
     splits = _splits(labels, np.array([bird.in_training for bird in birds]), for_splits)
@@ -92,7 +92,7 @@ def _assign(
     further = np.cumsum(np.maximum(needs, 1) - 1)
     ends = np.arange(1, len(SPLITS) + 1) + further * (len(scenes) - len(SPLITS)) // max(further[-1], 1)
 
-    assigned = dict[int, Scene]()
+    assigned: dict[int, Scene] = {}
     short = []
     for split, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         # The dataset's own images choose first; the other halves of their pairs take what follows.

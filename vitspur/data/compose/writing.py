@@ -109,10 +109,14 @@ def _with_folder(path: Path) -> Path:
 
 def _write_metadata(folder: Path, composites: Sequence[Composite], with_pairs: bool) -> None:
     with (folder / "metadata.csv").open("w", encoding="utf-8", newline="") as file:
-        file.write(line(COLUMNS + [f"{place}_filename" for place in PLACES] * with_pairs))
-        for one in composites:
-            scenes = [one.scenes[one.place], *one.scenes * with_pairs]
-            cells = one.bird.id, one.bird.name, one.label, one.split, one.place, *(scene.name for scene in scenes)
+        pair_columns = [f"{place}_filename" for place in PLACES] if with_pairs else []
+        file.write(line(COLUMNS + pair_columns))
+        for composite in composites:
+            bird = composite.bird
+            cells = [bird.id, bird.name, composite.label, composite.split, composite.place]
+            cells.append(composite.scenes[composite.place].name)
+            if with_pairs:
+                cells += [scene.name for scene in composite.scenes]
             file.write(line(as_text(str(cell)) for cell in cells))
 
 
@@ -120,12 +124,14 @@ def _samples(plan: Plan, layout: Layout) -> dict[str, list[Path]]:
     rows = {}
     for label, kind in enumerate(CLASSES):
         for place, where in enumerate(PLACES):
-            group = _spread([one for one in plan.composites if (one.label, one.place) == (label, place)])
-            rows[f"{kind} on {where}"] = [layout.dataset / one.bird.name for one in group]
+            group = _spread(
+                [composite for composite in plan.composites if (composite.label, composite.place) == (label, place)]
+            )
+            rows[f"{kind} on {where}"] = [layout.dataset / composite.bird.name for composite in group]
     paired = _spread(plan.composites)
     for place, where in enumerate(PLACES):
-        rows[f"pairs: on {where}"] = [layout.half_of_pair(one, place) for one in paired]
-    rows["pairs: masks"] = [layout.mask(one) for one in paired]
+        rows[f"pairs: on {where}"] = [layout.half_of_pair(composite, place) for composite in paired]
+    rows["pairs: masks"] = [layout.mask(composite) for composite in paired]
     for place, where in enumerate(PLACES):
         rows[f"OOD: {where}"] = [layout.ood_scene(scene, place) for scene in _spread(plan.ood[place])]
     return rows

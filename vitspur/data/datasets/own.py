@@ -46,14 +46,14 @@ def read(
         listing.map_labels(label_map, lenient)
     if not lenient:
         _hide_ids(listing)
-    found = _checked(listing, source, bins, needs_images)
+    checked = _checked(listing, source, bins, needs_images)
 
-    records = copies.marked(found.records, only_equal_files=lenient) if join_copies else found.records
+    records = copies.marked(checked.records, only_equal_files=lenient) if join_copies else checked.records
     given = {record.split for record in records}
     shares = {
         split: share for split, share in (("test", test_share), ("val", val_share)) if split not in given and share
     }
-    description = found.description
+    description = checked.description
     unit_name = listing.unit_column
     if shares:
         records = splitting.draw_from_train(records, shares, split_seed)
@@ -61,7 +61,7 @@ def read(
         description += f", with {drawn} drawn from each training group (data.split_seed={split_seed})"
         if unit_name:
             description += f", each {unit_name} in one split"
-    return dataclasses.replace(found, records=records, description=description, unit_name=unit_name)
+    return dataclasses.replace(checked, records=records, description=description, unit_name=unit_name)
 
 
 def _hide_ids(listing: Listing) -> None:

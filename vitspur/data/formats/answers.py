@@ -54,9 +54,9 @@ def read(table: Table, classes: Sequence[str], renaming: str = "") -> Answers:
         table = dataclasses.replace(table, predictions=names.truths_like(table.predictions, classes))
         _refuse_other_spellings(table, classes)
     try:
-        found = _scores(table, classes)
-        answers = _matched(table, classes, renaming, found)
-        unread = [column for column in table.unused if not (found and column in found.columns.values())]
+        scores = _scores(table, classes)
+        answers = _matched(table, classes, renaming, scores)
+        unread = [column for column in table.unused if not (scores and column in scores.columns.values())]
         reason = f"A score's column is named after its class, as in score_{classes[0]}."
     except _UnusableError as error:
         if table.predictions is None:
@@ -108,11 +108,11 @@ def _scores(table: Table, classes: Sequence[str]) -> _Scores | None:
                 "--prediction-column."
             )
         return None
-    found = _Scores(named, table.numbers(columns))
-    _refuse_ranks(table, columns, found.values, are_numbered=set(columns) == set(numbered.values()))
+    scores = _Scores(named, table.numbers(columns))
+    _refuse_ranks(table, columns, scores.values, are_numbered=set(columns) == set(numbered.values()))
     if is_named:
-        return _of_classes_alone(table, found, every_name)
-    return found._replace(columns=_in_their_order(table, numbered, found.values, classes))
+        return _of_classes_alone(table, scores, every_name)
+    return scores._replace(columns=_in_their_order(table, numbered, scores.values, classes))
 
 
 def _refuse_ranks(table: Table, columns: list[str], values: np.ndarray, are_numbered: bool) -> None:
@@ -123,22 +123,22 @@ def _refuse_ranks(table: Table, columns: list[str], values: np.ndarray, are_numb
         raise _UnusableError(f"{first_few(columns)} fall in every row, so they are the top scores, and no class's.")
 
 
-def _of_classes_alone(table: Table, found: _Scores, known: Sequence[str]) -> _Scores | None:
+def _of_classes_alone(table: Table, given: _Scores, known: Sequence[str]) -> _Scores | None:
     """Leaves out the columns that are only named like a class's, such as p_value, and one-hot labels."""
-    is_known = np.array([name in known for name in found.columns])
-    are_bare = all(scores.comparable(name) == scores.comparable(column) for name, column in found.columns.items())
-    if are_bare and table.predictions is not None and np.isin(found.values, (0, 1)).all():
+    is_known = np.array([name in known for name in given.columns])
+    are_bare = all(scores.comparable(name) == scores.comparable(column) for name, column in given.columns.items())
+    if are_bare and table.predictions is not None and np.isin(given.values, (0, 1)).all():
         return None
-    if are_bare and not score_columns.add_up(found.values):
-        _refuse_other_fractions(table, list(found.columns.values()))
+    if are_bare and not score_columns.add_up(given.values):
+        _refuse_other_fractions(table, list(given.columns.values()))
     if (
         is_known.sum() > 1
-        and score_columns.add_up(found.values[:, is_known])
-        and not score_columns.add_up(found.values)
+        and score_columns.add_up(given.values[:, is_known])
+        and not score_columns.add_up(given.values)
     ):
-        columns = {name: column for name, column in found.columns.items() if name in known}
-        return _Scores(columns, found.values[:, is_known])
-    return found
+        columns = {name: column for name, column in given.columns.items() if name in known}
+        return _Scores(columns, given.values[:, is_known])
+    return given
 
 
 def _refuse_other_fractions(table: Table, columns: list[str]) -> None:
@@ -164,7 +164,11 @@ def _in_their_order(
         raise _UnusableError(f"{listed} do not count the {len(order):,} classes from 0. Call each score_<class>.")
     if rival := names.other_order(order):
         highest = values.argmax(axis=1)
-        fitting = [one for one in (order, rival) if [one[place] for place in highest] == list(table.predictions or ())]
+        fitting = [
+            candidate
+            for candidate in (order, rival)
+            if [candidate[place] for place in highest] == list(table.predictions or ())
+        ]
         if len(fitting) != 1:
             raise _UnusableError(
                 f"{listed} could count the classes as {first_few(order, 12)}, or as {first_few(rival, 12)}. "
@@ -174,11 +178,11 @@ def _in_their_order(
     return {order[number]: column for number, column in numbered.items()}
 
 
-def _matched(table: Table, classes: Sequence[str], renaming: str, found: _Scores | None) -> Answers:
-    own = sorted({*(table.predictions or ()), *(found.columns if found else ())})
+def _matched(table: Table, classes: Sequence[str], renaming: str, scores: _Scores | None) -> Answers:
+    own = sorted({*(table.predictions or ()), *(scores.columns if scores else ())})
     matched = class_map.match(own, classes, renaming or KEEP_OTHERS, by_number=False, whole=False)
     target_of = dict(zip(own, matched.targets.tolist(), strict=True))
-    logits = _logits(table, found, matched.classes, target_of) if found else None
+    logits = _logits(table, scores, matched.classes, target_of) if scores else None
     warnings = []
     if extra := matched.classes[len(classes) :]:
         warnings.append(f"No row has the label {first_few(extra)}, so those predictions count as wrong.")
@@ -191,20 +195,20 @@ def _matched(table: Table, classes: Sequence[str], renaming: str, found: _Scores
             f"{class_map.KEY} leaves out {first_few(left_out)}, which {table.path} predicts. Give them a class."
         )
     predicted = np.array([target_of[name] for name in table.predictions])
-    if found and logits is not None and not _agree(logits, predicted):
-        listed = first_few(list(found.columns.values()))
+    if scores and logits is not None and not _agree(logits, predicted):
+        listed = first_few(list(scores.columns.values()))
         raise _UnusableError(f"The scores in {listed} go against the predictions. Check which class each is of.")
     return Answers(matched.classes, predicted, logits, warnings)
 
 
-def _logits(table: Table, found: _Scores, classes: tuple[str, ...], target_of: dict[str, int]) -> np.ndarray:
-    columns = list(found.columns.values())
-    targets = [target_of[name] for name in found.columns]
+def _logits(table: Table, scores: _Scores, classes: tuple[str, ...], target_of: dict[str, int]) -> np.ndarray:
+    columns = list(scores.columns.values())
+    targets = [target_of[name] for name in scores.columns]
     if len(columns) == 1 and len(classes) == 2 and targets[0] >= 0 and table.predictions is not None:
         targets.insert(0, 1 - targets[0])
     if absent := [classes[place] for place in np.setdiff1d(range(len(classes)), targets)]:
         raise _UnusableError(f"There are scores in {first_few(columns)} but none for {first_few(absent)}.")
-    return ClassMap(classes, np.array(targets)).merge(score_columns.as_logits(found.values, columns, table.path))
+    return ClassMap(classes, np.array(targets)).merge(score_columns.as_logits(scores.values, columns, table.path))
 
 
 def _highest(table: Table, logits: np.ndarray) -> np.ndarray:

@@ -44,8 +44,8 @@ def parse(text: str, is_column: Callable[[str], bool]) -> Wanted:
     wanted = {}
     seen = set()
     for item in split(text, ","):
-        parts = [part(one) for one in split(item, "+")]
-        name = "+".join(one.column for one in parts)
+        parts = [part(piece) for piece in split(item, "+")]
+        name = "+".join(piece.column for piece in parts)
         if not parts or tables.heading(name) in seen:
             raise InputError(f"The attributes {text!r} name {item} twice, or no column. List each once.")
         wanted[name] = parts
@@ -63,8 +63,8 @@ def build(
     wanted: Wanted, cells: Mapping[str, Sequence[str]], bins: int, key: str, faults: Faults
 ) -> tuple[list[Column], list[str]]:
     """Returns the attributes, and what the user must know of how they were read. `key` starts a message."""
-    single = dict[Part, Column]()
-    warnings = list[str]()
+    single: dict[Part, Column] = {}
+    warnings: list[str] = []
     for part in dict.fromkeys(part for parts in wanted.values() for part in parts):
         texts = [cell or MISSING for cell in cells[part.column]]
         if binned := _binned(part, texts, bins):

@@ -46,7 +46,7 @@ def fill(
     levels = _levels(folder, root, parts, bool(by_subfolder), needs_training)
     entries = list(_entries(root, paths, parts, levels))
     listing.reading = f"folders, as {'/'.join(f'<{level}>' for level in levels)}/image"
-    subfolders = [one[len(levels) : -1] for one in parts]
+    subfolders = [path_parts[len(levels) : -1] for path_parts in parts]
     if by_subfolder is not False and (with_context := _in_context(entries, subfolders)):
         entries = with_context
         subfolders = [() for _ in entries]
@@ -79,7 +79,10 @@ def refuse_two_levels(entries: Sequence[Entry], subfolders: Sequence[Parts]) -> 
 
 def _on_levels(entries: Sequence[Entry], subfolders: Sequence[Parts]) -> str:
     levels = [{entry.label for entry in entries}]
-    levels += [{one[depth] for one in subfolders if one[depth:]} for depth in range(max(map(len, subfolders)))]
+    levels += [
+        {folder_names[depth] for folder_names in subfolders if folder_names[depth:]}
+        for depth in range(max(map(len, subfolders)))
+    ]
     listed = "; ".join(f"level {number} has {first_few(sorted(names), 4)}" for number, names in enumerate(levels, 1))
     return (
         f"data.source has {len(levels)} levels of folders, of which more than one could be the class: {listed}. "
@@ -106,23 +109,23 @@ def _other_splits(training: Path) -> list[str]:
 
 def _with_plain_splits(listing: Listing, root: Path, paths: list[Path]) -> dict[Path, Parts]:
     """Returns each image's folders with the splits under their plain names, less wrappers and unlabelled images."""
-    found = {path: path.parts[len(root.parts) :] for path in paths}
-    for depth in range(max(map(len, found.values())) - 1):
-        names = {parts[depth] for parts in found.values() if parts[depth + 1 :]}
+    parts_by_path = {path: path.parts[len(root.parts) :] for path in paths}
+    for depth in range(max(map(len, parts_by_path.values())) - 1):
+        names = {parts[depth] for parts in parts_by_path.values() if parts[depth + 1 :]}
         if splits := split_names.among(names):
             break
     else:  # An audit may be given held-out splits alone.
         depth = 0
-        names = {parts[0] for parts in found.values()}
+        names = {parts[0] for parts in parts_by_path.values()}
         splits = {name: split_names.of(name) for name in names}
         if "" in splits.values() or len(set(splits.values())) < 2:
             splits = {}
 
     inside = collections.defaultdict(set)
-    for parts in (parts for parts in found.values() if parts[depth + 1 :]):
+    for parts in (parts for parts in parts_by_path.values() if parts[depth + 1 :]):
         inside[parts[depth]].add(parts[depth + 1])
     wraps = {name: len(children) == 1 for name, children in inside.items()}
-    for path, parts in found.items():
+    for path, parts in parts_by_path.items():
         above = parts[:depth]
         below = parts[depth + 1 :]
         if below and parts[depth] in splits:
@@ -130,13 +133,13 @@ def _with_plain_splits(listing: Listing, root: Path, paths: list[Path]) -> dict[
             if below[1:] and wraps[parts[depth]] and split_names.of(below[0]) == splits[parts[depth]]:
                 below = below[1:]
             parts = (*above, splits[parts[depth]], *below)
-        found[path] = (
+        parts_by_path[path] = (
             (parts[0], *(name for name in parts[1:-1] if name.lower() not in WRAPPERS), parts[-1])
             if parts[1:]
             else parts
         )
     if depth or not splits:
-        return found
+        return parts_by_path
     if others := sorted(name for name in names - splits.keys() if not UNLABELLED.fullmatch(name.lower())):
         raise InputError(
             f"data.source: beside its training folder, {root} has {first_few(others)}. Its folders must be all splits "
@@ -144,40 +147,40 @@ def _with_plain_splits(listing: Listing, root: Path, paths: list[Path]) -> dict[
         )
     labelled = {
         parts[0]
-        for parts in found.values()
+        for parts in parts_by_path.values()
         if parts[2:] and parts[0] in split_names.PLAIN and not UNLABELLED.fullmatch(parts[1].lower())
     }
     if "train" in labelled:  # A competition's test images have no classes.
-        for path in [path for path, parts in found.items() if parts[1:] and parts[0] not in labelled]:
+        for path in [path for path, parts in parts_by_path.items() if parts[1:] and parts[0] not in labelled]:
             listing.skipped.append(
                 SkippedRow(0, path.relative_to(root).as_posix(), "in no class folder: it has no label")
             )
-            del found[path]
-    return found
+            del parts_by_path[path]
+    return parts_by_path
 
 
 def _in_context(entries: list[Entry], below: Sequence[Parts]) -> list[Entry] | None:
     """Returns the entries with cat(indoor) read as a class and an attribute, if all their folders are named so."""
-    found = []
+    matches = []
     for entry, deeper in zip(entries, below, strict=True):
         own = IN_CONTEXT.fullmatch(entry.label)
         inner = IN_CONTEXT.fullmatch(entry.attribute or "".join(deeper[:1]))
         prefixed = re.fullmatch(rf"{re.escape(entry.label)}[ _-]+(.+)", entry.attribute)
         if inner and inner[1] == entry.label:
-            found.append(entry._replace(attribute=inner[2]))
+            matches.append(entry._replace(attribute=inner[2]))
         elif prefixed:
-            found.append(entry._replace(attribute=prefixed[1]))
+            matches.append(entry._replace(attribute=prefixed[1]))
         elif own and not entry.attribute:
-            found.append(entry._replace(label=own[1], attribute=own[2]))
+            matches.append(entry._replace(label=own[1], attribute=own[2]))
         else:
             return None
     # tiger (Panthera tigris) is one class.
-    groups = {(entry.label, entry.attribute) for entry in found}
+    groups = {(entry.label, entry.attribute) for entry in matches}
     classes = {label for label, _ in groups}
     values = {value for _, value in groups}
     has_several_contexts = 1 < len(classes) < len(groups)
     if has_several_contexts and (len(values) < len(groups) or entries[0].label in classes):
-        return found
+        return matches
     return None
 
 
@@ -188,7 +191,7 @@ def _has_splits_within_classes(root: Path, paths: list[tuple[str, ...]], depth: 
         for level, name in enumerate(parts[:-1]):
             if level and name.lower() in split_names.PLAIN:
                 splits[parts[:level]].add(split_names.PLAIN[name.lower()])
-    divided = [parent for parent, found in splits.items() if "train" in found and len(found) > 1]
+    divided = [parent for parent, held in splits.items() if "train" in held and len(held) > 1]
     if divided and not all(len(parts) == depth and parts[1].lower() in split_names.PLAIN for parts in paths):
         raise InputError(
             f"data.source: {root.joinpath(*divided[0])} has folders for splits. If it is the dataset, name it instead "

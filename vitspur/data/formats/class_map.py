@@ -87,8 +87,9 @@ def _renamed(names: Sequence[str], text: str, by_number: bool, known: dict[str, 
     # A number is a class's name before it is a place.
     by_number &= not any(name.isdecimal() and int(name) != place for place, name in enumerate(names))
     aliases = {f"{name} ({place})": [name, str(place)] if by_number else [name] for place, name in enumerate(names)}
-    found = rules.renamed(aliases, expanded, KEY)
+    new_names = rules.renamed(aliases, expanded, KEY)
     renamed = [
-        found.get(key, name if comparable(name) in known else rest) for key, name in zip(aliases, names, strict=True)
+        new_names.get(key, name if comparable(name) in known else rest)
+        for key, name in zip(aliases, names, strict=True)
     ]
     return [name if new == rules.ANYTHING else new for name, new in zip(names, renamed, strict=True)]

@@ -48,19 +48,19 @@ class Sample:
         if known := next((name for name in ("path", "file_name") if name in self.cells), ""):
             return known
         columns = {name: [*filter(None, cells)] for name, cells in self.cells.items() if not NOT_PATH.fullmatch(name)}
-        found = [
+        candidates = [
             name
             for name, cells in columns.items()
             if _most(cell.lower().endswith(folders.IMAGE_SUFFIXES) for cell in cells)
         ]
-        if index and len(found) != 1:
+        if index and len(candidates) != 1:
             ids = [name for name, cells in columns.items() if PATH.fullmatch(name) and 2 * len(set(cells)) > len(cells)]
-            found = [name for name in found or ids if _most(bool(index.find(cell)) for cell in columns[name])]
+            candidates = [name for name in candidates or ids if _most(bool(index.find(cell)) for cell in columns[name])]
         # Two columns may have the same image, under its whole path and under its name.
-        stems = {tuple(Path(cell.replace("\\", "/")).stem for cell in columns[name]) for name in found}
+        stems = {tuple(Path(cell.replace("\\", "/")).stem for cell in columns[name]) for name in candidates}
         if len(stems) > 1:
-            raise InputError(f"{self.path} names images in {first_few(found)}. Pick one with data.path_column.")
-        return max(found, key=lambda name: len(columns[name][0]), default="")
+            raise InputError(f"{self.path} names images in {first_few(candidates)}. Pick one with data.path_column.")
+        return max(candidates, key=lambda name: len(columns[name][0]), default="")
 
     def label_column(self, path_column: str, taken: Collection[str]) -> str:
         """Returns the label's column, or with commas between them one for each class, or nothing."""
@@ -89,16 +89,16 @@ class Sample:
 
     def split_column(self, taken: Collection[str]) -> str:
         """Returns the column that divides the rows into training and other splits, or nothing."""
-        found = []
+        candidates = []
         for name, cells in self.cells.items():
             if name not in taken and cells and (FLAG.fullmatch(name) or any(map(split_names.of, cells))):
                 values = {row.cells[name] for row in tables.each_row(self.path, [*self.cells], (), Faults())}
                 splits = {split_in(name, value) for value in values if value}
                 if "train" in splits and "" not in splits and len(splits) > 1 and len(values) < 10:
-                    found.append(name)
-        if len(found) > 1:
-            raise InputError(f"{self.path} has splits in {first_few(found)}. Pick one with data.split_column.")
-        return found[0] if found else ""
+                    candidates.append(name)
+        if len(candidates) > 1:
+            raise InputError(f"{self.path} has splits in {first_few(candidates)}. Pick one with data.split_column.")
+        return candidates[0] if candidates else ""
 
 
 def split_in(column: str, cell: str) -> str:

@@ -55,8 +55,8 @@ def as_folder(source: str, key: str = "data.source") -> Path:
 
 def find(folder: Path, names: Sequence[str], wanted: Callable[[Path], bool] = Path.is_file) -> Path:
     """Returns what `search` finds, and refuses a folder that lacks it."""
-    if found := search(folder, names, wanted):
-        return found
+    if matches := search(folder, names, wanted):
+        return matches
     above = (parent for parent in folder.absolute().parents[:2] if any((parent / name).is_file() for name in names))
     advice = f"Name the folder that holds it{next((f', perhaps {parent}' for parent in above), '')}."
     raise InputError(f"data.source: there is no {names[0]} in or just below {folder}. {advice}")
@@ -68,14 +68,14 @@ def search(folder: Path, names: Sequence[str], wanted: Callable[[Path], bool] = 
     for _ in range(SEARCH_DEPTH + 1):
         entries = [entry for parent in level for entry in _entries(parent)]
         named = (Path(entry) for name in names for entry in entries if entry.name.lower() == name)
-        found = [path for path in named if wanted(path)]
-        if len({path.parent for path in found}) > 1:
+        matches = [path for path in named if wanted(path)]
+        if len({path.parent for path in matches}) > 1:
             raise InputError(
-                f"{folder} holds several datasets ({first_few([str(path) for path in found])}). "
+                f"{folder} holds several datasets ({first_few([str(path) for path in matches])}). "
                 "Name the folder of the one you mean."
             )
-        if found:
-            return found[0]
+        if matches:
+            return matches[0]
         level = [Path(entry) for entry in entries if entry.is_dir()]
     return None
 

@@ -34,8 +34,8 @@ class ImageIndex:
         parts, suffix = _parts(name)
         by_ending, by_whole = self._by_parts
         shorter = (by_whole.get(parts[start:]) for start in range(1, len(parts)))
-        found = by_whole.get(parts) or by_ending.get(parts) or next(filter(None, shorter), [])
-        return [path for path in found if suffix in ("", path.suffix.lower())]
+        matches = by_whole.get(parts) or by_ending.get(parts) or next(filter(None, shorter), [])
+        return [path for path in matches if suffix in ("", path.suffix.lower())]
 
     def resolve(self, names: Sequence[str], base: Path, split: str = "") -> list[Path]:
         """Returns the file of each name. They are looked for only if none that has a suffix lies at `base`.
@@ -49,16 +49,16 @@ class ImageIndex:
         for row, name in enumerate(names):
             if (whole[row] and in_place) or not name or os.path.isfile(direct[row]):
                 continue
-            found = self.find(name)
-            if len(found) > 1:  # train.csv and test.csv may both list a 1.jpg.
-                near = [path for path in found if path.parent == direct[row].parent]
-                found = near or [path for path in found if split and split in self._splits(path)] or found
-            if len(found) > 1:
-                listed = first_few([str(path) for path in found], 3)
+            matches = self.find(name)
+            if len(matches) > 1:  # train.csv and test.csv may both list a 1.jpg.
+                near = [path for path in matches if path.parent == direct[row].parent]
+                matches = near or [path for path in matches if split and split in self._splits(path)] or matches
+            if len(matches) > 1:
+                listed = first_few([str(path) for path in matches], 3)
                 raise InputError(f"{name} could be any of {listed}. Set data.image_folder, or list whole file names.")
-            if found and owners.setdefault(found[0], name) != name:
-                raise InputError(f"{found[0]} could be {owners[found[0]]} or {name}. Check data.image_folder.")
-            direct[row] = found[0] if found else direct[row]
+            if matches and owners.setdefault(matches[0], name) != name:
+                raise InputError(f"{matches[0]} could be {owners[matches[0]]} or {name}. Check data.image_folder.")
+            direct[row] = matches[0] if matches else direct[row]
         return direct
 
     def _splits(self, path: Path) -> list[str]:

@@ -57,9 +57,9 @@ def open_within_limit(file: bytes | Path) -> Iterator[Image.Image]:
             raise
         content = file if isinstance(file, bytes) else file.read_bytes()
         other = other_images.read(content) if isinstance(error, UnidentifiedImageError) else None
-        if (found := other or next(_without_metadata(content), None)) is None:
+        if (readable := other or next(_without_metadata(content), None)) is None:
             raise
-        image = found
+        image = readable
     yield image
 
 
@@ -89,8 +89,8 @@ def decode_roughly(file: bytes, side: int) -> Image.Image:
         with contextlib.suppress(*UNREADABLE), _opened(file) as image:
             image.draft("RGB", (side, side))
             return to_rgb(image)
-    found = levels(file)
-    return decode(Shallow(file, max(8, found.brightest.bit_length())) if found else file)
+    stated = levels(file)
+    return decode(Shallow(file, max(8, stated.brightest.bit_length())) if stated else file)
 
 
 def to_rgb(image: Image.Image, bits: int = FULL_DEPTH) -> Image.Image:
@@ -162,7 +162,7 @@ def _sixteen_bit_colours(file: bytes | Path) -> np.ndarray | None:
                 tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
                 for tile in image.tile
             ]
-            high, low = (np.asarray(metadata.upright(one), np.uint16) for one in (_loaded(file), image))
+            high, low = (np.asarray(metadata.upright(half), np.uint16) for half in (_loaded(file), image))
             return np.asarray(high << 8 | low)
     return None
 

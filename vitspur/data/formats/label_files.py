@@ -58,7 +58,7 @@ def _start(path: Path, limit: int) -> str:
 
 
 def _gives_another_label(path: Path, own_folders: set[str]) -> bool:
-    """Tells an image's own annotation, as of VOC, LabelMe or YOLO, unless it only repeats the folder's name."""
+    """Tells whether the file is a VOC, LabelMe or YOLO annotation that does more than repeat the folder's name."""
     text = _start(path, SAMPLED_CHARACTERS)
     if path.suffix.lower() == ".txt":
         return bool(YOLO_BOX.match(text))
@@ -76,18 +76,18 @@ def _describes_images(path: Path, by_stem: dict[str, Path], every_folder: set[st
 
 
 def _only_lists(text: str, every_folder: set[str]) -> bool:
-    """Tells a list of images in JSON, or one for each folder, as Food-101 has them."""
+    """Tells whether the JSON is only a list of images, or a list for each folder as in Food-101."""
     with contextlib.suppress(ValueError, RecursionError):
         content = json.loads(text)
         lists = list(content.values()) if isinstance(content, dict) and content.keys() <= every_folder else [content]
-        return all(isinstance(one, list) and all(isinstance(item, str) for item in one) for one in lists)
+        return all(isinstance(items, list) and all(isinstance(item, str) for item in items) for items in lists)
     return False
 
 
 def _has_a_row_an_image(path: Path, images: Sequence[Path]) -> bool:
-    """Tells a table of the images that names none of them, as Camelyon17's, from one of the folders or of results."""
+    """Tells whether the table describes the images without naming them, as Camelyon17's does."""
     with contextlib.suppress(csv.Error):
-        header = max(tables.headers(path), key=lambda one: sum(map(bool, one.names)), default=None)
+        header = tables.widest_header(path)
         if header is None or len(header.names) < 2 or "prediction" in header.names:
             return False
         if {"first", "second"} <= set(header.names):  # the pairs of `data.pairs`

@@ -42,13 +42,13 @@ def locate(
     folder, table = _folder_or_table(source, key)
     if table:
         return folder, table
-    found = [one for one in _at_the_top(folder) if one.suffix.lower() in kinds or kinds is tables.SUFFIXES]
-    found = [one for one in found if tables.has_columns(one, required)]
-    if len(found) > 1:
-        raise _several(key, found)
-    if found:
-        log.info("Reading %s.", found[0])
-    return folder, found[0] if found else None
+    candidates = [file for file in _at_the_top(folder) if file.suffix.lower() in kinds or kinds is tables.SUFFIXES]
+    candidates = [file for file in candidates if tables.has_columns(file, required)]
+    if len(candidates) > 1:
+        raise _several(key, candidates)
+    if candidates:
+        log.info("Reading %s.", candidates[0])
+    return folder, candidates[0] if candidates else None
 
 
 def infer(source: str, named: dict[str, str], taken: Collection[str], image_folder: str, needs_images: bool) -> Layout:
@@ -58,27 +58,29 @@ def infer(source: str, named: dict[str, str], taken: Collection[str], image_fold
     searchable = index if index.root.is_dir() and (needs_images or not table) else None
     if table:
         _warn_of_other_splits(table)
-        found = _named_columns(Sample(table, named), named, taken, searchable)
-        return Layout(folder, {table: ""}, found, searchable or _Nowhere(folder))
+        by_role = _named_columns(Sample(table, named), named, taken, searchable)
+        return Layout(folder, {table: ""}, by_role, searchable or _Nowhere(folder))
 
     plain = [named["path"] or "path", named["label"] or "label"]
-    candidates = [one for one in _at_the_top(folder) if tables.has_columns(one, plain) and "submission" not in one.name]
+    candidates = [
+        file for file in _at_the_top(folder) if tables.has_columns(file, plain) and "submission" not in file.name
+    ]
     candidates = candidates or _beside_the_images(folder, index if index.root == folder else ImageIndex(folder))
     samples = {path: _sample(path, named) for path in candidates if tables.is_table(path)}
     roles = {path: _named_columns(sample, named, taken, searchable) for path, sample in samples.items()}
-    labelled = [path for path, found in roles.items() if _is_label_file(samples[path], found)]
+    labelled = [path for path, by_role in roles.items() if _is_label_file(samples[path], by_role)]
     others = [path for path in candidates if path not in labelled and not _is_about_results(samples.get(path))]
     mentioning = split_lists.naming_images(others, index) if searchable else []
     lists = {path: split for path in mentioning if (split := _split_in_name(path))}
     if labelled:
         splits = _splits_of(labelled, folder)
-        found = roles[labelled[0]]
-        if differing := [path for path in labelled if not _same_columns(roles[path], found)]:
+        by_role = roles[labelled[0]]
+        if differing := [path for path in labelled if not _same_columns(roles[path], by_role)]:
             raise InputError(
                 f"data.source: {labelled[0]} and {differing[0]} have different columns. Make them alike, or name one."
             )
         return Layout(
-            folder, splits, found, searchable or _Nowhere(folder), lists if len(labelled) == 1 else {}, searched=True
+            folder, splits, by_role, searchable or _Nowhere(folder), lists if len(labelled) == 1 else {}, searched=True
         )
     says_more = [path for path in lists if path in samples and _has_other_columns(samples[path], roles[path])]
     _refuse_unread([path for path in mentioning if path not in lists or path in says_more], others, samples)
@@ -107,14 +109,14 @@ def _at_the_top(folder: Path) -> list[Path]:
 def _beside_the_images(folder: Path, index: ImageIndex) -> list[Path]:
     """Returns the files that may hold labels, less those of single images."""
     stems = {path.stem for path in index.images}
-    found = []
+    paths = []
     for path in index.files:
         is_table = not folders.is_image(path) and tables.kind(path) in (*tables.SUFFIXES, *tables.OTHER_TABLES, ".lst")
         if is_table and path.stem not in stems and not NO_LABELS.search(path.name):
             above = path.relative_to(folder).parents
             if len(above) <= MAX_DEPTH:
-                found.append(path)
-    return found
+                paths.append(path)
+    return paths
 
 
 def _sample(path: Path, named: dict[str, str]) -> Sample:
@@ -130,33 +132,33 @@ def _named_columns(
     sample: Sample, named: dict[str, str], taken: Collection[str], index: ImageIndex | None
 ) -> dict[str, str]:
     """Returns the columns by role. A role stays empty if it has its usual name, or if no column can be told."""
-    found = dict(named)
+    by_role = dict(named)
     taken = {*taken, "attribute", "split", *map(tables.heading, named.values())}
-    found["path"] = named["path"] or sample.path_column(index)
-    if "image" in sample.nested and not found["path"]:
+    by_role["path"] = named["path"] or sample.path_column(index)
+    if "image" in sample.nested and not by_role["path"]:
         raise InputError(
             f"data.source: {sample.path} holds the images themselves. Save them as files, with a table of their names."
         )
-    if tables.heading(found["path"]) in sample.cells:
-        found["label"] = named["label"] or sample.label_column(tables.heading(found["path"]), taken)
+    if tables.heading(by_role["path"]) in sample.cells:
+        by_role["label"] = named["label"] or sample.label_column(tables.heading(by_role["path"]), taken)
         if not (named["split"] or "split" in sample.cells):
-            found["split"] = sample.split_column({*taken, found["path"], *found["label"].split(",")})
-    return {role: "" if name == role and not named[role] else name for role, name in found.items()}
+            by_role["split"] = sample.split_column({*taken, by_role["path"], *by_role["label"].split(",")})
+    return {role: "" if name == role and not named[role] else name for role, name in by_role.items()}
 
 
-def _is_label_file(sample: Sample, found: dict[str, str]) -> bool:
-    label = found["label"] or "label"
+def _is_label_file(sample: Sample, by_role: dict[str, str]) -> bool:
+    label = by_role["label"] or "label"
     has_label = (
         label == columns.FOLDER
         or tables.heading(label) in sample.cells
-        or all(tables.heading(one) in sample.cells for one in label.split(","))
+        or all(tables.heading(column) in sample.cells for column in label.split(","))
     )
-    return has_label and tables.heading(found["path"] or "path") in sample.cells
+    return has_label and tables.heading(by_role["path"] or "path") in sample.cells
 
 
-def _has_other_columns(sample: Sample, found: dict[str, str]) -> bool:
+def _has_other_columns(sample: Sample, by_role: dict[str, str]) -> bool:
     """Tells a table from a list, whose first line is no header but names an image like the rest."""
-    heading = tables.heading(found["path"] or "path")
+    heading = tables.heading(by_role["path"] or "path")
     return heading in sample.cells and len(sample.cells) > 1 and not heading.endswith(folders.IMAGE_SUFFIXES)
 
 
@@ -178,7 +180,7 @@ def _splits_of(paths: list[Path], folder: Path) -> dict[Path, str]:
     places = {(path.parent, splits[path], *re.findall(r"-\d+-of-\d+", path.name)) for path in paths}
     if len(paths) == 1:
         return {paths[0]: "train" if splits[paths[0]] == "train" else ""}
-    is_nested = any(one.parent in other.parent.parents for one in paths for other in paths if not splits[one])
+    is_nested = any(table.parent in other.parent.parents for table in paths for other in paths if not splits[table])
     if len(places) < len(paths) or len({bool(split) for split in splits.values()}) > 1 or is_nested:
         raise _several("data.source", paths)
     return splits

@@ -34,19 +34,23 @@ class Listing:
     def map_labels(self, label_map: str, lenient: bool = False) -> None:
         labels = {label: [label] for label in sorted({entry.label for entry in self.entries})}
         given = rules.renamings(label_map, "data.label_map")
-        new = {
-            label: to for label, to in rules.renamed(labels, given, "data.label_map").items() if to != rules.ANYTHING
-        }
+        renamed = rules.renamed(labels, given, "data.label_map")
+        new_names = {label: name for label, name in renamed.items() if name != rules.ANYTHING}
         named = {names.look(pattern) for pattern, _ in given}
-        for label, to in new.items():
-            if to and is_missing(label) and names.look(label) not in named and not lenient:
+        for label, name in new_names.items():
+            if name and is_missing(label) and names.look(label) not in named and not lenient:
                 raise InputError(
-                    f"data.label_map would rename the label {label} to {to}. Begin the map with `{label}=;` if it "
-                    f"means no label, or else with `{label}={to};`."
+                    f"data.label_map would rename the label {label} to {name}. Begin the map with `{label}=;` if it "
+                    f"means no label, or else with `{label}={name};`."
                 )
-        dropped = (entry for entry in self.entries if new.get(entry.label) == "")
-        self.skipped += [SkippedRow(entry.line, entry.id, f"data.label_map: {entry.label}") for entry in dropped]
-        self.entries = [entry._replace(label=to) for entry in self.entries if (to := new.get(entry.label, entry.label))]
+        kept = []
+        for entry in self.entries:
+            label = new_names.get(entry.label, entry.label)
+            if label:
+                kept.append(entry._replace(label=label))
+            elif entry.label in new_names:
+                self.skipped.append(SkippedRow(entry.line, entry.id, f"data.label_map: {entry.label}"))
+        self.entries = kept
 
     def keep_splits_apart(self) -> None:
         """Of several held-out splits of one kind, such as test and id_test, keeps the one that has the plain name."""
@@ -74,7 +78,8 @@ class Listing:
 
         def cause(entry: Entry) -> str:
             try:
-                (images.decode(entry.image) if decode else entry.image.open("rb")).close()
+                opened = images.decode(entry.image) if decode else entry.image.open("rb")
+                opened.close()
             except MissingExtraError as error:  # No fault of the file's, so it is never skipped.
                 raise InputError(f"Cannot read {entry.image}: {error}") from None
             except images.UNREADABLE as error:

@@ -21,7 +21,7 @@ def among(paths: Sequence[Path]) -> set[Path]:
     if not re.search(_MASK, "/".join({name.lower() for parts in listed for name in parts})):
         return set()
     known = set(listed)
-    found = set()
+    mask_paths = set()
     stems = {parts[-1] for parts in listed}
 
     @functools.cache
@@ -33,7 +33,9 @@ def among(paths: Sequence[Path]) -> set[Path]:
         above = folder[:depth]
         below = folder[depth + 1 :]
         start = re.split(rf"[ _-]+(?:{_MASK})$", folder[depth].lower())[0]
-        beside = [one.name for one in Path(*above).iterdir() if one.is_dir() and one.name != folder[depth]]
+        beside = [
+            sibling.name for sibling in Path(*above).iterdir() if sibling.is_dir() and sibling.name != folder[depth]
+        ]
         if not beside:
             return [(*above, *below)]
         # face beside face_mask could be two classes, so there the pixels decide.
@@ -50,8 +52,8 @@ def among(paths: Sequence[Path]) -> set[Path]:
             if ending:
                 places.append(tuple(folder))
             if any((*place, base) in known for place in places):
-                found.add(path)
-    return found
+                mask_paths.add(path)
+    return mask_paths
 
 
 def _is_flat(path: Path) -> bool:

@@ -34,9 +34,9 @@ def orientation(image: Image.Image) -> Image.Transpose | None:
 def upright(image: Image.Image) -> Image.Image:
     """Returns a copy, turned as its metadata says and without the word that it should be."""
     image.load()
-    turned = image.copy() if (turn := orientation(image)) is None else image.transpose(turn)
-    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}
-    return turned
+    rotated = image.copy() if (turn := orientation(image)) is None else image.transpose(turn)
+    rotated.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return rotated
 
 
 def stripped(content: bytes) -> Iterator[bytes]:

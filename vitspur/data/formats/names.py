@@ -51,23 +51,27 @@ def numbered(kind: str, values: Iterable[str], key: str, faults: Faults | None =
 
     Unless `faults` takes them, names that cannot stand are refused.
     """
-    names = sorted(
-        set(values), key=lambda name: (name == MISSING, not name.isdecimal(), name.isdecimal() and len(name), name)
-    )
-    seen = dict[str, str]()
-    found = Faults() if faults is None else faults
+    names = sorted(set(values), key=_rank)
+    seen: dict[str, str] = {}
+    problems = Faults() if faults is None else faults
     for name in names:
         if name != name.strip() or any(category(letter) in ("Cc", "Zl", "Zp") for letter in name):
             problem = f"{key}: among the {kind}, {name!r} has a line break, a control character or a stray space."
-            found.add(problem, "Remove it.")
+            problems.add(problem, "Remove it.")
         elif re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", name):
-            found.add(f"{key}: among the {kind}, {name} is a spreadsheet's error.", "Mend its formula.")
+            problems.add(f"{key}: among the {kind}, {name} is a spreadsheet's error.", "Mend its formula.")
         elif (other := seen.setdefault(look(name), name)) != name:
             problem = f"{key}: the {kind} {other!r} and {name!r} differ only in letter case, spacing or encoding."
-            found.add(problem, "Spell them alike, or further apart.")
+            problems.add(problem, "Spell them alike, or further apart.")
     if faults is None:
-        found.refuse(key)
+        problems.refuse(key)
     return {name: number for number, name in enumerate(names)}
+
+
+def _rank(name: str) -> tuple[int, int, str]:
+    if name.isdecimal():
+        return 0, len(name), name
+    return 2 if name == MISSING else 1, 0, name
 
 
 def other_order(classes: Sequence[str]) -> list[str]:

@@ -43,8 +43,8 @@ def fill(listing: Listing, layout: Layout, image_folder: Path | None, unit_colum
     labels = _label_columns(path, roles.pop("label"))
     used = [
         *roles.items(),
-        *(("label", one) for one in labels),
-        *(("attribute", one) for one in attributes.columns_of(wanted)),
+        *(("label", column) for column in labels),
+        *(("attribute", column) for column in attributes.columns_of(wanted)),
     ]
     if len({tables.heading(column) for _, column in used}) < len(used):
         listed = ", ".join(f"{role} from {column}" for role, column in used)
@@ -142,7 +142,7 @@ def _entries(
     unit: str,
 ) -> Iterator[Entry]:
     wanted = attributes.columns_of(listing.attributes)
-    splits = dict[str, str]()
+    splits: dict[str, str] = {}
     split_of_table = {table: _split_name(table, split) for table, split in layout.tables.items()}
     # A header is compared in lower case, and a class keeps its own.
     spelt = tables.spellings(rows[0].path, labels) if rows and labels[1:] else []
@@ -219,9 +219,9 @@ def _ticked(listing: Listing, row: tables.Row, labels: Sequence[str], spelt: Seq
 
 def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry]:
     """Keeps the first row of an image that one split lists again, or none if the rows disagree on its label."""
-    firsts = dict[tuple[str, str], Entry]()
+    firsts: dict[tuple[str, str], Entry] = {}
     disputed = set()
-    joined = dict[str, str]()
+    joined: dict[str, str] = {}
 
     def root(unit: str) -> str:
         while unit in joined:
@@ -240,7 +240,7 @@ def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry
                 joined[root(entry.unit)] = root(first.unit)
     reason = "repeated: another row gives it another label"
     listing.skipped += [
-        SkippedRow(one.line, one.id, reason) for one in firsts.values() if (one.id, one.line) in disputed
+        SkippedRow(first.line, first.id, reason) for first in firsts.values() if (first.id, first.line) in disputed
     ]
     kept = [entry for entry in firsts.values() if (entry.id, entry.line) not in disputed]
     return [entry._replace(unit=root(entry.unit)) for entry in kept] if joined else kept

@@ -75,28 +75,28 @@ def read(path: Path, label: str, attribute: str, prediction: str, split: str | N
     _check_groups(labelled, columns or [first], path)
 
     table = answers.Table(path, required, unused, rows, cells[label], None if by_scores else cells[prediction])
-    found = answers.read(table, tuple(labelled))
-    classes = names.numbered("labels and predictions", found.classes, str(path))
+    predicted = answers.read(table, tuple(labelled))
+    classes = names.numbered("labels and predictions", predicted.classes, str(path))
     _check_groups(classes, columns or [first], path)
-    places = np.array([classes[name] for name in found.classes])
-    never_predicted = np.setdiff1d(range(len(labelled)), found.predicted)
+    places = np.array([classes[name] for name in predicted.classes])
+    never_predicted = np.setdiff1d(range(len(labelled)), predicted.predicted)
     if len(never_predicted):
-        listed_classes = first_few([found.classes[place] for place in never_predicted])
+        listed_classes = first_few([predicted.classes[place] for place in never_predicted])
         warnings.append(f"No row predicts {listed_classes}. If that is no class but a missing label, remove its rows.")
 
     unit_column, on_units = (named_unit, []) if unit else units.chosen(rows, likely_units, "--unit-column")
     named_units = [names.as_unit(row.cells[unit_column]) for row in rows] if unit_column else []
-    warnings += [*found.warnings, *repeats.note(len(listed) - len(rows))]
+    warnings += [*predicted.warnings, *repeats.note(len(listed) - len(rows))]
     warnings += [*on_units, *units.empty(named_units, unit_column)]
     return Predictions(
         classes=tuple(classes),
         attribute_values=first.values,
         labels=np.array([classes[name] for name in cells[label]]),
         attributes=first.codes,
-        predicted=places[found.predicted],
+        predicted=places[predicted.predicted],
         columns=columns,
         units=named_units,
-        logits=None if found.logits is None else found.logits[:, np.argsort(places)],
+        logits=None if predicted.logits is None else predicted.logits[:, np.argsort(places)],
         warnings=warnings,
     )
 
@@ -109,6 +109,6 @@ def _check_groups(classes: Collection[str], columns: Sequence[Column], path: Pat
 def _in_split(rows: list[tables.Row], split: str | None) -> list[tables.Row]:
     if split:
         return [row for row in rows if SPLITS[row.code("split", SPLIT_NAMES)] == split]
-    if len(found := sorted({names.as_name(row.cells["split"]).lower() for row in rows})) > 1:
-        raise InputError(f"{rows[0].path} mixes the splits {first_few(found)}. Name one, as in --split=test.")
+    if len(splits := sorted({names.as_name(row.cells["split"]).lower() for row in rows})) > 1:
+        raise InputError(f"{rows[0].path} mixes the splits {first_few(splits)}. Name one, as in --split=test.")
     return rows

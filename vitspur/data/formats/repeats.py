@@ -25,13 +25,16 @@ def each_once(
     first: dict[str, tables.Row] = {}
     pairs = []
     for row in rows:
-        earlier = first.setdefault(plain(row.cells[column]) if row.cells[column] else f"\0{row.line}", row)
+        # A row that names no image repeats none.
+        image = plain(row.cells[column]) if row.cells[column] else f"\0{row.line}"
+        earlier = first.setdefault(image, row)
         if earlier is not row:
             pairs.append((earlier, row))
     if not pairs:
         return list(rows)
 
-    score_like = [name for name in header if score_columns.SCORE_LIKE.fullmatch(name) and name != "rank"]  # a GPU's
+    # A column called rank may number the GPUs, and so differ between the rows.
+    score_like = [name for name in header if score_columns.SCORE_LIKE.fullmatch(name) and name != "rank"]
     lines = {row.line for pair in pairs for row in pair}
     in_full = tables.each_row(rows[0].path, required, score_like, Faults())
     scores_of = {row.line: [row.cells[name] for name in score_like] for row in in_full if row.line in lines}

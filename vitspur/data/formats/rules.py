@@ -30,7 +30,7 @@ def matches(pattern: str, name: str) -> bool:
 def conditions(text: str) -> list[Condition]:
     """Parses `modality=X-ray;view!=L|Axial`."""
     return [
-        Condition(left.removesuffix("!").strip(), [one.strip() for one in right.split("|")], left.endswith("!"))
+        Condition(left.removesuffix("!").strip(), [value.strip() for value in right.split("|")], left.endswith("!"))
         for left, right in _pairs(text, "data.keep", "modality=X-ray;view=PA|AP")
     ]
 
@@ -50,20 +50,22 @@ def renamed(aliases: Mapping[str, Iterable[str]], rules: list[tuple[str, str]], 
     for name, spellings in aliases.items():
         for spelling in spellings:
             exact.setdefault(names.look(names.as_name(spelling)), []).append(name)
-    found = dict[str, str]()
+    new_names: dict[str, str] = {}
     idle = []
     for pattern, target in rules:
         if ANYTHING in pattern:
-            met = [name for name, spellings in aliases.items() if any(matches(pattern, one) for one in spellings)]
+            met = [
+                name for name, spellings in aliases.items() if any(matches(pattern, spelling) for spelling in spellings)
+            ]
         else:
             met = exact.get(names.look(names.as_name(pattern)), [])
         if not met and pattern != ANYTHING:
             idle.append(pattern)
         for name in met:
-            found.setdefault(name, names.as_name(target))
+            new_names.setdefault(name, names.as_name(target))
     if idle:
         raise InputError(f"{key}: {first_few(idle)} is none of {first_few(list(aliases), 20)}. Check its spelling.")
-    return found
+    return new_names
 
 
 def _pairs(text: str, key: str, example: str) -> list[tuple[str, str]]:

@@ -36,11 +36,11 @@ def by_name(header: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
 
 def by_number(header: Sequence[str]) -> dict[int, str]:
     """Returns the columns that count the classes, as `logit_0` does in vitspur's own predictions."""
-    found = (
+    matches = (
         {int(stem): column for stem, column in _stems(header, *form).items() if re.fullmatch(r"\d{1,6}", stem)}
         for form in FORMS
     )
-    return dict(sorted(max(found, key=len).items()))
+    return dict(sorted(max(matches, key=len).items()))
 
 
 def _stems(header: Sequence[str], prefix: str, suffix: str) -> dict[str, str]:

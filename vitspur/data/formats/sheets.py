@@ -46,8 +46,8 @@ def under_header(numbered: Iterable[tuple[int, Sequence[str]]], width: int, plac
 
 def of_json_lines(path: Path, lines: Iterable[str]) -> Header:
     records = []
-    names = dict[str, None]()
-    nested = set[str]()
+    names: dict[str, None] = {}
+    nested: set[str] = set()
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
@@ -62,7 +62,9 @@ def of_json_lines(path: Path, lines: Iterable[str]) -> Header:
 
     def rows(places: Sequence[int]) -> Iterator[Cells]:
         keys = list(map([*names, None].__getitem__, places))
-        filled = ((number, one) for number, one in records if any(value not in (None, "") for value in one.values()))
+        filled = (
+            (number, record) for number, record in records if any(value not in (None, "") for value in record.values())
+        )
         return ((number, [_text(record.get(key)) for key in keys], 0) for number, record in filled)
 
     return Header(1, list(names), rows, nested=frozenset(nested))
@@ -131,7 +133,9 @@ def _repeated_bytes(column: Any) -> int:
     import pyarrow.compute as pc
 
     parts = (part for part in column.chunks if hasattr(part, "dictionary"))
-    return sum(pc.sum(pc.binary_length(one.dictionary.cast("string")).take(one.indices)).as_py() or 0 for one in parts)
+    return sum(
+        pc.sum(pc.binary_length(chunk.dictionary.cast("string")).take(chunk.indices)).as_py() or 0 for chunk in parts
+    )
 
 
 def _texts(column: Any) -> list[str]:

@@ -79,7 +79,7 @@ def _layout(source: str, request: Request) -> Layout:
     taken = [
         *re.split("[,+:]", attribute),
         request.unit_column,
-        *(one.column for one in rules.conditions(request.keep)),
+        *(condition.column for condition in rules.conditions(request.keep)),
     ]
     return layouts.infer(source, named, set(map(tables.heading, taken)), request.image_folder, request.needs_images)
 

@@ -12,11 +12,16 @@ from vitspur.data.records import SPLITS, SkippedRow
 from vitspur.errors import InputError, first_few
 
 SAMPLED_BYTES = 1 << 16
+LONGEST_PLAIN_NUMBER = 4  # digits. A longer one may be an image's name, and a shorter one a label.
 
 
 def naming_images(paths: Sequence[Path], index: ImageIndex) -> list[Path]:
     """Returns the files that begin by naming two images or more."""
-    return [path for path in paths if len({found[0] for found, _ in _mentions(_lines(path, SAMPLED_BYTES), index)}) > 1]
+
+    def first_images(path: Path) -> set[Path]:
+        return {matches[0] for matches, _ in _mentions(_lines(path, SAMPLED_BYTES), index)}
+
+    return [path for path in paths if len(first_images(path)) > 1]
 
 
 def apply(listing: Listing, lists: Mapping[Path, str], index: ImageIndex, by_folders: bool) -> None:
@@ -25,18 +30,19 @@ def apply(listing: Listing, lists: Mapping[Path, str], index: ImageIndex, by_fol
     With `by_folders`, whatever else a list says of an image must agree with its class.
     """
     labels = {entry.image: entry.label for entry in listing.entries}
-    listed = dict[Path, set[str]]()
+    listed: dict[Path, set[str]] = {}
     spelt: dict[tuple[Path, str], str] = {}  # by image and split: the shortest name of a list that has it
     for path, split in lists.items():
-        said = dict[str, str]()
-        for found, rest in _mentions(_lines(path, tables.MAX_BYTES), index):
-            if len(found) > 1:
-                several = first_few(list(map(str, found)), 3)
+        name = path.name.partition(".")[0]
+        rest_by_class: dict[str, str] = {}
+        for matches, rest in _mentions(_lines(path, tables.MAX_BYTES), index):
+            if len(matches) > 1:
+                several = first_few(list(map(str, matches)), 3)
                 raise InputError(f"data.source: a line of {path} could mean any of {several}. List longer paths.")
-            listed.setdefault(found[0], set()).add(split)
-            name = path.name.partition(".")[0]
-            spelt[found[0], split] = min(name, spelt.get((found[0], split), name), key=len)
-            if by_folders and found[0] in labels and said.setdefault(labels[found[0]], rest) != rest:
+            image = matches[0]
+            listed.setdefault(image, set()).add(split)
+            spelt[image, split] = min(name, spelt.get((image, split), name), key=len)
+            if by_folders and image in labels and rest_by_class.setdefault(labels[image], rest) != rest:
                 raise InputError(
                     f"data.source: {path} says more of its images than their folders do. If it holds their labels, "
                     "give it a header, and set data.path_column and data.label_column. "
@@ -61,7 +67,8 @@ def apply(listing: Listing, lists: Mapping[Path, str], index: ImageIndex, by_fol
 
 def _lines(path: Path, limit: int) -> list[str]:
     if tables.kind(path) in tables.PARQUET + tables.WORKBOOK or tables.kind(path) != path.suffix.lower():
-        if not (header := max(tables.headers(path), key=lambda one: sum(map(bool, one.names)), default=None)):
+        header = tables.widest_header(path)
+        if header is None:
             return []
         places = [place for place, name in enumerate(header.names) if name not in header.nested]
         return ["\t".join(cells) for _, cells, _ in itertools.islice(header.rows(places), limit // 64)]
@@ -75,7 +82,9 @@ def _mentions(lines: Sequence[str], index: ImageIndex) -> Iterator[tuple[list[Pa
     for line in filter(None, map(str.strip, lines)):
         cells = [cell.strip(' "') for cell in re.split(r'[,;\t|]|": ', line[:4096])]
         words = [*cells, line.rpartition(" ")[0], *line[:4096].split()]
-        for word in (word for word in words if word and (word == line or not word.isdecimal() or len(word) > 4)):
-            if found := index.find(word):
-                yield found, line.replace(word, "", 1).strip()
+        for word in filter(None, words):
+            if word.isdecimal() and len(word) <= LONGEST_PLAIN_NUMBER and word != line:
+                continue
+            if matches := index.find(word):
+                yield matches, line.replace(word, "", 1).strip()
                 break

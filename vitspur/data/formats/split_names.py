@@ -63,9 +63,9 @@ def in_paths(paths: Sequence[str], only_like_training: bool) -> list[str]:
         return [""] * len(paths)
     parts = [path.split("/") for path in paths]
     for depth in range(max(map(len, parts)) - 1):
-        names = [one[depth] if depth < len(one) - 1 else "" for one in parts]
+        names = [path_parts[depth] if depth < len(path_parts) - 1 else "" for path_parts in parts]
         if splits := among(set(names)):
             return [name if name in splits or (of(name) and not only_like_training) else "" for name in names]
-    stems = [re.sub(r"\d+|\.\w+$", "_", one[-1]) for one in parts]
+    stems = [re.sub(r"\d+|\.\w+$", "_", path_parts[-1]) for path_parts in parts]
     splits = among(set(stems), all_suffice=False)
     return [stem if stem in splits else "" for stem in stems]

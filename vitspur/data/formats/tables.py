@@ -151,15 +151,20 @@ def has_columns(path: Path, columns: Sequence[str]) -> bool:
     return False
 
 
+def widest_header(path: Path) -> Header | None:
+    """Returns the header that names the most columns."""
+    return max(headers(path), key=lambda header: sum(map(bool, header.names)), default=None)
+
+
 def headers(path: Path) -> Iterator[Header]:
     """Yields each line that may be the header, under each separator, with its names as `heading` has them."""
     status = path.stat()
-    found = (
+    candidates = (
         _csv_headers(path)
         if kind(path) not in JSON_LINES + PARQUET + WORKBOOK
         else _parsed(path, status.st_ino, status.st_ctime_ns, status.st_size)
     )
-    for header in found:
+    for header in candidates:
         yield header._replace(
             spellings=header.names,
             names=list(map(heading, header.names)),
@@ -239,12 +244,12 @@ def spaced_rows(
 
 
 def by_key(rows: Iterable[Row], column: str) -> dict[str, Row]:
-    found: dict[str, Row] = {}
+    by_key: dict[str, Row] = {}
     for row in rows:
         key = row.filled(column)
-        if found.setdefault(key, row) is not row:
-            raise row.error(f"{key} is on line {found[key].line} too. List each image once.")
-    return found
+        if by_key.setdefault(key, row) is not row:
+            raise row.error(f"{key} is on line {by_key[key].line} too. List each image once.")
+    return by_key
 
 
 @contextlib.contextmanager
@@ -333,25 +338,25 @@ def _parsed(path: Path, *stamp: int) -> list[Header]:
 
 def _find_header(path: Path, columns: Sequence[str]) -> Header:
     fewest_missing = list(columns)
-    found = dict[str, Header]()
-    likeliest = list[str]()
+    by_sheet: dict[str, Header] = {}
+    likeliest: list[str] = []
     with _opened(path) if kind(path) not in JSON_LINES + PARQUET + WORKBOOK else contextlib.nullcontext():
         for header in headers(path):
             missing = [column for column in columns if heading(column) not in header.names]
             if not (missing or header.sheet):
                 return header
             if not missing:
-                found.setdefault(header.sheet, header)
+                by_sheet.setdefault(header.sheet, header)
             if len(missing) < len(fewest_missing) or (len(likeliest) < 2 <= len(header.names) and header.line <= 1):
                 fewest_missing = missing
                 likeliest = list(header.names)
-    if len(found) > 1:
+    if len(by_sheet) > 1:
         raise InputError(
-            f"{path} has such a table on several sheets ({first_few(list(found))}). Save the one you mean by itself."
+            f"{path} has such a table on several sheets ({first_few(list(by_sheet))}). Save the one you mean by itself."
         )
-    if not found:
+    if not by_sheet:
         has = f" It has: {first_few([name[:40] for name in likeliest], 12)}." if len(likeliest) > 1 else ""
         raise MissingColumnError(
             f"{path} has no column {', '.join(fewest_missing)}. Its header needs: {', '.join(columns)}.{has}"
         )
-    return found.popitem()[1]
+    return by_sheet.popitem()[1]

@@ -290,7 +290,7 @@ def test_two_audits_are_compared(audit, answers, tmp_path, command):
 
 def test_two_hundred_classes_fit_one_screen(audit, tmp_path, command):
     rows = [{"path": f"{n}.png", "label": f"c{n % 200}", "attribute": "ab"[n // 200 % 2]} for n in range(2000)]
-    said = [row | {"prediction": f"c{n % 200 * (n % 7 > 0)}"} for n, row in enumerate(rows)]
+    said = [row | {"prediction": f"c{n % 200 if n % 7 else 0}"} for n, row in enumerate(rows)]
     printed = (
         audit(said, "--quick", data=write_table(tmp_path / "t.csv", rows)),
         command("score", tmp_path / "answers.csv"),

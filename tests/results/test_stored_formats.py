@@ -3,19 +3,18 @@
 import csv
 import json
 import shutil
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from helpers import curves, logits, results, save_pixels, saved_state
+from helpers import ROOT, curves, logits, results, save_pixels, saved_state
 from oracles import synthetic
 from scipy.special import softmax
 
 import vitspur
 from vitspur.data import readers
 
-STORED = Path(__file__).parent / "fixtures" / "run_format_1"
+STORED = ROOT / "tests/fixtures/run_format_1"
 FLAGS = [
     "train",
     "--config=vit_b16_waterbirds",

@@ -2,17 +2,16 @@
 
 import csv
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import config_flags, curves, logits, results, save_pixels
+from helpers import ROOT, config_flags, curves, logits, results, save_pixels
 from scipy.special import softmax
 
 from vitspur.config import flatten
 from vitspur.data import readers
 
-STORED = Path(__file__).parent / "fixtures" / "release_0_3_0"
+STORED = ROOT / "tests/fixtures/release_0_3_0"
 TINY = {"data__name": "digits", "data__image_size": 32, "train__steps": 6, "train__batch_size": 8}
 TINY |= {"train__eval_every": 2, "train__checkpoint_every": 0}
 VIT = ["train", "--config=vit_b16_waterbirds", *config_flags(TINY | {"model__name": "vit_test"})]

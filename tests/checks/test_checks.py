@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import re
 import shutil
 
 import numpy as np
@@ -17,39 +18,7 @@ import vitspur
 from vitspur.data import pipeline
 from vitspur.errors import InputError
 
-MARGIN = """
-from vitspur.checks.base import Check, Outcome
-from vitspur.checks.findings import Finding
-
-
-class Margin(Check):
-    name = "margin"
-    title = "Mean margin"
-
-    def run(self, context):
-        logits = context.classifier.logits(context.dataset.images("test"))
-        return Outcome({"mean": float(abs(logits[:, 0] - logits[:, 1]).mean())})
-
-    def findings(self, results):
-        return [Finding("margin", "harder", f"The margin is {results[self.name]['mean']:.4f}.")]
-"""
-FLIP = """
-from PIL import ImageOps
-
-from vitspur.checks.edits import Edit, Unchanged
-from vitspur.checks.properties.interventions import Cue, Intervention, Variation
-
-
-class Mirror(Edit):
-    def apply(self, image, materials):
-        return ImageOps.mirror(image)
-
-
-class Flip(Intervention):
-    def cues(self, measurements, images, materials):
-        variation = Variation(to_low=[Unchanged()], to_high=[Mirror()], one_way=True)
-        return [Cue("orientation", high="mirrored", low="unchanged", variation=variation)]
-"""
+MARGIN, FLIP = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
 
 
 def half_fooled(images):

@@ -53,7 +53,7 @@ def test_a_crop_on_the_device_is_pillows(photographs, crop):
         found = on_device(layout.put_train({"image": boxes.astype(np.int32), "label": rows})["image"])
         errors = np.abs(np.asarray(found, int).reshape(4, 96, 96, 3) - expected["image"])
         assert rows.tolist() == expected["label"].tolist()
-        assert errors.mean((1, 2, 3)).max() < 0.6 and errors.max() <= 3 * (crop == Crop(96, True))
+        assert errors.mean((1, 2, 3)).max() < 0.6 and errors.max() <= (3 if crop == Crop(96, True) else 0)
 
 
 @pytest.mark.parametrize("own_rows", [range(4), [1, 2, 3], []])

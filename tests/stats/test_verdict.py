@@ -176,7 +176,7 @@ def test_exact_limits_are_scipys():
 def random_answers(seed, classes):
     rng = np.random.default_rng(seed)
     labels = rng.choice(classes, 300, p=special.softmax(np.arange(classes) / 3))
-    logits = (rng.normal(size=(300, classes)) + 1.5 * np.eye(classes)[labels]).round(1 + 9 * (classes > 2))
+    logits = (rng.normal(size=(300, classes)) + 1.5 * np.eye(classes)[labels]).round(10 if classes > 2 else 1)
     return Scored(tuple("abcde"[:classes]), labels, logits.argmax(1), logits), rng.integers(3, size=300)
 
 

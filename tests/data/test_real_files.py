@@ -206,7 +206,7 @@ def zipped(folder, archive, system, separator, encoding):
     with zipfile.ZipFile(archive, "w") as file:
         for path in sorted(folder.rglob("*")):
             member = separator.join(path.relative_to(folder).parts).replace("dög", "?" * len(name))
-            entry = zipfile.ZipInfo(member + separator * path.is_dir())
+            entry = zipfile.ZipInfo(member + separator if path.is_dir() else member)
             entry.create_system = system
             file.writestr(entry, b"" if path.is_dir() else path.read_bytes())
     archive.write_bytes(archive.read_bytes().replace(b"?" * len(name), name))

@@ -1,20 +1,20 @@
 """The network against what the original implementations compute."""
 
 import json
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
 from flax import traverse_util
+from helpers import ROOT
 from oracles import synthetic
 from PIL import Image
 
 import vitspur
 from vitspur.models import resnet, zoo
 
-EXPECTED = json.loads((Path(__file__).parent / "oracles" / "expected.json").read_text())
+EXPECTED = json.loads((ROOT / "tests/oracles/expected.json").read_text())
 HUB_VIT = "google/vit-base-patch16-224"
 TOLERANCE = 3e-4
 

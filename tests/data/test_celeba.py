@@ -37,7 +37,7 @@ def made_up(root, layout):
     for seed, name in enumerate(FACES):
         save_noise(images / name, seed)
     spaced = attributes.suffix == ".txt"
-    rows = [[name, *(f"{2 * flag - 1:{2 * spaced}}" for flag in face[:3])] for name, face in FACES.items()]
+    rows = [[name, *(f"{2 * flag - 1:{2 if spaced else 0}}" for flag in face[:3])] for name, face in FACES.items()]
     splits = [[name, str(face[3])] for name, face in reversed(FACES.items())]  # They are joined by name.
     names = ["Smiling", "Gray_Hair", "Male"]
     for path, lines in {

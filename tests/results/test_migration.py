@@ -24,6 +24,17 @@ REPAIRED = ["train", *ON_SCENES, *config_flags({"data__masks": "masks", "eval__s
 STUDY = ["study", *ON_SCENES, *config_flags({"seeds": 0, "eval__analyses": "", "eval__slices": "off"})]
 AUDIT = ["audit", "--data=scenes.csv", "--model=by_place.py:scores", "--masks=masks", "--attribute-column=place"]
 AUDIT += ["--config.eval.interventions=background,properties,names"]
+BEST_CONFIG = """
+from vitspur.config import defaults, update
+
+SETTINGS = {}
+
+
+def get_config():
+    config = defaults()
+    update(config, SETTINGS)
+    return config
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -100,6 +111,14 @@ def test_the_study_is_finished_and_gives_its_tables_again(command, here):
     assert printed.status == 0 and "It is finished." in printed.stderr
     assert snapshot(here / "study/runs") == before
     assert (here / "study/tables/results.csv").read_bytes() == (STORED / "study/tables/results.csv").read_bytes()
+
+
+def test_the_config_that_a_study_wrote_for_its_best_method_still_trains(command, here):
+    settings = {key.replace("__", "."): value for key, value in TINY.items()}
+    settings |= {"data.name": "table", "data.source": "scenes.csv", "refit.method": "ridge"}
+    (here / "best.py").write_text(BEST_CONFIG.format(settings))
+    assert command("train", "--config=best.py", "--workdir=best").status == 0
+    assert results(here / "best")["refitted_head"] == "ridge"
 
 
 def test_runs_and_audits_of_both_versions_compare(command, here):
