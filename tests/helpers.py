@@ -229,3 +229,11 @@ def train_batches(examples, *, size, batch_size, crop, seed, first_step, precrop
     order = pipeline.Order(stream, batch_size, first_step, range(batch_size) if own_rows is None else own_rows)
     decoded = Decoded(examples, Crop(size, crop, precrop_size))
     return contextlib.closing(pipeline.in_threads(decoded, order, len(order.own_rows)))
+
+
+def as_before_the_keys(workdir, *data_keys):
+    """Makes a run's config that of a release which had none of these `data.` keys."""
+    stored = json.loads((workdir / "config.json").read_text())
+    for key in data_keys:
+        del stored["data"][key]
+    (workdir / "config.json").write_text(json.dumps(stored | {"format_version": 1}))

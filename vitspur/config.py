@@ -222,13 +222,25 @@ def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return dict(walk(settings, ""))
 
 
+def complete(config: ConfigDict) -> None:
+    """Gives each key that the config leaves out its default."""
+    with config.unlocked():
+        for name, default in defaults().items():
+            if name not in config:
+                config[name] = default
+            elif isinstance(default, ConfigDict):
+                if not isinstance(config[name], ConfigDict):
+                    raise InputError(f"{name} is {config[name]!r}, but must be a section of keys.")
+                config[name].update({key: value for key, value in default.items() if key not in config[name]})
+
+
 def update(config: ConfigDict, values: Mapping[str, Any]) -> None:
-    """Sets dotted keys. Their types are left to `validate`, as is a key that the config lacks."""
+    """Completes the config, and sets dotted keys. Their types are left to `validate`."""
+    complete(config)
     for key, value in values.items():
         check_key(key)
-        if key in flatten(config):
-            with config.ignore_type():
-                config.update_from_flattened_dict({key: value})
+        with config.ignore_type():
+            config.update_from_flattened_dict({key: value})
 
 
 def check_key(key: str) -> None:
@@ -246,8 +258,6 @@ def validate(config: ConfigDict) -> None:
     for key in values:
         check_key(key)
     for key, default in expected.items():
-        if key not in values:
-            raise InputError(f"The config lacks {key}. Build it on vitspur.config.defaults().")
         if type(values[key]) not in ((int, float) if isinstance(default, float) else (type(default),)):
             raise InputError(f"{key} is {values[key]!r}, but must be of type {type(default).__name__}.")
     if any(type(distance) is not int for distance in config.eval.attention_distances):

@@ -121,10 +121,9 @@ def test_validation_counts_towards_the_recipe_only_where_it_picks_the_checkpoint
         ("bit_m_r50x1_waterbirds", {"train.eval_every": "5"}, ["recipe"]),
     ],
 )
-def test_a_stored_claim_to_be_the_papers_is_corrected(name, flags, wrong):
-    stored = {"paper": dict.fromkeys(("weights", "data", "recipe"), True), "notes": []}
+def test_a_run_is_not_called_the_papers_in_what_differs(name, flags, wrong):
     began = {"weights": {"paper": True, "source": "a.npz"}, "data": {"official": True, "description": "Its data"}}
-    shown = provenance.relabelled(stored, config_flags.load(name, flags), began)
+    shown = provenance.labels(config_flags.load(name, flags), began)
     assert [part for part, same in shown["paper"].items() if not same] == wrong
     assert sum("not the paper's" in note for note in shown["notes"]) == len(wrong)
 
@@ -215,7 +214,7 @@ def test_bad_settings_fail_before_anything_is_written(birds, tmp_path, command, 
         ("def get_config(:", "SyntaxError"),
         ("config = defaults()", "must define get_config()"),
         ("def get_config():\n    c = defaults().unlock()\n    c.train.stpes = 3\n    return c", "train.steps?"),
-        ("def get_config():\n    c = defaults().unlock()\n    del c.seed\n    return c", "lacks seed"),
+        ("def get_config():\n    c = defaults().unlock()\n    del c.train\n    c.train = 3\n    return c", "a section"),
     ],
 )
 def test_faulty_config_files(tmp_path, command, body, message):

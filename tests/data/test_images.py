@@ -1,14 +1,23 @@
 """Images of more than 8 bits, with damaged metadata, and in HEIC and DICOM."""
 
 import io
-import json
 import struct
 import sys
 import zlib
 
 import numpy as np
 import pytest
-from helpers import logits, predictions, prepare_flags, printed_counts, refused, results, save_pixels, train_flags
+from helpers import (
+    as_before_the_keys,
+    logits,
+    predictions,
+    prepare_flags,
+    printed_counts,
+    refused,
+    results,
+    save_pixels,
+    train_flags,
+)
 from PIL import Image, PngImagePlugin
 
 import vitspur
@@ -91,9 +100,7 @@ def test_training_an_export_and_predict_see_twelve_bits_as_their_eight(tmp_path,
 def test_a_stored_run_keeps_its_dark_pixels(tmp_path, command):
     workdir = trained(command, scans(tmp_path / "data", 4), tmp_path / "run", data__bit_depth=16)
     before = logits(workdir)
-    stored = json.loads((workdir / "config.json").read_text())
-    del stored["data"]["bit_depth"]  # as a run from before that key has it
-    (workdir / "config.json").write_text(json.dumps(stored))
+    as_before_the_keys(workdir, "bit_depth")
     (workdir / "predictions/test.csv").unlink()
     again = command("eval", f"--workdir={workdir}")
     assert again.status == 0 and "nearly black" in again.stderr

@@ -1,11 +1,19 @@
 """Datasets as they ship: one set of images gives the same records in every layout, and what is unclear is refused."""
 
-import json
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import prepare_flags, printed_counts, refused, results, save_noise, save_pixels, train_flags
+from helpers import (
+    as_before_the_keys,
+    prepare_flags,
+    printed_counts,
+    refused,
+    results,
+    save_noise,
+    save_pixels,
+    train_flags,
+)
 from PIL import Image
 from table_files import SUFFIXES, save_table
 
@@ -283,10 +291,8 @@ def test_a_stored_run_keeps_its_reading_with_a_warning(tmp_path, command):
     flags = train_flags(source, tmp_path / "run", "own_data", train__steps=1, train__frozen=True)
     assert command(*flags, "--config.data.infer_layout=False").status == 0
     before = results(tmp_path / "run")
-    stored = json.loads((tmp_path / "run/config.json").read_text())
     assert list(before["splits"]["test"]["groups"]) == ["seg_test", "seg_train"]
-    del stored["data"]["infer_layout"]  # as a run from before that key has it
-    (tmp_path / "run/config.json").write_text(json.dumps(stored))
+    as_before_the_keys(tmp_path / "run", "infer_layout")
 
     again = command("eval", f"--workdir={tmp_path / 'run'}")
     assert again.status == 0 and results(tmp_path / "run")["splits"] == before["splits"]

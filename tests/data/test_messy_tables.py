@@ -2,12 +2,11 @@
 
 import collections
 import csv
-import json
 import shutil
 
 import numpy as np
 import pytest
-from helpers import predictions, prepare_flags, refused, results, save_noise, train_flags
+from helpers import as_before_the_keys, predictions, prepare_flags, refused, results, save_noise, train_flags
 
 from vitspur import files
 from vitspur.data import readers, splitting
@@ -198,11 +197,10 @@ def test_a_studys_intervals_widen_with_units(tmp_path):
 def test_a_run_from_before_bins_and_copies_keeps_its_groups_and_splits(table, tmp_path, command):
     flags = train_flags(with_copies(table, tmp_path), run := tmp_path / "run", "own_data", data__attribute_column="age")
     table([(*row[:2], 20 + n % 12, *row[3:]) for n, row in enumerate(patients())])
+    flags = [*flags, "--config.data.unit_column=none"]  # No release took a column for the unit unasked.
     assert command(*flags, "--config.data.bins=0", "--config.data.join_copies=False").status == 0
-    stored = json.loads((run / "config.json").read_text())
     before = results(run)
-    del stored["data"]["bins"], stored["data"]["join_copies"]
-    (run / "config.json").write_text(json.dumps(stored))
+    as_before_the_keys(run, "bins", "join_copies")
     assert command(*flags).status == 0 and command("eval", f"--workdir={run}").status == 0
     assert results(run)["splits"] == before["splits"]
     assert len(results(run)["attributes"]["age"]["splits"]["test"]["values"]) == 4

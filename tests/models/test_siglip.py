@@ -9,10 +9,10 @@ from helpers import curves, refused, results, train_flags
 from PIL import Image
 
 import vitspur
-from vitspur.annotators.words import VOCABULARY, WordScorer
+from vitspur.annotators import fetching
+from vitspur.annotators.words import VOCABULARY
 from vitspur.models import zoo
 from vitspur.models.siglip import Siglip
-from vitspur.progress import silent
 from vitspur.weights import siglip
 
 TEXTS = ["a photo of forest", "This is an X-ray, I think!", "a  photo with a QR code", "ruler " * 80]
@@ -43,7 +43,7 @@ def assert_as_in_transformers(transformers, weights, images):
     import torch
 
     ours = vitspur.load("siglip_b16", weights)
-    path = WordScorer(str(weights), [], silent).path
+    path = fetching.fetch("siglip_b16", str(weights), "eval.word_weights", beside=siglip.TOKENIZER)
     text = siglip.read_text(path)
     theirs = transformers.SiglipModel.from_pretrained(path.parent).eval()
     tokenizer = transformers.SiglipTokenizer(str(path.with_name("spiece.model")))

@@ -9,6 +9,7 @@ import pets
 import pytest
 from helpers import save_pixels
 
+from vitspur.checks.groups import plots
 from vitspur.display import figures, fonts
 
 
@@ -61,7 +62,7 @@ def test_no_name_is_drawn_as_boxes(name):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Glyph")
         for file_format in ("png", "pdf"):
-            figure = figures.group_accuracy({"groups": {name: group}, "worst_group_name": name}, "test")
+            figure = plots.group_accuracy({"groups": {name: group}, "worst_group_name": name}, "test")
             figures.render(figure, file_format)
     assert figure.axes[0].get_yticklabels()[0].get_text().startswith((name, f"U+{ord(name[0]):04X}"))
 

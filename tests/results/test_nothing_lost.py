@@ -92,7 +92,8 @@ def test_an_audit_that_lists_no_files_is_replaced_unless_one_is_newer_than_its_r
     for edited in (False, True):
         audit(*flags)
         config = json.loads(Path("audit/config.json").read_text())
-        put("audit/config.json", json.dumps({key: value for key, value in config.items() if key != "sha256"}))
+        del config["sha256"]
+        put("audit/config.json", json.dumps(config | {"format_version": 1}))
         for name in ("images.csv", "analyses/digests_test.csv"):
             Path("audit", name).unlink()
         finished = Path("audit/results.json").stat().st_mtime

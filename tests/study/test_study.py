@@ -228,9 +228,12 @@ def test_the_papers_value_needs_its_weights_data_and_recipe_in_every_seed(whole,
     workdir = shutil.copytree(whole, tmp_path / "study")
     published = paper.value
     monkeypatch.setattr(paper, "value", lambda dataset, _, metric: published(dataset, "vit_b16", metric))
-    for path in workdir.glob("runs/*/results.json"):
-        flags = {"weights": True, "data": True, "recipe": path.parent.name != "bit_test_waterbirds_seed1"}
-        path.write_text(json.dumps(results(path.parent) | {"paper": flags}))
+    flags = dict.fromkeys(("weights", "data", "recipe"), True)
+
+    def matches_paper(config, _):
+        return flags | {"recipe": (config.model.name, config.seed) != ("bit_test", 1)}
+
+    monkeypatch.setattr(provenance, "matches_paper", matches_paper)
     assert "89.3 ± 1.9" in command(*study("table2", workdir, "--report-only", **small)).stdout
     shown = [(row["worst_group_paper"], row["not the paper's"]) for row in table(workdir, "table2")]
     assert shown == [("0.893", ""), ("", "recipe")]

@@ -6,13 +6,11 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
 from vitspur.devices import compiling, hardware, hosts, sharding
 from vitspur.models import zoo
 from vitspur.models.layers import Kernels, Params
 from vitspur.training.steps import example_losses
-from vitspur.weights.pretrained import Pretrained
 
 # On a CPU, larger passes are no faster.
 CPU_ACTIVATION_BYTES = 2 << 30
@@ -44,15 +42,17 @@ class MemoryEstimate:
         return hardware.power_of_two_below(images) if self.on_gpu else images
 
 
-def batch_layout(config: ConfigDict, model: Pretrained, taken_bytes: int = 0) -> sharding.BatchLayout:
-    """Returns passes that fit beside the `taken_bytes` of each device."""
+def batch_layout(
+    network: zoo.Network, image_size: int, batch_size: int, micro_batch_size: int, taken_bytes: int
+) -> sharding.BatchLayout:
+    """Returns passes of `micro_batch_size`, or if that is 0, ones that fit beside each device's `taken_bytes`."""
     mesh = sharding.data_mesh()
-    largest = config.train.micro_batch_size
+    largest = micro_batch_size
     if not largest:
         limit = hardware.memory_limit()
-        estimate = estimate_memory(model.network, model.image_size, mesh)
+        estimate = estimate_memory(network, image_size, mesh)
         largest = estimate.largest_micro_batch(limit and limit - taken_bytes)
-    return sharding.BatchLayout(mesh, config.train.batch_size, min(hosts.gather(largest)))
+    return sharding.BatchLayout(mesh, batch_size, min(hosts.gather(largest)))
 
 
 def estimate_memory(network: zoo.Network, image_size: int, mesh: Mesh) -> MemoryEstimate:

@@ -31,8 +31,11 @@ class WholeNetwork:
         self.network = model.network
         self.normalise = model.normalisation
         self.params = model.params
-        self.layout = memory.batch_layout(job.config, model, self._feed.device_bytes)
-        self.sharded = job.config.train.shard_weights
+        train = job.config.train
+        self.layout = memory.batch_layout(
+            model.network, model.image_size, train.batch_size, train.micro_batch_size, self._feed.device_bytes
+        )
+        self.sharded = train.shard_weights
         self.checkpoints = Checkpoints(job.folder.checkpoints, job.folder.check_claim)
         passes = "one pass" if self.layout.passes == 1 else f"{self.layout.passes} passes"
         log.info(
