@@ -24,6 +24,8 @@ REPAIRED = ["train", *ON_SCENES, *config_flags({"data__masks": "masks", "eval__s
 STUDY = ["study", *ON_SCENES, *config_flags({"seeds": 0, "eval__analyses": "", "eval__slices": "off"})]
 AUDIT = ["audit", "--data=scenes.csv", "--model=by_place.py:scores", "--masks=masks", "--attribute-column=place"]
 AUDIT += ["--config.eval.interventions=background,properties,names"]
+# That release moved a colour cast along one hue only, and did not prove it. These figures follow from that.
+BY_THE_CAST = ("/properties/", "/cues/", "/leading/", "/refit/combined/", "/refit/transplant/", "/repair/")
 BEST_CONFIG = """
 from vitspur.config import defaults, update
 
@@ -61,8 +63,7 @@ def cues_but_the_cast(content):
 
 def assert_same_figures(now, then):
     now = figures(now)
-    # That release moved a colour cast along one hue only, and so measured and proved other things.
-    then = figures({key: value for key, value in then.items() if key not in ("properties", "cues", "leading")})
+    then = {place: value for place, value in figures(then).items() if not place.startswith(BY_THE_CAST)}
     assert len(then) > 100
     differing = {
         place: (value, now.get(place))
