@@ -1,5 +1,6 @@
 """This module holds every config key's default and checks. The paper's recipes are in `configs/common.py`."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -237,14 +238,14 @@ def complete(config: ConfigDict) -> None:
 def update(config: ConfigDict, values: Mapping[str, Any]) -> None:
     """Completes the config, and sets dotted keys. Their types are left to `validate`."""
     complete(config)
-    for key, value in values.items():
-        check_key(key)
-        with config.ignore_type():
+    with config.ignore_type():
+        for key, value in values.items():
+            check_key(key)
             config.update_from_flattened_dict({key: value})
 
 
 def check_key(key: str) -> None:
-    known = flatten(defaults())
+    known = _default_values()
     if key not in known:
         misplaced = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
         hint = f"Did you mean {'? Or '.join(sorted(misplaced, reverse=True))}?" if misplaced else suggest(key, known)
@@ -254,7 +255,7 @@ def check_key(key: str) -> None:
 def validate(config: ConfigDict) -> None:
     """Refuses settings that cannot work with any model or data. Fills in AFR's holdout."""
     values = flatten(config)
-    expected = flatten(defaults())
+    expected = _default_values()
     for key in values:
         check_key(key)
     for key, default in expected.items():
@@ -290,6 +291,11 @@ def validate(config: ConfigDict) -> None:
 def check_bit_depth(bits: int, key: str) -> None:
     if bits not in (0, *range(8, 17)):
         raise InputError(f"{key} is {bits!r}, but must be from 8 to 16.")
+
+
+@functools.cache
+def _default_values() -> Mapping[str, Any]:
+    return flatten(defaults())
 
 
 def _items(value: Any) -> tuple[Any, ...]:

@@ -26,6 +26,7 @@ AUDIT = ["audit", "--data=scenes.csv", "--model=by_place.py:scores", "--masks=ma
 AUDIT += ["--config.eval.interventions=background,properties,names"]
 # That release moved a colour cast along one hue only, and did not prove it. These figures follow from that.
 BY_THE_CAST = ("/properties/", "/cues/", "/leading/", "/refit/combined/", "/refit/transplant/", "/repair/")
+BY_THE_CAST += ("/refitted_head",)  # `combined` was level with `swap`.
 BEST_CONFIG = """
 from vitspur.config import defaults, update
 

@@ -37,17 +37,22 @@ def test_the_new_head_is_drawn_as_pytorch_draws_a_linear_layer():
         assert np.abs(drawn).max() == pytest.approx(np.abs(expected).max(), rel=0.01)
 
 
-def masks_of_step(model, pixels, step, monkeypatch):
-    """The dropout masks that the training step draws, in the order of the network."""
+def masks_by_step(model, pixels, num_steps, monkeypatch):
+    """The dropout masks that each training step draws, in the order of the network."""
     masks = []
     draw = layers.Dropout.mask
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(
-        jax.random.fold_in(jax.random.key(SEED), step), np.arange(len(pixels))
-    )
+
+    @jax.jit
+    def of_step(step):
+        step_key = jax.random.fold_in(jax.random.key(SEED), step)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, np.arange(len(pixels)))
+        model.network.run(model.params, pixels, dropout_keys=keys)
+        return masks
+
     with monkeypatch.context() as patch:
         patch.setattr(layers.Dropout, "mask", lambda self, x: masks.append(draw(self, x)) or masks[-1])
-        jitted = jax.jit(lambda params: (model.network.run(params, pixels, dropout_keys=keys), masks)[1])
-        return [np.array(mask).reshape(len(pixels), -1, mask.shape[-1]) for mask in jitted(model.params)]
+        drawn = [of_step(step) for step in range(num_steps)]
+    return [[np.array(mask).reshape(len(pixels), -1, mask.shape[-1]) for mask in step] for step in drawn]
 
 
 def assert_trains_alike(name, weights, reference, pixels, labels, monkeypatch):
@@ -77,8 +82,9 @@ def assert_trains_alike(name, weights, reference, pixels, labels, monkeypatch):
             module.register_forward_hook(drop)
 
     normalised = pixels / np.float32(127.5) - 1
-    for step, rate in enumerate((0.0, 0.03, 0.0225, 0.0075)):
-        masks += masks_of_step(model, normalised, step, monkeypatch)
+    rates = (0.0, 0.03, 0.0225, 0.0075)
+    for rate, drawn in zip(rates, masks_by_step(model, normalised, len(rates), monkeypatch), strict=True):
+        masks += drawn
         assert len(masks) == 1 + 3 * model.network.num_layers
         assert np.concatenate([mask.ravel() for mask in masks]).mean() == pytest.approx(0.9, abs=0.01)
         logits = reference(torch.tensor(normalised).permute(0, 3, 1, 2))
@@ -108,9 +114,7 @@ def test_with_the_same_head_and_masks_a_tiny_vit_trains_as_timms(tmp_path, monke
 
 
 @pytest.mark.hub
-def test_with_the_same_head_and_masks_the_papers_vit_s_trains_as_timms_on_real_faces(
-    real_data, monkeypatch, as_users_compile
-):
+def test_with_the_same_head_and_masks_the_papers_vit_s_trains_as_timms_on_real_faces(real_data, monkeypatch):
     records = readers.read("celeba", str(real_data / "faces")).in_split("train")[::500][:4]
     pixels = np.stack([images.squash(images.decode(record.file), 224) for record in records])
     reference = timm.create_model(f"hf-hub:{VIT_S}", pretrained=True, **AUTHORS_DROPOUT)
