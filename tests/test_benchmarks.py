@@ -15,6 +15,7 @@ def check(folder, *flags):
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_every_stage_passes_on_a_cpu(tmp_path):
     done, results = check(tmp_path, "--limit=600")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -218,6 +218,7 @@ def test_a_key_that_ssh_could_not_use_rents_nothing(cloud, key, agent, size, sta
         ("data.source=data/birds", "data/birds, which gs://bucket/d lacks"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_that_would_fail_rents_nothing(cloud, setting, message):
     words = [*TPU[:-1], "--data=gs://bucket/d", "--", *TRAIN[:2], f"--config.{setting}"]
     assert cloud.run("tpu.sh", *words, plan={"refuse": ["gs://bucket/d/birds"]}) == 2

@@ -118,6 +118,7 @@ def test_googles_npz_round_trips(tmp_path, name, make):
             np.testing.assert_array_equal(written[key], tensor, strict=True)
 
 
+@pytest.mark.slow
 def test_export_says_what_other_code_must_know(finished, birds, tmp_path, command):
     vit = command("export", f"--workdir={finished[0]}", f"--output={tmp_path / 'vit'}", "--format=npz", "--format=JAX")
     assert "gelu erf where that has tanh" in vit.stdout

@@ -175,6 +175,7 @@ def test_a_terminal_gets_a_bar(birds, tmp_path):
 
 
 @pytest.mark.parametrize("micro_batch", [0, 2])
+@pytest.mark.slow
 def test_four_devices_equal_one(finished, birds, tmp_path, micro_batch):
     workdir, _ = finished
     flags = train_flags(birds, tmp_path / "run", train__micro_batch_size=micro_batch)
@@ -257,6 +258,7 @@ def test_a_folder_that_holds_other_things_is_left_alone(birds, tmp_path, command
         assert snapshot(folder) == {folder / name: content.encode()}
 
 
+@pytest.mark.slow
 def test_training_needs_no_network_tensorflow_or_pytorch_and_leaves_the_source_alone(tmp_path):
     prelude = """
 import os, sys

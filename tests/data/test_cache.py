@@ -45,6 +45,7 @@ def flipped(path):
 
 
 @pytest.mark.parametrize("damage", [cut, flipped, Path.unlink])
+@pytest.mark.slow
 def test_any_damaged_file_is_made_again_with_one_line(birds, tmp_path, cache, command, damage):
     def train(name):
         result = command(*train_flags(birds, tmp_path / name, train__frozen=True, train__steps=1))

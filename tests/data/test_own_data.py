@@ -89,6 +89,7 @@ def test_without_an_attribute_the_groups_are_the_classes(table, tmp_path, comman
 
 @pytest.mark.filterwarnings("error:constrained_layout")
 @pytest.mark.draws
+@pytest.mark.slow
 def test_many_groups_still_give_a_report(tmp_path, command):
     rows = [
         f"{save_noise(tmp_path / f'{n}.png', n)},{'long ' * 40}{n % 40},a{n // 40 % 3},{SPLITS[n // 120]}"

@@ -65,6 +65,7 @@ def assert_same_result(workdir, reference):
     np.testing.assert_allclose(*losses, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_two_hosts_give_the_one_device_result_and_read_each_example_once(finished, birds, probes, tmp_path, command):
     """Batches of 10 in passes of 8. Of 23 test images the last batch is short; of 13 val images, host 1 gets 5."""
     analyses = probes | {"eval__analyses": ALL_ANALYSES, "eval__attention_distances": 0}

@@ -93,6 +93,7 @@ def test_fused_attention_gets_its_arguments_right_and_only_what_it_takes(monkeyp
 
 
 @pytest.mark.parametrize("kernels", ["tensor_cores", "cudnn"])
+@pytest.mark.slow
 def test_tokens_that_pad_for_a_gpu_change_no_logit_gradient_dropout_or_attention(monkeypatch, kernels):
     attention = jax.nn.dot_product_attention
     monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *arrays, implementation, **k: attention(*arrays, **k))

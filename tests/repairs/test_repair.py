@@ -178,6 +178,7 @@ def test_a_fine_tuned_run_is_refitted_and_keeps_its_own_results(finished, birds,
     assert scored["groups"] == results(workdir)["refit"]["ridge_class"]["test"]["groups"]
 
 
+@pytest.mark.slow
 def test_jtt_repeats_the_errors_of_a_plain_run_of_its_length(birds, tmp_path, command):
     plain = train_flags(birds, tmp_path / "plain", train__steps=4, eval__splits="train")
     twice = train_flags(birds, tmp_path / "jtt", train__sampler="jtt", train__jtt_steps=4, train__jtt_copies=7)

@@ -149,6 +149,7 @@ def test_a_workdir_inside_the_data_is_not_data(command, here, workdir):
 @pytest.mark.parametrize(
     "moment", ["tfds_builders.Builder.write", "run_folder.RunFolder._begin", "trainable.WholeNetwork.__init__"]
 )
+@pytest.mark.slow
 def test_a_run_that_is_stopped_as_it_starts_goes_on_to_the_same_end(birds, finished, tmp_path, monkeypatch, moment):
     monkeypatch.setenv("VITSPUR_CACHE", str(tmp_path / "cache"))
     prelude = f"""

@@ -44,6 +44,7 @@ def test_a_preempted_run_goes_on_to_the_local_result(finished, birds, download, 
     refused(command(*train_flags(birds, WORKDIR, seed=1)), "seed: 0 there, 1 now")
 
 
+@pytest.mark.slow
 def test_an_upload_that_was_cut_off_is_passed_over(finished, birds, download, command):
     cut = """
 import os
@@ -61,6 +62,7 @@ buckets.copy = dying
     assert_identical(download("finished"), finished[0])
 
 
+@pytest.mark.slow
 def test_eval_export_and_study_work_in_a_bucket(birds, probes, download, command, tmp_path):
     settings = {"model__name": "vit_test", "seeds": 0, "data__source": birds, "data__image_size": 32}
     settings |= {"train__steps": 2, "train__batch_size": 10, "eval__analyses": ""}

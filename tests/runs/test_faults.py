@@ -65,6 +65,7 @@ def test_preparing_survives_a_kill_a_full_disk_and_a_rival(birds, tmp_path, comm
     assert printed_counts(command(*flags)) == expected
 
 
+@pytest.mark.slow
 def test_a_save_survives_a_kill_and_a_full_disk(finished, birds, unfinished, command):
     flags = train_flags(birds, unfinished)
     assert run(*flags, prelude=killed_at("open", "12.orbax-checkpoint-tmp/progress")).status == -signal.SIGKILL

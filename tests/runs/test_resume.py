@@ -63,6 +63,7 @@ def test_a_signal_saves_and_exits(finished, birds, tmp_path, command, name, step
     assert_identical(tmp_path / "run", finished[0])
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_survives_a_resume(birds, tmp_path, command):
     def flags(name):
         return train_flags(
@@ -79,6 +80,7 @@ def test_the_best_checkpoint_survives_a_resume(birds, tmp_path, command):
     assert_identical(tmp_path / "stopped", tmp_path / "straight")
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_other_devices_and_micro_batches(finished, birds, unfinished):
     result = run(*train_flags(birds, unfinished, train__micro_batch_size=2), devices=3)
     assert result.status == 0, result.stderr
@@ -96,6 +98,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(birds, tmp_path, command):
 
 
 @pytest.mark.parametrize("stop_at", [0, 2])
+@pytest.mark.slow
 def test_a_bad_step_that_is_read_late_is_never_saved(birds, tmp_path, stop_at):
     flags = train_flags(birds, tmp_path, train__learning_rate=1e30, train__clip_norm=0, train__warmup_steps=0)
     result = run(*flags, prelude=after_step(stop_at, "os.kill(os.getpid(), signal.SIGTERM)"))

@@ -114,6 +114,7 @@ def test_with_the_same_head_and_masks_a_tiny_vit_trains_as_timms(tmp_path, monke
 
 
 @pytest.mark.hub
+@pytest.mark.longest
 def test_with_the_same_head_and_masks_the_papers_vit_s_trains_as_timms_on_real_faces(real_data, monkeypatch):
     records = readers.read("celeba", str(real_data / "faces")).in_split("train")[::500][:4]
     pixels = np.stack([images.squash(images.decode(record.file), 224) for record in records])

@@ -41,6 +41,7 @@ def take(made, steps=3):
 
 
 @pytest.mark.parametrize("crop", [Crop(96, True), Crop(96, True, 112), Crop(96)], ids=["inception", "bit", "none"])
+@pytest.mark.slow
 def test_a_crop_on_the_device_is_pillows(photographs, crop):
     decoded = Decoded(photographs, crop)
     layout = sharding.BatchLayout(sharding.data_mesh(), 4, 2)

@@ -221,6 +221,7 @@ def test_prefetch_keeps_the_order_and_passes_errors_on():
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_the_automatic_micro_batch_fits_the_papers_recipe_on_a_small_device():
     network = zoo.lookup("vit_b16").network.clone(num_classes=2, gelu="erf", dropout_rate=0.1)
     limit = 8 << 30
