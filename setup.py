@@ -23,7 +23,7 @@ setup(
     ],
     packages=[*find_packages(include=["vitspur", "vitspur.*"]), "vitspur.configs", "vitspur.configs.studies"],
     package_dir={"vitspur": "vitspur", "vitspur.configs": "configs"},
-    package_data={"vitspur": ["py.typed"], "": ["*.html", "*.csv", "*.toml"]},
+    package_data={"vitspur": ["py.typed"], "": ["*.html", "*.csv", "*.toml", "*.npz"]},
     entry_points={"console_scripts": ["vitspur = vitspur.commands.cli:main"]},
     install_requires=[
         "array-record>=0.10,<0.11",

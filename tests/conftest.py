@@ -148,6 +148,27 @@ def colour_words(monkeypatch):
 
 
 @pytest.fixture
+def colour_patches(monkeypatch):
+    """Stands in for DINOv2: two patches have alike tokens if they have alike colours."""
+    import numpy as np
+    from PIL import Image
+
+    from vitspur.annotators.tokens import Patches, PatchReader
+    from vitspur.data.formats.images import decode
+
+    waves = np.random.default_rng(0).normal(size=(3, 24)) / 40
+
+    def compute(_, images):
+        examples = images.examples()
+        for row in range(len(examples)):
+            phases = np.reshape(decode(examples[row]["image"]).resize((16, 16), Image.BOX), (1, 256, 3)) @ waves
+            yield Patches.of(np.concatenate([np.sin(phases), np.cos(phases)], axis=-1), np.ones((1, 256)))
+
+    monkeypatch.setattr(PatchReader, "_compute", compute)
+    monkeypatch.setattr(PatchReader, "digest", "colours")
+
+
+@pytest.fixture
 def command(capsys):
     """The command, in this process: seconds quicker than `helpers.run`, where signals and devices do not matter."""
     from vitspur.commands.cli import main

@@ -35,6 +35,6 @@ def test_the_architecture_names_only_modules_that_exist():
     examples = {"checks/margin.py", "checks/properties/flip.py"}
     named = set(re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", prose(ROOT / "docs/architecture.md"))) - examples
     assert len(named) > 30
-    outside = {"birds50/", "faces/", "photos/", "mnist/", "celeba/"}  # the test data
+    outside = {"birds50/", "faces/", "photos/", "mnist/", "celeba/", "lesions/", "xrays/"}  # the test data
     places = [ROOT, ROOT / "vitspur", ROOT / "vitspur/data"]
     assert not [name for name in named - outside if not any((place / name).exists() for place in places)]

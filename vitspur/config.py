@@ -18,7 +18,7 @@ REFIT_METHODS = (
 )  # fmt: skip
 # These are fitted on training and validation together. All but the first need no attribute.
 POOLED_METHODS = ("ridge_all", "swap", "transplant", "words", "xrm", "combined")
-INTERVENTIONS = ("background", "properties", "names", "occlusion")
+INTERVENTIONS = ("background", "concepts", "properties", "names", "suspects", "occlusion")
 AFR_HOLDOUT = 0.2
 
 CHOICES: dict[str, tuple[str, ...]] = {

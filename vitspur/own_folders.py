@@ -10,7 +10,7 @@ from vitspur.errors import InputError
 # What a run or an audit writes into its workdir.
 OUTPUTS = (
     "config.json", "results.json", "report.html", "cost.json", "images.csv", "folds.csv", "slices.csv", "groups.csv",
-    "skipped_rows.csv", "predictions", "figures", "analyses", "checkpoints", "tensorboard", "refit", "jtt",
+    "skipped_rows.csv", "cues.csv", "predictions", "figures", "analyses", "checkpoints", "tensorboard", "refit", "jtt",
 )  # fmt: skip
 
 

@@ -11,13 +11,14 @@ from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 from vitspur.checks import conclusion
-from vitspur.checks.base import Check, Outcome, Results
+from vitspur.checks.base import Check, EditingCheck, Outcome, Results
 from vitspur.checks.conclusion import Conclusion
 from vitspur.checks.context import Context, Settings
 from vitspur.checks.groups import assessment
 from vitspur.checks.listing import CHECKS, FURTHER_CHECKS
 from vitspur.classifiers.base import Lacks
 from vitspur.data import preparation
+from vitspur.data.image_sets import ImageSet
 from vitspur.data.store import Dataset
 from vitspur.display import figures
 from vitspur.display.gallery import Gallery
@@ -62,11 +63,8 @@ class Written(NamedTuple):
     pngs: dict[str, bytes]
 
 
-def prepare(
-    dataset: Dataset, config: ConfigDict, lacks: Lacks, progress: Progress, interventions: Sequence[str] = ()
-) -> Context:
-    """Reads every check's inputs, for a classifier that `lacks` these. `interventions` add to the config's."""
-    context = new_context(dataset, config, lacks, progress, interventions)
+def prepare(context: Context) -> Context:
+    """Reads every check's inputs."""
     for check in CHECKS:
         check.read_inputs(context)
     return context
@@ -75,6 +73,7 @@ def prepare(
 def new_context(
     dataset: Dataset, config: ConfigDict, lacks: Lacks, progress: Progress, interventions: Sequence[str] = ()
 ) -> Context:
+    """Returns the context for a classifier that `lacks` these. `interventions` add to the config's."""
     values = {"seed": config.seed, **config.data, **config.eval}
     values["interventions"] = (*config.eval.interventions, *interventions)
     values["masks_of_every_split"] = bool(values["interventions"] or config.train.swap)
@@ -129,6 +128,8 @@ def write(examination: Examination, results: Results, supplement: Supplement, fo
     files: dict[str, str | bytes] = {privacy.NUMBERS_FILE: privacy.numbers_table(numbers)}
     if source.skipped:
         files["skipped_rows.csv"] = predictions.render_skipped(source.skipped)
+    if examined := _examined(examination, results):
+        files[conclusion.CUES_FILE] = conclusion.cues_file(results, examination.outcomes, examined)
     parts: list[Outcome | Supplement] = [*outcomes, supplement]
     for part in parts:
         files |= part.files
@@ -153,6 +154,14 @@ def write(examination: Examination, results: Results, supplement: Supplement, fo
     ).html()
     folder.write(REPORT, page)
     return Written(page, pngs)
+
+
+def _examined(examination: Examination, results: Results) -> ImageSet | None:
+    """Returns the rows of the cues' file. A run has one only once it has had an intervention."""
+    context = examination.context
+    if any(isinstance(check, EditingCheck) and check.will_run(context) for check in CHECKS):
+        return context.examined()[0]
+    return context.dataset.images("test") if "audit" in results else None
 
 
 def _keep_earlier(outcomes: dict[str, Outcome], earlier: Results) -> list[Check]:

@@ -131,7 +131,8 @@ def test_a_function_from_the_table_to_the_report(audit, pets, expected, tmp_path
     assert "<h1>net.py:logits on pets.csv</h1>" in page and "not the paper" not in (page + done.stdout).lower()
     assert str(tmp_path.parent) not in page + json.dumps(found)
     assert {"evidence.png", "attribute_1.pdf"} <= {path.name for path in (tmp_path / "audit/figures").iterdir()}
-    assert len(done.stdout.splitlines()) < 40 and snapshot(pets) == before
+    assert done.stdout.index("Verdict: ") < done.stdout.index("Cues") < done.stdout.index("Accuracy by")
+    assert len(done.stdout.splitlines()) < 45 and snapshot(pets) == before
 
 
 def test_every_form_of_one_model_gives_one_result(audit, answers, tmp_path):

@@ -75,7 +75,7 @@ def test_images_without_an_object_lower_the_verdict(audit, sound, monkeypatch):
     monkeypatch.setattr(ObjectFinder, "grids", lambda _, images: np.zeros((len(images.records), 16, 16)))
     printed, results = audit(*sound, "--config.eval.interventions=background")
     assert (printed.status, results["verdict"], statuses(results)["background"]) == (4, "inconclusive", "skipped")
-    assert "object masks failed" in printed.stdout
+    assert "have no object that stands out" in printed.stdout
 
 
 @pytest.mark.parametrize(

@@ -4,20 +4,25 @@ import collections
 import csv
 import io
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import scenes
-from helpers import ROOT, refused, results, run_afresh, save_pixels, snapshot
+from helpers import refused, results, run_afresh, save_pixels, snapshot
 from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 import vitspur
+from vitspur.annotators import words
+from vitspur.annotators.objects import ObjectFinder
+from vitspur.annotators.tokens import PatchReader
 from vitspur.checks.edits import Materials
 from vitspur.checks.properties import quality
+from vitspur.data import image_sets
+from vitspur.data.masks import covered
+from vitspur.data.records import Record
 from vitspur.errors import InputError
+from vitspur.progress import silent
 
 COUNT = 100
 SIDE = 64
@@ -111,11 +116,10 @@ def test_a_background_is_proven_and_named_without_one_counter_example(skewed, tm
 def test_a_word_alone_gives_no_verdict(skewed, tmp_path, colour_words):
     found = audit(by_object, skewed, tmp_path, "background,names", masks=skewed.parent / "masks")
     assert found["verdict"] == found["background"]["verdict"] == "none_found" and found["background"]["gap"] == 0
-    assert {(one["name"], one["offered"], one["verdict"]) for one in found["cues"]} == {
-        (name, True, "none_found") for name in ("forest", "ocean")
-    }
+    assert {(word["name"], word["offered"]) for word in found["names"]["found"]} == {("forest", True), ("ocean", True)}
+    assert [(cue["name"], cue["verdict"]) for cue in found["cues"]] == [("background", "none_found")]
     found = audit(by_place, skewed, tmp_path, "background,names")
-    assert (found["verdict"], found["background"], found["cues"][0]["tested"]) == ("inconclusive", None, False)
+    assert (found["verdict"], found["background"], found["cues"]) == ("inconclusive", None, [])
 
 
 def test_the_background_shows_in_a_balanced_set_too(tmp_path):
@@ -129,8 +133,10 @@ def test_written_masks_and_words_can_be_fed_back(skewed, tmp_path, colour_words)
     first = audit(by_place, skewed, tmp_path / "first", "background,names", masks=skewed.parent / "masks")
     again = audit(by_place, skewed, tmp_path / "again", "background", masks=tmp_path / "first/analyses/masks")
     assert again["background"] == first["background"]
-    words = {"image_folder": skewed, "attributes": ["place"], "quick": True}
-    found = vitspur.audit(by_place, tmp_path / "first/analyses/words.csv", workdir=tmp_path / "words", **words).results
+    options = {"image_folder": skewed, "attributes": ["place"], "quick": True}
+    found = vitspur.audit(
+        by_place, tmp_path / "first/analyses/words.csv", workdir=tmp_path / "words", **options
+    ).results
     groups = found["splits"]["test"]["groups"]
     assert groups["a/forest"]["count"] == groups["b/ocean"]["count"] == COUNT // 2
 
@@ -169,7 +175,7 @@ def test_training_data_for_a_model_from_elsewhere(skewed, tmp_path, colour_words
         list(csv.DictReader((tmp_path / "new" / name).read_text().splitlines()))
         for name in ("edited.csv", "groups.csv")
     )
-    swapped = [row for row in edited if "background" in row["edit"]]
+    swapped = [row for row in edited if "another class's background" in row["edit"]]
     images = [Image.open(tmp_path / "new" / row["path"]) for row in swapped]
     labels = [row["label"] == "b" for row in swapped]
     assert len(swapped) == COUNT and np.argmax(by_object(images), 1).tolist() == labels
@@ -218,15 +224,33 @@ def test_weights_that_were_named_must_be_there(skewed, tmp_path, command):
 
 
 @pytest.mark.hub
-def test_masks_fit_birds_and_fail_on_x_rays(real_data, as_users_compile):
-    def printed(*flags):
-        command = [sys.executable, ROOT / "benchmarks/object_masks.py", *flags, "--count=24"]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def test_masks_fit_lesions_and_find_no_object_in_x_rays(real_data, as_users_compile):
+    def masked(folder):
+        records = [Record(path.name, path, 0, 0, "test") for path in sorted(folder.glob("*.jpg"))[::9][:32]]
+        images = image_sets.checked(records, "images", silent)
+        return ObjectFinder(PatchReader("", silent), images, {}).masked(images)
 
-    birds = real_data / "birds50/ingredients"
-    said = printed(birds / "CUB_200_2011/images", f"--masks={birds / 'segmentations'}")
-    assert float(said.partition("IoU: ")[2].split()[0]) > 0.5
-    assert "the object masks failed" in printed(real_data / "xrays/images")
+    lesions = masked(real_data / "lesions/images")
+    overlaps = []
+    for record, mask in zip(lesions.images.records, lesions.masks, strict=True):
+        drawn = np.asarray(Image.open(real_data / "lesions/masks" / f"{record.image.stem}.png")) > 0
+        ours = covered(mask, drawn.shape[::-1])
+        overlaps.append((drawn & ours).sum() / (drawn | ours).sum())
+    assert sum(overlaps) / 32 > 0.5 and masked(real_data / "xrays/images").has_no_objects
+
+
+def test_every_prompt_of_the_vocabulary_comes_embedded():
+    scorer = words.WordScorer("", [], silent)
+    with np.load(words.EMBEDDED) as stored:
+        assert set(stored["texts"]) == {prompt for question in words.VOCABULARY for prompt in scorer.prompts(question)}
+
+
+@pytest.mark.hub
+def test_those_embeddings_are_the_published_text_towers(as_users_compile):
+    scorer = words.WordScorer("", [], silent)
+    with np.load(words.EMBEDDED) as stored:
+        assert stored["digest"] == scorer.digest
+        assert np.allclose(next(scorer.embed(stored["texts"][::60])), stored["embeddings"][::60], rtol=2e-3, atol=1e-3)
 
 
 def test_each_edited_images_answer_is_stored_with_a_record_that_makes_it_again(tmp_path):

@@ -73,9 +73,10 @@ def test_groups_from_words_are_written_and_can_be_corrected(tmp_path, command, c
 
 
 def test_best_keeps_the_trained_head_without_evidence_and_never_chooses_on_slices(tmp_path, command):
-    table, settings, places = hidden(tmp_path, (25, 25, 25, 25))
+    table, _, places = hidden(tmp_path, (25, 25, 25, 25))
     run = tmp_path / "run"
-    done = command(*train_flags(table, run, **settings, refit__method="best"))
+    # With masks, the background's tint would be moved by itself, and this random backbone does follow it.
+    done = command(*train_flags(table, run, **FROZEN, refit__method="best"))
     assert results(run)["refitted_head"] is None and "an export gets the trained one" in " ".join(done.stdout.split())
 
     lines = [f"{name},{'slice' if row % 9 else 'rest'},model" for row, name in enumerate(places)]

@@ -24,7 +24,8 @@ REPAIRED = ["train", *ON_SCENES, *config_flags({"data__masks": "masks", "eval__s
 STUDY = ["study", *ON_SCENES, *config_flags({"seeds": 0, "eval__analyses": "", "eval__slices": "off"})]
 AUDIT = ["audit", "--data=scenes.csv", "--model=by_place.py:scores", "--masks=masks", "--attribute-column=place"]
 AUDIT += ["--config.eval.interventions=background,properties,names"]
-# That release moved a colour cast along one hue only, and did not prove it. These figures follow from that.
+# That release moved a colour cast along one hue only, over the whole image, and did not prove it.
+# These figures follow from that.
 BY_THE_CAST = ("/properties/", "/cues/", "/leading/", "/refit/combined/", "/refit/transplant/", "/repair/")
 BY_THE_CAST += ("/refitted_head",)  # `combined` was level with `swap`.
 BEST_CONFIG = """
@@ -57,14 +58,15 @@ def figures(content, prefix=""):
     return {prefix: content} if is_figure and prefix != "/format_version" else {}
 
 
-def cues_but_the_cast(content):
+def cues_of_places(content):
     described = ("name", "class", "verdict", "where", "evidence")
-    return {tuple(cue[key] for key in described) for cue in content["cues"] if cue["name"] != "colour cast"}
+    return {tuple(cue[key] for key in described) for cue in content["cues"] if cue["labelled_by"] == "model"}
 
 
 def assert_same_figures(now, then):
     now = figures(now)
     then = {place: value for place, value in figures(then).items() if not place.startswith(BY_THE_CAST)}
+    del then["/names/words"]  # The vocabulary has grown.
     assert len(then) > 100
     differing = {
         place: (value, now.get(place))
@@ -108,7 +110,7 @@ def test_an_audit_replaces_the_stored_one_and_has_what_the_migration_gave(comman
     assert_same_figures(today, results(STORED / "audit"))
     assert migrated["format_version"] == today["format_version"] == 2
     assert migrated["cues"][0].keys() == today["cues"][0].keys()
-    assert cues_but_the_cast(migrated) == cues_but_the_cast(today) != set()
+    assert cues_of_places(migrated) == cues_of_places(today) != set()
     for key in ("name", "status"):
         assert [check[key] for check in migrated["checks"]] == [check[key] for check in today["checks"]]
 

@@ -94,7 +94,7 @@ def test_an_audit_that_lists_no_files_is_replaced_unless_one_is_newer_than_its_r
         config = json.loads(Path("audit/config.json").read_text())
         del config["sha256"]
         put("audit/config.json", json.dumps(config | {"format_version": 1}))
-        for name in ("images.csv", "analyses/digests_test.csv"):
+        for name in ("images.csv", "cues.csv", "analyses/digests_test.csv"):
             Path("audit", name).unlink()
         finished = Path("audit/results.json").stat().st_mtime
         os.utime("audit/report.html", (finished + 60 * edited,) * 2)

@@ -6,6 +6,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from vitspur.annotators import segmentation
+from vitspur.annotators.tokens import Patches
 from vitspur.checks.background import edits
 from vitspur.checks.listing import CHECKS
 from vitspur.checks.properties import mark_search
@@ -87,12 +88,15 @@ def test_no_mark_is_seen_in_noise():
 
 def test_a_mask_needs_an_object_that_stands_out():
     rng = np.random.default_rng(0)
-    is_object = np.arange(256) % 16 < 4
-    tokens = rng.normal(size=(10, 256, 8)) + 6 * np.eye(8)[is_object.astype(int)]
-    attention = rng.random((10, 256)) + 20 * is_object
-    weights = segmentation.fit(segmentation.seeds(tokens, attention))
-    assert np.mean((segmentation.segment(tokens, attention, weights) > 0.5).reshape(10, -1) == is_object) > 0.99
-    assert not segmentation.segment(tokens, np.ones_like(attention), weights).any()
+    is_object = np.zeros((16, 16), int)
+    is_object[4:12, 3:11] = 1
+    noise = rng.normal(size=(10, 256, 8))
+    patches = Patches.of(noise + 9 * np.eye(8)[is_object.ravel()], np.ones((10, 256)))
+    weights = segmentation.fit(patches)
+    assert (
+        np.mean([(segmentation.segment(patches.tokens(row), weights) > 0.5) == is_object for row in range(10)]) > 0.98
+    )
+    assert not segmentation.fit(Patches.of(noise + 9, np.ones((10, 256)))).any()
 
 
 @pytest.mark.parametrize("seed", range(5))

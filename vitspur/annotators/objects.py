@@ -1,25 +1,20 @@
-"""An object's mask is the user's where there is one. DINOv2 finds the others, and knows when it cannot."""
+"""An object's mask is the user's where there is one. DINOv2 finds the others, and knows when there is no object."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
-import jax
 import numpy as np
 
-from vitspur import cache
-from vitspur.annotators import fetching, passes, segmentation
+from vitspur import cache, files
+from vitspur.annotators import fetching, segmentation
+from vitspur.annotators.tokens import PatchReader
+from vitspur.data import splitting
 from vitspur.data.image_sets import ImageSet
 from vitspur.data.masks import Mask, covered
-from vitspur.devices import compiling
-from vitspur.progress import Progress
-from vitspur.weights import adapt, loading
 
-MODEL = "dinov2_s14"
-KEY = "eval.mask_weights"
-SIZE = 224
 FITTED_ON = 96  # images
+LEAST_TO_TEACH = 5  # of the user's masks
 LEAST_USABLE = 0.6  # Below this share, even the masks that look usable are not believed.
 MOST_AREA = 0.95  # of a user's mask, which must leave some background
 
@@ -46,29 +41,27 @@ class Masked:
         if self.usable_share is None:
             return "the masks of data.masks are empty, or leave no background"
         return (
-            f"the object masks failed: {self.usable_share:.0%} of the images have an object that stands out from a "
-            "background. X-rays, textures and close-ups have none. Give your own masks as data.masks"
+            "the images have no object that stands out from a background, as with X-rays, textures and scenes. "
+            "If they have one, give ten masks as data.masks"
         )
 
 
 class ObjectFinder:
-    def __init__(self, weights: str, fitting: ImageSet, given: Mapping[str, Mask], progress: Progress) -> None:
-        """What an object looks like is learnt from a sample of `fitting`, without its labels."""
-        self._weights = fetching.Weights(MODEL, weights, KEY)
-        self._given = given
-        self._progress = progress
-        by_content = sorted(range(len(fitting.digests)), key=fitting.digests.__getitem__)
-        self._fitting = fitting.subset(by_content[:FITTED_ON])
-        self._cache = cache.Arrays("annotations")
+    """Learns what an object looks like from the user's masks of `teaching`, or else from a sample of `fitting`."""
 
-    def add(self, given: Mapping[str, Mask]) -> None:
-        """Takes the user's masks of further images."""
-        self._given = {**given, **self._given}
+    def __init__(
+        self, reader: PatchReader, fitting: ImageSet, given: Mapping[str, Mask], teaching: ImageSet | None = None
+    ) -> None:
+        self._reader = reader
+        self._fitting = fitting
+        self._given = given
+        self._teaching = teaching
+        self._cache = cache.Arrays("annotations")
 
     def masked(self, images: ImageSet, find: Callable[[ImageSet], np.ndarray] | None = None) -> Masked:
         """Returns the images that have a mask. `find` stands in for `grids`, for a caller that has stored them."""
         given = {row: self._given[record.id] for row, record in enumerate(images.records) if record.id in self._given}
-        masks = {row: mask for row, mask in given.items() if 0 < covered(mask, (64, 64)).mean() < MOST_AREA}
+        masks = {row: mask for row, mask in given.items() if _is_usable(mask)}
         num_given = len(masks)
         usable_share = None
         if others := [row for row in range(len(images.records)) if row not in given]:
@@ -86,30 +79,32 @@ class ObjectFinder:
 
     def grids(self, images: ImageSet) -> np.ndarray:
         """Returns each image's mask by patch, over 0.5 on the object, or all zeros if it is not usable."""
+        weights = self._patch_classifier
 
         def compute(rows: list[int]) -> Iterator[np.ndarray]:
-            weights = self._patch_classifier
-            batches = passes.over(images.subset(rows), SIZE, self._step, "Finding the objects", self._progress)
-            return (segmentation.segment(tokens, attention, weights) for tokens, attention in batches)
+            for patches in self._reader.stream(images.subset(rows)):
+                yield segmentation.segment(patches.tokens(0), weights)[None]
 
-        maker = ["masks", self._weights.digest, self._fitting.fingerprint]
-        return np.stack(self._cache.for_each(maker, images.digests, compute))
+        maker = ["masks", self._reader.digest, weights.tobytes().hex()]
+        return np.stack(self._cache.for_each(files.digest(maker), images.digests, compute))
 
     @functools.cached_property
     def _patch_classifier(self) -> np.ndarray:
-        key = ["patch classifier", self._weights.digest, self._fitting.fingerprint]
-        weights = self._cache.read(key)
-        if weights is None:
-            batches = passes.over(self._fitting, SIZE, self._step, "Learning what the objects are", self._progress)
-            weights = segmentation.fit(np.concatenate([segmentation.seeds(*batch) for batch in batches]))
-            self._cache.write(key, weights)
-        return weights
+        records = self._teaching.records if self._teaching else ()
+        usable = [row for row, record in enumerate(records) if _is_usable(self._given[record.id])]
+        if self._teaching and len(usable) >= LEAST_TO_TEACH:
+            patches = self._reader.read(self._teaching.subset(usable))
+            is_object = np.stack([by_patch(self._given[records[row].id], patches.grid) > 0.5 for row in usable])
+            if is_object.any() and not is_object.all():
+                return segmentation.fit_to_masks(patches, is_object)
+        sample = self._fitting.subset(splitting.even_sample(self._fitting.records, FITTED_ON))
+        return segmentation.fit(self._reader.read(sample))
 
-    @functools.cached_property
-    def _step(self) -> Callable[[np.ndarray], Any]:
-        model = adapt.with_image_size(loading.load(MODEL, str(self._weights.path))[0], SIZE)
-        network: Any = model.network
-        step = compiling.inference(
-            lambda params, pixels, kernels: network.patches_and_attention(params, model.normalisation(pixels), kernels)
-        )
-        return functools.partial(step, jax.device_put(model.params))
+
+def by_patch(mask: Mask, grid: int) -> np.ndarray:
+    """Returns the object's share of each patch, in reading order."""
+    return np.asarray(covered(mask, (4 * grid, 4 * grid)).reshape(grid, 4, grid, 4).mean(axis=(1, 3)).ravel())
+
+
+def _is_usable(mask: Mask) -> bool:
+    return bool(0 < covered(mask, (64, 64)).mean() < MOST_AREA)

@@ -45,8 +45,11 @@ def examine(
         lacks = {**lacks, **dict.fromkeys(NOT_IF_QUICK, "the audit is a quick one")}
     # The checks see only the images that are judged.
     judged = dataclasses.replace(dataset, source=dataclasses.replace(source, records=source.in_split("test")))
-    context = pipeline.prepare(judged, config, lacks, progress).with_classifier(classifier)
-    to_edit = training_data.read(context, config, audited) if request.training_data else None
+    context = pipeline.new_context(judged, config, lacks, progress)
+    if not (audited.judges_training or "other_images" in lacks):
+        context.training_rows = audited.for_training
+    context = pipeline.prepare(context).with_classifier(classifier)
+    to_edit = training_data.read(context, audited) if request.training_data else None
     pipeline.announce(context)
     classifier.predicted(judged.images("test"))  # A model that fails is refused before any folder is made.
     if config.eval.threshold and isinstance(classifier, OutsideModel) and "scores" in classifier.lacks:

@@ -13,8 +13,8 @@ def enforce(results: Results, fail_on_shortcut: bool, least_worst_group: float |
     unmet: list[str] = []
     unshown: list[str] = []
     if fail_on_shortcut:
-        if results["verdict"] == "shortcut":
-            unmet.append("--fail-on-shortcut: the verdict is shortcut.")
+        if results["verdict"] in ("shortcut", "suspect"):
+            unmet.append(f"--fail-on-shortcut: the verdict is {results['verdict']}.")
         elif doubt := _doubt(results):
             unshown.append(f"--fail-on-shortcut: {doubt}.")
     if least_worst_group is not None:

@@ -12,7 +12,7 @@ from vitspur.checks.base import EditingCheck
 from vitspur.checks.context import LEAST_TO_EDIT, Context
 from vitspur.checks.edits import Copies
 from vitspur.checks.listing import CHECKS
-from vitspur.data import image_sets, masks
+from vitspur.data import image_sets
 from vitspur.data.formats import images as image_files
 from vitspur.data.formats import tables
 from vitspur.data.image_sets import ImageSet
@@ -33,19 +33,14 @@ def check(output: str, rows: Rows) -> None:
         )
 
 
-def read(context: Context, config: ConfigDict, rows: Rows) -> ImageSet:
-    """Returns the images to edit, at the audited images' depth. The annotators get the user's masks of them."""
+def read(context: Context, rows: Rows) -> ImageSet:
+    """Returns the images to edit, at the audited images' depth."""
     if not any(isinstance(check, EditingCheck) and check.will_run(context) for check in CHECKS):
         raise InputError(f"{FLAG} needs eval.interventions, and {LEAST_TO_EDIT} or more images to audit.")
     bit_depth = context.dataset.source.bit_depth
-    images = image_sets.checked(
+    return image_sets.checked(
         rows.for_training, "data.source", context.progress, "training images", bit_depth, infers_depth=False
     )
-    if config.data.masks:
-        records = {record.id: record for record in (*rows.source.records, *rows.for_training)}
-        source = dataclasses.replace(rows.source, records=list(records.values()))
-        context.annotators.objects.add(masks.read(config.data.masks, source, every_split=True).by_id)
-    return images
 
 
 def write(output: str, context: Context, config: ConfigDict, rows: Rows, images: ImageSet) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from vitspur.checks.context import LEAST_TO_EDIT, Context, make_annotators
@@ -31,6 +32,8 @@ class Outcome:
     galleries: Mapping[str, Gallery] = dataclasses.field(default_factory=dict)
     files: Mapping[str, str | bytes] = dataclasses.field(default_factory=dict)  # by their place in the folder
     drafts: Mapping[str, str] = dataclasses.field(default_factory=dict)  # files to correct, which are never replaced
+    # How much of a cue each of `context.examined()` has, by the cue's name and class. NaN where that is not known.
+    presence: Mapping[tuple[str, str], np.ndarray] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def skipped(cls, reason: str, leaves_doubt: bool = False) -> Self:
@@ -55,6 +58,7 @@ class Check(abc.ABC):
     parts: ClassVar[Mapping[str, str]] = {}  # the titles of what it may skip by itself, by name
     most_tests = 0  # paired tests that it may make. Every verdict allows for those of all the checks.
     can_clear = False  # whether its `none_found` clears a model for which there is no attribute
+    stand_in = ""  # a check that makes up for this one, where this one does not apply
     rests_on = ""  # a check without which its results say less
 
     @abc.abstractmethod

@@ -4,17 +4,20 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from vitspur.checks.base import Outcome, Results
 from vitspur.checks.findings import Finding
 from vitspur.checks.groups import sentences, tables
 from vitspur.checks.groups.check import MISTAKES
 from vitspur.checks.listing import FURTHER_CHECKS, GROUPS
+from vitspur.data.formats import tables as table_files
+from vitspur.data.image_sets import ImageSet
 from vitspur.display.tables import Table
 from vitspur.stats import verdicts
 
-NOT_SHORTCUTS = ("harder", "none_found")
 MOST_NAMES = 2  # after a cue
-FIRST_SHORTCUTS = 2  # that go before all other cues
+CUES_FILE = "cues.csv"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +66,10 @@ def conclude(results: Results, outcomes: Mapping[str, Outcome]) -> Conclusion | 
         # Without an attribute, clearing a few properties clears little.
         can_clear = any(check.can_clear and check.record_in(results) for check in FURTHER_CHECKS)
         if outranks or (can_clear and not results["attributes"]):
-            names = [_with_its_names(finding, findings) for finding in contenders if finding.verdict == leading.verdict]
+            alike = [finding for finding in contenders if finding.verdict == leading.verdict]
+            if leading.verdict == "none_found":  # The search for patterns speaks for all that it tried.
+                alike = [finding for finding in alike if not finding.is_model_labelled] or alike
+            names = [_with_its_names(finding, findings) for finding in alike]
             return Conclusion(leading, list(dict.fromkeys(names)), False, warning, ranking)
 
     names = [finding.cue for finding in by_attribute if finding.verdict == by_attribute[0].verdict]
@@ -76,14 +82,31 @@ def further_findings(results: Results) -> list[Finding]:
 
 
 def cues(results: Results) -> list[dict[str, Any]]:
-    """Lists the two strongest shortcuts, then the other cues that stand, and last those that favour no class."""
-    findings = further_findings(results)
+    """Lists the cues by their verdict, and then by their effect. Words stand for the cue that they describe."""
+    findings = [finding for finding in further_findings(results) if finding.is_a_cue]
+    effects = {finding.cue: finding.mean_effect for finding in findings if not finding.describes}
+
+    def order(finding: Finding) -> tuple[int, float, float]:
+        return verdicts.rank(finding.verdict), -effects.get(finding.describes, finding.mean_effect), -_strength(finding)
+
     named = {(finding.describes, finding.verdict) for finding in findings}
-    listed = [finding for finding in findings if (finding.cue, finding.verdict) not in named]
-    listed.sort(key=lambda finding: (finding.verdict in NOT_SHORTCUTS, -_strength(finding)))
-    first = [finding for finding in listed if finding.verdict == "shortcut"][:FIRST_SHORTCUTS]
-    listed.sort(key=lambda finding: finding not in first)
-    return [_cue(f"c{number}", finding) for number, finding in enumerate(listed, start=1)]
+    distinct: dict[tuple[str, str | None], Finding] = {}
+    for finding in sorted(findings, key=order):
+        if (finding.cue, finding.verdict) not in named:
+            distinct.setdefault((finding.cue, finding.class_name), finding)
+    return [_cue(f"c{number}", finding) for number, finding in enumerate(distinct.values(), start=1)]
+
+
+def cues_file(results: Results, outcomes: Mapping[str, Outcome], examined: ImageSet) -> str:
+    """Returns how much of each cue each image has. A cell is empty where that was not measured."""
+    presence = {key: values for outcome in outcomes.values() for key, values in outcome.presence.items()}
+    unknown = np.full(len(examined.records), np.nan)
+    columns = [presence.get((cue["name"], cue["class"]), unknown) for cue in results["cues"]]
+    rows = (
+        [record.id, *("" if np.isnan(column[row]) else float(f"{column[row]:.5g}") for column in columns)]
+        for row, record in enumerate(examined.records)
+    )
+    return table_files.render(["id", *(cue["id"] for cue in results["cues"])], rows)
 
 
 def _cue(identifier: str, finding: Finding) -> dict[str, Any]:
@@ -116,6 +139,8 @@ def _in_order(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _not_checked(outcomes: Mapping[str, Outcome]) -> list[Finding]:
+    ran = {name for name, outcome in outcomes.items() if outcome.status == "ran"}
+    made_up_for = {check.name for check in FURTHER_CHECKS if check.stand_in in ran}
     return [
         Finding(
             f"{name} not checked",
@@ -124,7 +149,7 @@ def _not_checked(outcomes: Mapping[str, Outcome]) -> list[Finding]:
             advice=["Give the check what it lacks, and ask again."],
         )
         for name, outcome in outcomes.items()
-        if outcome.leaves_doubt
+        if outcome.leaves_doubt and not (outcome.status == "skipped" and name in made_up_for)
     ]
 
 

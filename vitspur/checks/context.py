@@ -2,27 +2,37 @@
 
 import copy
 import dataclasses
+import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from vitspur.annotators.objects import ObjectFinder
+from vitspur.annotators.objects import FITTED_ON, ObjectFinder
+from vitspur.annotators.tokens import PatchReader
 from vitspur.annotators.words import WordScorer
 from vitspur.buckets import Location
 from vitspur.checks.edits import Materials
 from vitspur.classifiers.base import Classifier, Lacks
-from vitspur.data import masks, splitting
+from vitspur.data import image_sets, masks, splitting
 from vitspur.data.image_sets import ImageSet
+from vitspur.data.records import SPLITS, Record
 from vitspur.data.store import Dataset
 from vitspur.errors import InputError
 from vitspur.progress import Progress
 from vitspur.results.arrays import ArrayFolder
 
+log = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
 
 LEAST_TO_EDIT = 20  # images
+# With many classes the sample grows to give each this many images, up to a limit.
+LEAST_A_CLASS = 4
+LARGEST_SAMPLE = 2000
+EXAMINED = 3  # times the sample
+LEAST_NAMED = 100
 MOST_WORDS = 1000
 LONGEST_WORD = 200
 
@@ -54,6 +64,7 @@ class Settings:
 
 
 class Annotators(NamedTuple):
+    patches: PatchReader
     objects: ObjectFinder
     words: WordScorer
 
@@ -73,6 +84,8 @@ class Context:
         self.num_tests = num_tests  # that all the interventions together may make
         self.progress = progress
         self.materials = Materials()
+        # An audit's dataset has only the judged images. These are its training rows, which nothing has read yet.
+        self.training_rows: Sequence[Record] = ()
         self.fingerprints: dict[str, str] = {}  # of the files that have been read, by config key
         self._inputs: dict[Callable[[Any], Any], Any] = {}
         self._work: dict[Callable[[Any], Any], Any] = {}
@@ -131,6 +144,47 @@ class Context:
         rows = self.once(_sampling_order)[:count]
         return images.subset(rows), logits[rows]
 
+    @property
+    def sample_size(self) -> int:
+        """Returns how many images an edit is first tried on."""
+        return max(self.settings.sample, min(LEAST_A_CLASS * self._num_classes, LARGEST_SAMPLE))
+
+    @property
+    def num_examined(self) -> int:
+        """Returns how many images the cues are measured on, as measuring costs less than editing."""
+        return max(EXAMINED * self.settings.sample, min(EXAMINED * self.sample_size, 2 * LARGEST_SAMPLE))
+
+    @property
+    def num_named(self) -> int:
+        """Returns how many images are scored against the vocabulary, which costs most."""
+        return max(self.settings.sample // 2, min(self.settings.sample, LEAST_NAMED))
+
+    def all_images(self) -> tuple[ImageSet, np.ndarray]:
+        """Returns every image that a sample could have, in the order in which it takes them."""
+        return self.sample(len(self.once(_sampling_order)))
+
+    def examined(self) -> tuple[ImageSet, np.ndarray]:
+        return self.sample(self.num_examined)
+
+    def training_sample(self, count: int, among: Container[str] | None = None) -> ImageSet:
+        """Returns training images, if need be only `among` some ids. It has none if an audit cannot read them."""
+        records = self.dataset.records("train") or self.training_rows
+        eligible = [row for row, record in enumerate(records) if among is None or record.id in among]
+        rows = [eligible[place] for place in splitting.even_sample([records[row] for row in eligible], count)]
+        if self.dataset.records("train"):
+            return self.dataset.images("train").subset(rows)
+        chosen = [records[row] for row in rows]
+        try:
+            depth = self.dataset.source.bit_depth
+            return image_sets.checked(chosen, "data.source", self.progress, "training images", depth, False)
+        except InputError:  # An audit judges other rows, and must not depend on these.
+            log.warning("Some training images cannot be read, so the audit uses none of them.")
+            return ImageSet([], [])
+
+    @property
+    def _num_classes(self) -> int:
+        return len(np.unique(self.once(_originals)[0].labels))
+
 
 def make_annotators(context: Context) -> Annotators:
     """Checks the masks, words and weights that the user named. The published weights are fetched when needed."""
@@ -140,16 +194,33 @@ def make_annotators(context: Context) -> Annotators:
     if len(words) > MOST_WORDS or any(len(word) > LONGEST_WORD for word in words):
         raise InputError(f"eval.words takes up to {MOST_WORDS:,} words of {LONGEST_WORD} letters, with commas between.")
     fitting = context.dataset.images("train" if context.dataset.records("train") else "test")
+    reader = PatchReader(settings.mask_weights, context.progress)
     return Annotators(
-        ObjectFinder(settings.mask_weights, fitting, given, context.progress),
+        reader,
+        ObjectFinder(reader, fitting, given, _with_masks(context, given) if given else None),
         WordScorer(settings.word_weights, words, context.progress),
     )
+
+
+def _with_masks(context: Context, given: Container[str]) -> ImageSet:
+    """Returns some of the images that the user has masked, from whichever splits they are in."""
+    chosen = context.training_sample(FITTED_ON, given)
+    for split in SPLITS[1:]:
+        records = context.dataset.records(split)
+        rows = [row for row, record in enumerate(records) if record.id in given]
+        if rows := rows[: FITTED_ON - len(chosen.records)]:
+            chosen = image_sets.joined(chosen, context.dataset.images(split).subset(rows), "masked images")
+    return chosen
 
 
 def _read_masks(context: Context) -> masks.Masks | None:
     if not context.settings.masks:
         return None
-    given = masks.read(context.settings.masks, context.dataset.source, context.settings.masks_of_every_split)
+    source = context.dataset.source
+    if context.settings.masks_of_every_split:
+        by_id = {record.id: record for record in (*context.training_rows, *source.records)}
+        source = dataclasses.replace(source, records=list(by_id.values()))
+    given = masks.read(context.settings.masks, source, context.settings.masks_of_every_split)
     context.fingerprints[masks.KEY] = given.fingerprint
     return given
 

@@ -11,6 +11,7 @@ from typing import Any
 import grain
 import numpy as np
 from PIL import Image, ImageFilter
+from scipy import ndimage
 
 from vitspur import files
 from vitspur.data.formats import images as image_files
@@ -18,8 +19,10 @@ from vitspur.data.image_sets import ImageSet
 from vitspur.data.masks import Mask
 
 # Part of every edited image's digest. Raise it when an edit changes, so that no cached features are served.
-VERSION = 2
+VERSION = 3
 LONGEST_SIDE = 512
+FILLED_AT = 96  # pixels along the longer side: a filling is smooth, so it needs no more
+SMOOTHING = 0.02  # of a filling, as a share of the longer side
 
 Reader = Callable[[int], Image.Image]
 
@@ -47,6 +50,10 @@ class Materials:
     def mask(self, digest: str) -> Mask:
         return self._masks[digest]
 
+    def grid(self, digest: str) -> np.ndarray:
+        """Returns a mask that is no file."""
+        return np.asarray(self._masks[digest])
+
 
 @dataclasses.dataclass(frozen=True)
 class Edit(abc.ABC):
@@ -72,6 +79,11 @@ class EditedImages(ImageSet):
     """Each has the record of its original."""
 
     edits: Sequence[Edit] = ()
+
+    def after(self, count: int) -> ImageSet:
+        """Returns all but the first few, as a set that owes nothing to this one."""
+        rest = self.subset(range(count, len(self.records)))
+        return ImageSet(rest.records, rest.digests, self.name, rest.examples())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,3 +130,13 @@ def pasted(image: Image.Image, where: np.ndarray, ground: Image.Image) -> Image.
     """Returns `ground`, resized to the image, with the image's own pixels `where` they are wanted."""
     alpha = Image.fromarray(where.astype(np.uint8) * 255).filter(ImageFilter.GaussianBlur(1))
     return Image.composite(image, ground.resize(image.size, Image.Resampling.BILINEAR), alpha)
+
+
+def filled(image: Image.Image, hole: np.ndarray) -> Image.Image:
+    """Returns the image with the hole filled smoothly from the nearest pixels outside it."""
+    small = image.copy()
+    small.thumbnail((FILLED_AT, FILLED_AT), Image.Resampling.NEAREST, reducing_gap=None)
+    small_hole = np.asarray(Image.fromarray(hole.astype(np.float32)).resize(small.size, Image.Resampling.BOX)) > 0
+    nearest = ndimage.distance_transform_edt(small_hole, return_distances=False, return_indices=True)
+    filling = Image.fromarray(np.asarray(small)[tuple(nearest)])
+    return pasted(image, ~hole, filling.filter(ImageFilter.GaussianBlur(SMOOTHING * max(small.size))))

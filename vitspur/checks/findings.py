@@ -1,7 +1,8 @@
 """A finding says what one cue does to a model. The verdict, the terminal and the page all read findings."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Container, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from vitspur.stats.verdicts import Verdict
@@ -42,6 +43,7 @@ class Finding:
     bars: Mapping[str, Sequence[Bar]] = dataclasses.field(default_factory=dict)  # by what they measure
     examples: str = ""  # the name of a gallery
     advice: Sequence[str] = ()  # what to do next, in place of the usual steps for its verdict
+    is_a_cue: bool = True  # or else it speaks for a whole check
     can_refit: bool = True  # whether a run's `refit.method=best` works against it
 
 
@@ -49,3 +51,9 @@ def bars(shares: Mapping[str, float]) -> list[Bar]:
     """Returns a bar for each accuracy, by its label."""
     best = max(shares.values())
     return [Bar(label, share, share < best) for label, share in shares.items()]
+
+
+def unused_name(word: str, taken: Container[str]) -> str:
+    """Numbers a word that another cue has already."""
+    numbered = (f"{word} {number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([word], numbered) if name not in taken)

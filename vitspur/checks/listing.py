@@ -2,6 +2,7 @@
 
 from vitspur.checks.background.check import Background
 from vitspur.checks.base import Check
+from vitspur.checks.concepts.check import Concepts
 from vitspur.checks.consistency.check import Consistency
 from vitspur.checks.groups.check import GroupAccuracy
 from vitspur.checks.masked_attention import MaskedAttention
@@ -11,13 +12,16 @@ from vitspur.checks.ood.check import OodDetection
 from vitspur.checks.properties.check import Properties
 from vitspur.checks.rollout.check import Rollout
 from vitspur.checks.slices.check import Slices
+from vitspur.checks.suspects.check import Suspects
 
 GROUPS = GroupAccuracy()
 # Those that go beyond the predictions themselves.
 FURTHER_CHECKS: list[Check] = [
     Background(),
+    Concepts(),
     Properties(),
     Names(),
+    Suspects(),
     Occlusion(),
     Consistency(),
     MaskedAttention(),

@@ -76,7 +76,7 @@ class Occlusion(EditingCheck):
 
 def _mistakes_first(context: Context) -> ImageSet:
     """Returns the images to picture. Half are mistakes, if there are enough of both kinds."""
-    images, logits = context.sample(len(context.dataset.source.records))
+    images, logits = context.all_images()
     is_right = logits.argmax(axis=1) == images.labels
     right = np.flatnonzero(is_right).tolist()
     mistakes = np.flatnonzero(~is_right).tolist()[: max(PICTURED // 2, PICTURED - len(right))]

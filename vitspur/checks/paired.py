@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,18 +29,31 @@ class EditedPairs:
     answers: Paired
 
 
-def predict(context: Context, images: EditedImages) -> Version:
+def predict(context: Context, images: EditedImages, earlier: Version | None = None) -> Version:
+    """The images may begin with those of an `earlier` round, which are not shown to the model again."""
+    done = len(earlier.logits) if earlier else 0
+    new = images.after(done)
     if "features" not in context.classifier.lacks:
-        context.classifier.expect(images, "features")  # Such a pass is cached.
-    return Version(images, context.classifier.logits(images))
+        context.classifier.expect(new, "features")  # Such a pass is cached.
+    logits = context.classifier.logits(new)
+    return Version(images, np.concatenate([earlier.logits, logits]) if earlier else logits)
 
 
-def predict_both(context: Context, control_images: EditedImages, edited_images: EditedImages) -> EditedPairs:
-    control = predict(context, control_images)
-    edited = predict(context, edited_images)
+def predict_both(
+    context: Context, control_images: EditedImages, edited_images: EditedImages, earlier: EditedPairs | None = None
+) -> EditedPairs:
+    control = predict(context, control_images, earlier.control if earlier else None)
+    edited = predict(context, edited_images, earlier.edited if earlier else None)
     units = units_of(control_images.records)
     scored = Scored(context.classes, control_images.labels, control.logits.argmax(axis=1), units=units)
     return EditedPairs(control, edited, Paired(scored, edited.logits.argmax(axis=1)))
+
+
+def further_rows(context: Context, labels: Sequence[int], used: Container[int]) -> list[int]:
+    """Returns more images of these classes, by their rows in `context.all_images()`: as many as a sample, at most."""
+    images, _ = context.all_images()
+    rows = np.flatnonzero(np.isin(images.labels, labels)).tolist()
+    return [row for row in rows if row not in used][: context.settings.sample]
 
 
 def gap_record(gap: Gap, before: str, after: str) -> dict[str, Any]:

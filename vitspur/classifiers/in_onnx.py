@@ -21,6 +21,12 @@ TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(dou
 # Where exporters put the classes in a file's metadata.
 NAME_KEYS = ("names", "class_names", "classes", "labels", "label_names", "id2label", "label2id", "class_to_idx")
 
+# The first that is installed runs it. TF32 would round the products, and change close answers.
+PROVIDERS: list[tuple[str, dict[str, str]]] = [
+    ("CUDAExecutionProvider", {"use_tf32": "0"}),
+    ("CPUExecutionProvider", {}),
+]
+
 
 def read(path: Path, given: Preprocessing | None) -> OutsideModel:
     if not path.is_file():
@@ -32,8 +38,11 @@ def read(path: Path, given: Preprocessing | None) -> OutsideModel:
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # It would print what it also raises.
+    # Its idle threads would spin, and take the cores from those that make the next images.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers = [provider for provider in PROVIDERS if provider[0] in runtime.get_available_providers()]
     try:
-        session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = runtime.InferenceSession(path, options, providers=providers)
     except Exception as error:  # Its errors share no class.
         raise InputError(f"Cannot read {path} as ONNX: {first_line(error)}") from None
     pixels = _input(path, session.get_inputs(), steps)

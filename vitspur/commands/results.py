@@ -9,7 +9,7 @@ from vitspur.commands import verdict
 from vitspur.commands.terminal import Terminal
 from vitspur.commands.verdict import ROWS
 from vitspur.display.tables import Table, abridged, accuracy_table, accuracy_tables
-from vitspur.report import contents, omissions
+from vitspur.report import contents, cues, omissions
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,11 @@ def show_results(results: Mapping[str, Any], report: Location, terminal: Termina
     # Where the screen is full, the sections' sentences stand for their tables.
     is_brief = is_audit or has_many_groups
 
+    not_run = omissions.in_brief(results) if is_brief else omissions.in_full(results)
     if is_audit:
+        _show_the_outcome(results, terminal)
+        for note in not_run:
+            terminal.say(note)
         tables = [_strongest_attribute(results)]
     elif has_many_groups:
         tables = accuracy_tables(results, ROWS)[-1:]
@@ -35,22 +39,27 @@ def show_results(results: Mapping[str, Any], report: Location, terminal: Termina
     else:
         terminal.say()
 
-    not_run = omissions.in_brief(results) if is_brief else omissions.in_full(results)
-    for note in [*not_run, *results["notes"]]:
+    for note in results["notes"] if is_audit else [*not_run, *results["notes"]]:
         terminal.say(note)
     for warning in results["warnings"]:
         log.warning(warning)
 
     paragraphs = contents.summary(results, [section for section in sections if section.headline or is_brief])
-    if results["verdict"]:
-        verdict.show_verdict(results, terminal)
-    elif results["finding"]:
+    if results["verdict"] and not is_audit:  # A run has printed its training above, so it ends with the verdict.
+        _show_the_outcome(results, terminal)
+    elif results["finding"] and not results["verdict"]:
         paragraphs.insert(0, results["finding"])
     for paragraph in paragraphs:
         terminal.say()
         terminal.say(paragraph, style="bold")
     terminal.say()
     terminal.say(f"Report: {report}")
+
+
+def _show_the_outcome(results: Mapping[str, Any], terminal: Terminal) -> None:
+    verdict.show_verdict(results, terminal)
+    if listed := cues.table(results):
+        terminal.show(listed)
 
 
 def _strongest_attribute(results: Mapping[str, Any]) -> Table:

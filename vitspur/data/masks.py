@@ -106,12 +106,14 @@ def _check(path: Path, record: Record) -> str:
     return files.sha256(path)
 
 
-def covered(mask: Mask, size: tuple[int, int]) -> np.ndarray:
-    """Returns which pixels of an image of that width and height are the object's."""
+def covered(mask: Mask, size: tuple[int, int], cut: float = 0.5) -> np.ndarray:
+    """Returns which pixels of an image of that width and height are the object's. A lower `cut` widens a found mask."""
     values = Image.fromarray(decode(mask)).resize(size, Image.Resampling.BICUBIC)
-    inside = np.asarray(values) > 0.5
-    # A user's mask is taken as it is. A found one misses plain patches within the object.
-    return inside if isinstance(mask, Path) else np.asarray(ndimage.binary_fill_holes(inside))
+    if isinstance(mask, Path):  # A user's mask is taken as it is.
+        return np.asarray(values) > 0.5
+    # A found one misses plain patches within the object: all that the outside does not reach is filled.
+    parts, _ = ndimage.label(np.pad(np.asarray(values) <= cut, 1, constant_values=True))
+    return np.asarray(parts[1:-1, 1:-1] != parts[0, 0])
 
 
 def decode(mask: Mask) -> np.ndarray:

@@ -9,6 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy import ndimage
 from scipy.special import log_softmax
 
 from vitspur.data.formats import images
@@ -44,7 +45,7 @@ class Gallery:
         """Places the tiles by arithmetic, as a layout engine takes seconds over so many images."""
         views = len(self.tiles[0].pictures)
         columns = LARGE_COLUMNS if self.large else COLUMNS
-        across = min(len(self.tiles), max(2, columns // views))
+        across = min(len(self.tiles), max(1 if views >= columns else 2, columns // views))
         tile_width = WIDTH * min(1, across * views / columns) / across
         side = (tile_width - GAP * (2 if views > 1 else 1)) / views
         tile_height = side + GAP + LINE * (2 if self.tiles[0].caption else 1)
@@ -64,7 +65,8 @@ class Gallery:
             write(left + side * views / 2, bottom - side - LINE / 2, tile.caption, side * views, "bold")
             for place, (picture, label) in enumerate(zip(tile.pictures, tile.labels, strict=True)):
                 x = left + place * side
-                axes.imshow(picture, extent=(x + 0.01, x + side - 0.01, bottom - 0.02, bottom - side), aspect="auto")
+                extent = (x + 0.01, x + side - 0.01, bottom - 0.02, bottom - side)
+                axes.imshow(picture, extent=extent, aspect="auto", interpolation="none")  # A PDF keeps the pixels.
                 write(x + side / 2, bottom + LINE / 2 - 0.02, label, side)
         return figure
 
@@ -85,6 +87,15 @@ def heat_map(picture: np.ndarray, values: np.ndarray) -> np.ndarray:
 def spotlight(picture: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """Darkens the other patches. No colour of mark would show on every image."""
     return (picture * (0.25 + 0.75 * _enlarged(marked)[..., None])).astype(np.uint8)
+
+
+def outlined(picture: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """Draws the region's edge in yellow within black, so that it shows on any ground."""
+    region = _enlarged(inside) > 0.5
+    drawn = picture.copy()
+    for width, colour in ((3, (0, 0, 0)), (2, (255, 230, 0))):
+        drawn[ndimage.binary_dilation(region, iterations=width) & ~region] = colour
+    return drawn
 
 
 def _enlarged(patches: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from vitspur.checks.findings import Bar, Finding
 from vitspur.display.gallery import Gallery
 from vitspur.display.tables import Table
 from vitspur.errors import first_few
-from vitspur.report import omissions
+from vitspur.report import cues, omissions
 from vitspur.stats.verdicts import WORDS, Verdict
 
 PAIRS_SHOWN = 3
@@ -26,6 +26,7 @@ class Lead:
     bars: Mapping[str, Sequence[Bar]]
     examples: Gallery | None
     steps: Sequence[str]
+    cues: Table | None
     ranking: Table | None
     mistakes: Gallery | None
 
@@ -41,6 +42,7 @@ def lead(conclusion: Conclusion, results: Results, galleries: Mapping[str, Galle
         bars=finding.bars,
         examples=_examples(finding, galleries),
         steps=_steps(conclusion, results),
+        cues=cues.table(results),
         ranking=conclusion.ranking,
         mistakes=galleries.get(conclusion.mistakes),
     )
@@ -51,7 +53,9 @@ def _examples(finding: Finding, galleries: Mapping[str, Gallery]) -> Gallery | N
     if gallery is None or finding.evidence == "groups":
         return gallery
     # Without a shortcut, pairs that flip are only noise.
-    return dataclasses.replace(gallery, tiles=gallery.tiles[:PAIRS_SHOWN]) if finding.verdict == "shortcut" else None
+    if finding.verdict not in ("shortcut", "suspect"):
+        return None
+    return dataclasses.replace(gallery, tiles=gallery.tiles[:PAIRS_SHOWN])
 
 
 def _steps(conclusion: Conclusion, results: Results) -> list[str]:
@@ -72,6 +76,11 @@ def _usual_advice(finding: Finding) -> list[str]:
             "Look at the pairs: only what should not matter was changed.",
             f"Collect images that vary the {finding.cue} within each class.",
         ]
+    if finding.verdict == "suspect":
+        return [
+            f"Look at the pictures, and decide whether “{finding.cue}” belongs to the class. If it does, do nothing.",
+            "If not, add training images that go against it. cues.csv says how much of it each image has.",
+        ]
     if finding.verdict == "harder":
         return [f"Add training images of every class that vary in {finding.cue}."]
     if finding.verdict == "none_found":
@@ -86,8 +95,10 @@ def _usual_advice(finding: Finding) -> list[str]:
 
 def _how_to_repair(finding: Finding, results: Results) -> str:
     is_audit = "audit" in results
-    if is_audit and finding.evidence == "edit":
+    if is_audit and finding.evidence == "edit" and finding.can_refit:
         return "Add --write-training-data=DIR for edited images and groups to retrain on. Then audit again."
+    if finding.evidence == "edit" and not finding.can_refit:
+        return f"Retrain so that “{finding.cue}” is as common in each class, or is cropped away. Then ask again."
     if is_audit or not finding.can_refit:
         return f"Retrain so that each class counts the same with each {finding.cue}, and ask again."
     if results["refitted_head"]:

@@ -17,7 +17,18 @@ log = logging.getLogger(__name__)
 CONFIG = "config.json"
 RESULTS = "results.json"
 REPORT = "report.html"
-OUTPUTS = (CONFIG, RESULTS, REPORT, "predictions", "figures", "analyses", "folds.csv", "skipped_rows.csv", "images.csv")
+OUTPUTS = (
+    CONFIG,
+    RESULTS,
+    REPORT,
+    "predictions",
+    "figures",
+    "analyses",
+    "folds.csv",
+    "skipped_rows.csv",
+    "images.csv",
+    "cues.csv",
+)
 # The user corrects it, and it then stays.
 SLICES = "slices.csv"
 # In the config: the digest of each other file.

@@ -17,7 +17,8 @@ Content = dict[str, Any]
 # How the data was read before there was a key under `data.` for it.
 BEFORE_THE_KEY = {"bins": 0, "join_copies": False, "infer_layout": False, "bit_depth": 16, "reduce_photographs": False}
 CHECKS = (
-    "background", "properties", "names", "occlusion", "consistency", "masked_attention", "rollout", "ood", "slices"
+    "background", "concepts", "properties", "names", "suspects", "occlusion",
+    "consistency", "masked_attention", "rollout", "ood", "slices",
 )  # fmt: skip
 WHERE_BY_QUESTION = {"place": "off_object", "overlay": "off_object"}
 # All that an audit wrote, beside its config.
@@ -101,7 +102,10 @@ def _of_the_checks(stored: Content) -> Content:
         measured = [entry | {"where": _where_a_property_is(entry["name"])} for entry in properties["measured"]]
         results["properties"] = properties | {"measured": measured}
     if names := results["names"]:
-        results["names"] = names | {"found": [entry | {"effect": None} for entry in names["found"]]}
+        found = [entry | {"effect": None, "in_doubt": not entry["tested"]} for entry in names["found"]]
+        results["names"] = names | {"found": found}
+    if background := results["background"]:
+        results["background"] = background | {"followed_up": []}
     if slices := results["slices"]:
         results["slices"] = slices | {"found": [{"names": []} | entry for entry in slices["found"]]}
     results["checks"] = [_groups_check(results), *(_check(name, results) for name in CHECKS)]

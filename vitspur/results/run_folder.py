@@ -57,7 +57,8 @@ class RunFolder:
             return formats.read_run_config(self.config)
         if self.path.is_file():
             raise InputError(f"--workdir: {self.path} is a file. Name a folder.")
-        tables = (self.slices, *(self.path / name for name in ("skipped_rows.csv", "groups.csv", "images.csv")))
+        names = ("skipped_rows.csv", "groups.csv", "images.csv", "cues.csv")
+        tables = (self.slices, *(self.path / name for name in names))
         folders = (self.predictions, self.figures, self.tensorboard, self.checkpoints, self.analyses)
         for output in (self.results, self.report, self.refit, self.cost, self.jtt, *tables, *folders):
             if output.exists():

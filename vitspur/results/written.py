@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 # The user is invited to correct these, so they stay where they are.
 TO_CORRECT = ("analyses/masks/", "analyses/words.csv")
 # A user may well have a file of such a name, so one that is not listed is taken for theirs.
-COMMON_NAMES = ("images.csv",)
+COMMON_NAMES = ("images.csv", "cues.csv")
 
 
 class WrittenFiles:

@@ -29,7 +29,7 @@ class RunInputs(NamedTuple):
 def read(config: ConfigDict, dataset: Dataset, progress: Progress) -> RunInputs:
     repairs = planning.plan(config, dataset)
     # The repair makes its interventions anyway, so the report may as well have them.
-    context = pipeline.prepare(dataset, config, lacks(config), progress, repairs.interventions)
+    context = pipeline.prepare(pipeline.new_context(dataset, config, lacks(config), progress, repairs.interventions))
     if repairs.interventions or config.train.swap:
         context.read(make_annotators)
     return RunInputs(context, repairs)

@@ -15,6 +15,11 @@ from vitspur.stats.verdicts import Verdict
 FLOOR = 0.05
 # A class's loss is its own only if it is this many times the other classes'.
 LEAST_UNEVEN = 2
+# Beyond so many classes no sample can clear each by itself. Those with few images are then cleared together.
+MANY_CLASSES = 10
+LEAST_TO_CLEAR = 40  # images of one class among many
+FOLLOWED_UP = 5  # classes, among many
+LOOKS = 2  # at swapped backgrounds: after the sample, and after its follow-up
 
 
 class Gap(NamedTuple):
@@ -76,6 +81,19 @@ class Paired:
             interval=np.clip([loss.low, loss.high], -1, 1).tolist(),
         )
 
+    def to_follow_up(self, both_ways: bool) -> list[int]:
+        """Returns the classes for which a large effect is not ruled out. Of many, those that lost most."""
+        undecided = {label: part for label, part in self.by_class().items() if _may_be_large(part, both_ways)}
+        if not self.has_many_classes:
+            return list(undecided)
+        losses = {label: part.gap().size for label, part in undecided.items()}
+        sizes = {label: abs(loss) if both_ways else loss for label, loss in losses.items()}
+        return sorted((label for label in sizes if sizes[label] > 0), key=sizes.__getitem__, reverse=True)[:FOLLOWED_UP]
+
+    @property
+    def has_many_classes(self) -> bool:
+        return len(self.control.classes) > MANY_CLASSES
+
     def favoured_class(self) -> int:
         """Returns the class that the edit draws most answers to."""
         classes = len(self.control.classes)
@@ -83,13 +101,23 @@ class Paired:
         return int(drawn.argmax())
 
 
-def against_a_control(pairs: Paired, num_tests: int) -> Verdict:
-    """Returns the verdict where both versions had the same kind of edit, so that any gap is the cue's."""
-    parts = [pairs, *pairs.by_class().values()]
-    level = LEVEL / num_tests / len(parts)
-    if any(part.loss(level).low > FLOOR for part in parts):
+def against_a_control(
+    pairs: Paired, num_tests: int, follow_up: Paired | None = None, clears_each: bool = True
+) -> Verdict:
+    """Returns the verdict where both versions had the same kind of edit, so that any gap is the cue's.
+
+    The `follow_up` is that part of the pairs which was added for the classes that had lost most. Unless it
+    `clears_each` class, a large effect need only be ruled out for all together, and be seen in none.
+    """
+    together = [pairs, follow_up] if follow_up else [pairs]
+    by_class = list(pairs.by_class().values())
+    level = LEVEL / num_tests / LOOKS / 2  # Half for the classes together, and half for them apart.
+    if any(part.loss(level / len(parts)).low > FLOOR for parts in (together, by_class) for part in parts):
         return "shortcut"
-    return _without_a_large_effect(pairs, both_ways=False)
+    seen_in_none = all(part.loss(LEVEL).value < LARGE for part in by_class)
+    if not clears_each and seen_in_none and not _may_be_large(pairs, both_ways=False) and beats_chance(pairs.control):
+        return "none_found"
+    return _without_a_large_effect(pairs, both_ways=False, follow_up=follow_up)
 
 
 def between_levels(pairs: Paired, num_tests: int, had_cue: np.ndarray | None = None) -> Verdict:
@@ -133,10 +161,20 @@ def _draws_mistakes(pairs: Paired, label: int, level: float) -> bool:
     return bool(rise.low > FLOOR and rise.value > least_share * others.loss(level).value)
 
 
-def _without_a_large_effect(pairs: Paired, both_ways: bool) -> Verdict:
-    """Returns `none_found` only if the data rules out a large effect on every class."""
-    for label in range(len(pairs.control.classes)):
-        loss = pairs[pairs.labels == label].loss(LEVEL / 2)
-        if loss.high >= LARGE or (both_ways and loss.low <= -LARGE):
-            return "inconclusive"
+def _without_a_large_effect(pairs: Paired, both_ways: bool, follow_up: Paired | None = None) -> Verdict:
+    """Returns `none_found` only if the data rules out a large effect on every class, or on many classes together."""
+    if pairs.has_many_classes:
+        parts = [pairs, *(part for part in pairs.by_class().values() if len(part) >= LEAST_TO_CLEAR)]
+        if follow_up and follow_up.gap().interval[0] > 0:
+            parts.append(follow_up)
+    else:
+        parts = [pairs[pairs.labels == label] for label in range(len(pairs.control.classes))]
+    if any(_may_be_large(part, both_ways) for part in parts):
+        return "inconclusive"
     return "none_found" if beats_chance(pairs.control) else "inconclusive"
+
+
+def _may_be_large(pairs: Paired, both_ways: bool) -> bool:
+    """Needs no correction: to clear a model wrongly, the very limit that concerns its large effect must err."""
+    loss = pairs.loss(LEVEL)
+    return bool(loss.high >= LARGE or (both_ways and loss.low <= -LARGE))

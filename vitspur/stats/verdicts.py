@@ -1,13 +1,14 @@
-"""There are four verdicts, and the strongest that any check gives is the model's."""
+"""There are five verdicts, and the strongest that any check gives is the model's."""
 
 from collections.abc import Iterable
 from typing import Literal
 
-Verdict = Literal["shortcut", "harder", "inconclusive", "none_found"]
+Verdict = Literal["shortcut", "suspect", "harder", "inconclusive", "none_found"]
 
-VERDICTS: tuple[Verdict, ...] = ("shortcut", "harder", "inconclusive", "none_found")
+VERDICTS: tuple[Verdict, ...] = ("shortcut", "suspect", "harder", "inconclusive", "none_found")
 WORDS: dict[Verdict, str] = {
     "shortcut": "Shortcut",
+    "suspect": "Suspect",
     "harder": "Harder, but no shortcut found",
     "inconclusive": "Inconclusive",
     "none_found": "No shortcut found",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vitspur.annotators.objects import Masked
-from vitspur.checks import edits, findings, paired
+from vitspur.checks import edits, estimates, findings, paired
 from vitspur.checks.background.edits import blanked
 from vitspur.checks.background.swaps import BY_CLASS, BY_SCORE, ORDERINGS, Ordering, Swaps, swap_backgrounds
 from vitspur.checks.base import EditingCheck, Outcome, Results
@@ -17,7 +17,9 @@ from vitspur.data.formats import images as image_files
 from vitspur.display.gallery import SIDE, Gallery, Tile, spotlight, thumbnail
 from vitspur.display.sections import Section
 from vitspur.display.tables import Table, abridged, in_points, percent, points_in_a_cell, points_in_a_sentence
+from vitspur.errors import first_few
 from vitspur.stats import gaps
+from vitspur.stats.scored import margins
 from vitspur.stats.verdicts import WORDS
 
 CUE = "background"
@@ -39,21 +41,23 @@ class Background(EditingCheck):
     pictures = ("swaps", "masks")
     most_tests = len(ORDERINGS)
     can_clear = True
+    stand_in = "concepts"
 
     def run(self, context: Context) -> Outcome:
         swaps = context.once(swap_backgrounds)
         if isinstance(swaps, Outcome):
             return swaps
-        sample, _ = context.sample(context.settings.sample)
+        sample, _ = context.sample(context.sample_size)
         masked = swaps.masked
         record = {
             "verdict": swaps.verdict,
             **_figures(swaps, BY_CLASS),
             BY_SCORE.key: _figures(swaps, BY_SCORE),
             "decided": swaps.decisive.key,
+            "followed_up": [context.classes[label] for label in swaps.followed_up],
             "split": sample.name,
             "masks": {
-                "sample": len(sample.records),
+                "sample": max(len(sample.records), masked.rows[-1] + 1),  # with the follow-up
                 "given": masked.num_given,
                 "model_labelled": len(masked.rows) - masked.num_given,
             },
@@ -64,7 +68,10 @@ class Background(EditingCheck):
             "masks": _mask_gallery(masked),
         }
         answers = {"analyses/edits_background.csv": paired.answers_table([(CUE, swaps.pairs)], context.classes)}
-        return Outcome(record, galleries=galleries, files={**answers, **_mask_files(masked)})
+        clearest = _clearest_class(_stored_figures(record, swaps.decisive))
+        scores = margins(swaps.backgrounds.logits)[:, context.classes.index(clearest)]
+        presence = {(CUE, clearest): estimates.for_the_examined(context, masked.images, scores)}
+        return Outcome(record, galleries=galleries, files={**answers, **_mask_files(masked)}, presence=presence)
 
     def findings(self, results: Results) -> list[Finding]:
         record = results[self.name]
@@ -96,6 +103,8 @@ class Background(EditingCheck):
             f"and {counts['model_labelled']:,} a model-labelled one. To correct those, copy analyses/masks elsewhere, "
             "edit them, and give the folder as data.masks."
         )
+        if record["followed_up"]:
+            note += f" These classes got further images after a first round: {first_few(record['followed_up'], 10)}."
         section = Section(
             f"{self.title}: {WORDS[record['verdict']].lower()}",
             [finding.sentence for finding in self.findings(results)],

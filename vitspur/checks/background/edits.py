@@ -4,17 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image
 from scipy import ndimage
 
 from vitspur.annotators.objects import Masked
-from vitspur.checks.edits import Edit, EditedImages, Materials, edited, pasted
+from vitspur.checks.edits import Edit, EditedImages, Materials, edited, filled, pasted
 from vitspur.data.masks import Mask, covered
 from vitspur.data.records import Record
 
-# Both are shares of the longer side.
-MARGIN = 0.04  # around the object, which is blanked too
-SMOOTHING = 0.02  # of the filling
+MARGIN = 0.035  # around the object, which is blanked too: a share of the longer side
+# Of a found mask. What is left of a donor's object would pass for its background, so all that may be object is blanked.
+GENEROUS_CUT = 0.05
+PASTING_CUT = 0.4
 NO_DONOR = -1
 
 
@@ -34,7 +35,7 @@ class Swap(Edit):
 
     def apply(self, image: Image.Image, materials: Materials) -> Image.Image:
         background = blanked(materials.image(self.donor), materials.mask(self.donor_mask))
-        return pasted(image, covered(materials.mask(self.mask), image.size), background)
+        return pasted(image, covered(materials.mask(self.mask), image.size, PASTING_CUT), background)
 
 
 class Cutouts:
@@ -59,15 +60,9 @@ class Cutouts:
 
 def blanked(image: Image.Image, mask: Mask) -> Image.Image:
     """Returns the image with its object filled from the nearest background."""
-    side = max(image.size)
-    hole = covered(mask, image.size)
-    if hole.any():
-        with_margin = ndimage.distance_transform_edt(~hole) <= MARGIN * side
-        if not with_margin.all():
-            hole = with_margin
-    nearest = ndimage.distance_transform_edt(hole, return_distances=False, return_indices=True)
-    filled = Image.fromarray(np.asarray(image)[tuple(nearest)]).filter(ImageFilter.GaussianBlur(SMOOTHING * side))
-    return pasted(filled, hole, image)
+    hole = covered(mask, image.size, GENEROUS_CUT)
+    with_margin = ndimage.maximum_filter(hole, 2 * round(MARGIN * max(image.size)) + 1)
+    return filled(image, hole if with_margin.all() else with_margin)
 
 
 def pick_donors(records: Sequence[Record], same_class: bool) -> np.ndarray:

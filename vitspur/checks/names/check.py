@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from vitspur.annotators.words import VOCABULARY
+from vitspur.annotators.words import MEDIUM, VOCABULARY, is_a_class
+from vitspur.checks import estimates
 from vitspur.checks.background.check import CUE as BACKGROUND
 from vitspur.checks.background.check import Background
 from vitspur.checks.background.swaps import Swaps
@@ -20,7 +21,7 @@ from vitspur.data.image_sets import ImageSet
 from vitspur.display.gallery import Gallery, Tile, thumbnail
 from vitspur.display.sections import Section
 from vitspur.display.tables import Table, abridged, percent
-from vitspur.stats import gaps, screening
+from vitspur.stats import screening
 from vitspur.stats.gaps import Paired
 from vitspur.stats.verdicts import Verdict
 
@@ -28,10 +29,12 @@ PICTURED = 4  # names
 VIEWS = 4  # of each
 QUOTED = 2  # names
 MOST_ROWS = 40
+LEAST_EXCEPTIONS = 10  # images of a class that lack its word, with which the search for groups can test it
+LEAST_SUPPORT = 0.6  # the share of a class that a word describes, less that of the other classes
 LEAST_TO_QUOTE = 5  # images on each side
 METHOD = (
     "The names are model-labelled: SigLIP scores {count:,} {split} images against {words:,} words for places, media, "
-    "overlays and conditions, and places with the object blanked out if it has a mask. "
+    "overlays, conditions and people, and places with the object blanked out if the background is a shortcut. "
     "The object still leaks into the scores, so a name has a verdict only where swapped backgrounds test it. "
     "analyses/words.csv has each image's words: correct it, and give its columns as attributes. eval.words adds words "
     "of your own."
@@ -52,6 +55,7 @@ Entry = TypedDict(
         "question": str,
         "labelled_by": str,
         "tested": bool,
+        "in_doubt": bool,  # whether it leaves the model uncleared, though no edit has tested it
         "offered": bool,  # whether it is correlated with the class, and not only with the model's scores
         "auroc": float,
         "strength": float,
@@ -79,7 +83,7 @@ class Names(EditingCheck):
         questions = context.once(score_words)
         if isinstance(questions, Outcome):
             return questions
-        sample, _ = context.sample(context.settings.sample)
+        sample, _ = context.sample(context.num_named)
         names = _names(questions, context.classes)
         record = {
             "split": sample.name,
@@ -90,7 +94,10 @@ class Names(EditingCheck):
         }
         gallery = Gallery("The images that suit each name best", [_tile(name) for name in names[:PICTURED]])
         table = _words_table(questions, sample, context.classes)
-        return Outcome(record, galleries={"names": gallery}, files={"analyses/words.csv": table})
+        presence = {
+            (name.entry["name"], name.entry["class"]): _presence(context, name) for name in names if _counts(name.entry)
+        }
+        return Outcome(record, galleries={"names": gallery}, files={"analyses/words.csv": table}, presence=presence)
 
     def of_slice(self, context: Context, label: int, inside: Mapping[str, bool]) -> list[str]:
         """Returns the words that go with the images of a class that are `inside`, by id, the strongest first."""
@@ -105,15 +112,16 @@ class Names(EditingCheck):
         return list(dict.fromkeys(name for _, name in sorted(words, reverse=True)))
 
     def findings(self, results: Results) -> list[Finding]:
-        return [_finding(entry) for entry in results[self.name]["found"]]
+        return [_finding(entry) for entry in results[self.name]["found"] if _counts(entry)]
 
     def sections(self, results: Results) -> list[Section]:
         record = results[self.name]
-        sentences = [_sentence(entry) for entry in record["found"][:QUOTED]]
+        sentences = [_sentence(entry) for entry in record["found"] if _counts(entry)][:QUOTED]
         shown = []
         notes = [METHOD.format(**record)]
-        if record["found"]:
+        if sentences:
             sentences.append("These names are model-labelled.")
+        if record["found"]:
             header = ["name", "class", "AUROC", "accuracy with it", "without", "verdict"]
             table = Table(self.title, header, [_row(entry) for entry in record["found"]])
             shown.append(abridged(table, MOST_ROWS, which="strongest"))
@@ -129,7 +137,7 @@ def _names(questions: Sequence[WordScores], classes: Sequence[str]) -> list[Name
     """Returns the shortcuts first, and then the rest, each by strength."""
     names = [Name(_entry(scores, word, classes), scores, word) for scores in questions for word in scores.of_classes()]
     # Any model has some score for a background alone, which matters only if it counts with the object there too.
-    names = [name for name in names if name.word.with_class or not name.entry["tested"] or _is_shortcut(name)]
+    names = [name for name in names if not name.entry["tested"] or _is_shortcut(name)]
     # The user's words answer every question, and count once: where they are strongest.
     weakest_first = sorted(names, key=lambda name: -name.word.strength)[::-1]
     distinct = {(name.entry["name"], name.entry["class"]): name for name in weakest_first}
@@ -146,7 +154,7 @@ def _entry(scores: WordScores, word: Word, classes: Sequence[str]) -> Entry:
     effect = None
     if scores.swaps:
         pairs = _on_and_off(scores.swaps, has_word, word.label)
-        verdict = _narrowed_verdict(scores.swaps, pairs)
+        verdict = _narrowed_verdict(pairs)
         of_class = pairs[pairs.labels == word.label]
         right_with = of_class.control.right
         right_without = of_class.right_when_edited
@@ -165,6 +173,7 @@ def _entry(scores: WordScores, word: Word, classes: Sequence[str]) -> Entry:
         "question": scores.question,
         "labelled_by": "model",
         "tested": scores.swaps is not None,
+        "in_doubt": scores.swaps is None and _leaves_doubt(scores, word, classes[word.label], len(right_without)),
         "offered": word.with_class,
         "auroc": word.auroc,
         "strength": word.strength,
@@ -175,18 +184,41 @@ def _entry(scores: WordScores, word: Word, classes: Sequence[str]) -> Entry:
     }
 
 
+def _leaves_doubt(scores: WordScores, word: Word, class_name: str, exceptions: int) -> bool:
+    """Tells a word that plainly describes most of one class alone, which neither an edit nor a group can test."""
+    # The edits cover places, overlays and most of how a picture was taken.
+    is_beyond_edits = scores.question == MEDIUM or VOCABULARY[scores.question].get("people")
+    if not is_beyond_edits or exceptions >= LEAST_EXCEPTIONS:
+        return False
+    if is_a_class(scores.word(word.index), [class_name]):
+        return False
+    synonyms = np.flatnonzero(word.contrast[: len(scores.words)] > 0).tolist()
+    suits = np.any([scores.suits(index) for index in synonyms], axis=0)
+    in_class = scores.images.labels == word.label
+    return word.with_class and bool(suits[in_class].mean() - suits[~in_class].mean() >= LEAST_SUPPORT)
+
+
+def _counts(entry: Entry) -> bool:
+    return entry["tested"] or entry["in_doubt"]
+
+
+def _presence(context: Context, name: Name) -> np.ndarray:
+    scores = name.scores
+    originals = scores.swaps.masked.images.subset(range(len(scores.logits))) if scores.swaps else scores.images
+    return estimates.for_the_examined(context, originals, scores.logits @ name.word.contrast)
+
+
 def _on_and_off(swaps: Swaps, has_word: np.ndarray, label: int) -> Paired:
     """Returns the objects that were pasted both on the place and off it, each first where it should do better."""
-    on_the_place = has_word[swaps.donors]
+    are_named = (swaps.donors < len(has_word)).all(axis=0)
+    on_the_place = has_word[np.where(are_named, swaps.donors, 0)]
     in_class = swaps.pairs.answers.labels == label
     return swaps.higher_first(on_the_place == in_class)[on_the_place[0] != on_the_place[1]]
 
 
-def _narrowed_verdict(swaps: Swaps, pairs: Paired) -> Verdict:
-    """A word can narrow the background's verdict, but never give one."""
-    if swaps.verdict != "shortcut":
-        return swaps.verdict
-    return gaps.against_a_control(pairs, swaps.num_tests) if len(pairs) else "inconclusive"
+def _narrowed_verdict(pairs: Paired) -> Verdict:
+    """The background is proven already, so a word can only narrow that verdict, and needs no correction."""
+    return "shortcut" if len(pairs) and pairs.gap().interval[0] > 0 else "inconclusive"
 
 
 def _accuracy(right: np.ndarray) -> Accuracy:

@@ -1,5 +1,6 @@
-"""Each question of the vocabulary is asked of the sample. Places are asked of the backgrounds, where there are any."""
+"""Each question is asked of the first images of the sample. Places are asked of the backgrounds, if those matter."""
 
+import bisect
 import dataclasses
 from collections.abc import Mapping
 
@@ -16,6 +17,7 @@ from vitspur.data.image_sets import ImageSet
 from vitspur.stats.scored import units_of
 
 NEITHER = "anything else"
+LEAST_FIT = 5.0  # SigLIP's cosine, times 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +29,14 @@ class WordScores:
     images: ImageSet
     logits: np.ndarray
     model_logits: np.ndarray  # the classifier's, for the same images
-    swaps: Swaps | None  # if the images are its backgrounds
+    swaps: Swaps | None  # if the images are the first of its backgrounds
 
     def word(self, index: int) -> str:
         return self.words[index] if index < len(self.words) else NEITHER
+
+    def suits(self, index: int) -> np.ndarray:
+        """Returns the images that the word describes. Some word always wins, so it must fit well too."""
+        return np.asarray((self.logits.argmax(axis=1) == index) & (self.logits[:, index] >= LEAST_FIT))
 
     def of_classes(self) -> list[Word]:
         units = units_of(self.images.records)
@@ -56,13 +62,16 @@ class WordScores:
 def score_words(context: Context) -> list[WordScores] | Outcome:
     """Returns the scores for each question, or else the outcome that says why there are none."""
     swaps = context.once(swap_backgrounds)
+    proven = swaps if isinstance(swaps, Swaps) and swaps.verdict == "shortcut" else None
     scorer = context.annotators.words
     scored = []
     for question in VOCABULARY:
-        images, model_logits = context.sample(context.settings.sample)
-        tested_by = swaps if question == PLACE and isinstance(swaps, Swaps) else None
+        images, model_logits = context.sample(context.num_named)
+        tested_by = proven if question == PLACE else None
         if tested_by:
-            images, model_logits = tested_by.backgrounds
+            rows = list(range(bisect.bisect_left(tested_by.masked.rows, context.num_named) or 1))
+            images = tested_by.backgrounds.images.subset(rows)
+            model_logits = tested_by.backgrounds.logits[rows]
         try:
             logits = scorer.logits(images, question)
         except UnavailableError as error:

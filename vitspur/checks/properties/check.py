@@ -8,19 +8,20 @@ from vitspur.checks.base import EditingCheck, Outcome, Results
 from vitspur.checks.context import Context
 from vitspur.checks.findings import Association, Finding, Where
 from vitspur.checks.paired import EditedPairs
-from vitspur.checks.properties.experiments import INTERVENTIONS, MEASURED, Experiment, run_experiments
+from vitspur.checks.properties.experiments import INTERVENTIONS, Experiment, run_experiments
 from vitspur.checks.properties.interventions import Cue
 from vitspur.display.sections import Section
 from vitspur.display.tables import Table, percent, points_in_a_sentence
 from vitspur.errors import first_few
 from vitspur.stats.verdicts import Verdict
 
+WITHOUT_OVERLAP = 0.9  # an AUROC
 METHOD = (
     "Each property is measured on {count:,} {split} images, and its AUROC says how well it separates a class from the "
     "others. If it clearly does, or if it is correlated with the model's scores within the classes, a sample is moved "
     "to its low level and to its high one. Only that gives a verdict. Size and aspect cannot be moved, nor can a mark "
-    "at the centre, which may be the object. A property that truly defines a class, such as the colour of a fruit, "
-    "shows as a shortcut too."
+    "at the centre, which may be the object. A property that does not cover the whole image is moved on the object and "
+    "off it apart, and what is the object's own, such as the colour of a fruit, is no shortcut."
 )
 RELIES: dict[Verdict | None, str] = {
     "shortcut": "yes",
@@ -74,18 +75,23 @@ class Properties(EditingCheck):
                 title = f"The same image {experiment.cue.low} and {experiment.cue.high}, the right answer first"
                 galleries[picture] = paired.flipped_gallery(title, experiment.pairs, right_first)
                 entry["picture"] = picture
-        measured, _ = context.sample(MEASURED * context.settings.sample)
+        measured, _ = context.examined()
         record = {"split": measured.name, "count": len(measured.records), "measured": entries}
         varied = [(experiment.cue.name, experiment.pairs) for experiment in experiments if experiment.pairs]
         answers_file = {"analyses/edits_properties.csv": paired.answers_table(varied, context.classes)}
-        return Outcome(record, galleries=galleries, files=answers_file)
+        presence = {
+            (entry["name"], entry["class"]): experiment.cue.values
+            for entry, experiment in zip(entries, experiments, strict=True)
+            if experiment.cue.values is not None
+        }
+        return Outcome(record, galleries=galleries, files=answers_file, presence=presence)
 
     def findings(self, results: Results) -> list[Finding]:
         listed = []
         for entry in results[self.name]["measured"]:
             if entry["verdict"]:
                 listed.append(_tested(entry))
-            elif entry["offered"] and entry["where"] != "on_object":
+            elif entry["offered"] and entry["where"] != "on_object" and _may_be_used(entry):
                 listed.append(_untested(entry))
         return listed
 
@@ -93,7 +99,8 @@ class Properties(EditingCheck):
         record = results[self.name]
         entries: list[Entry] = record["measured"]
         shortcuts = [entry for entry in entries if entry["verdict"] == "shortcut"]
-        unused = [entry["name"] for entry in entries if entry["offered"] and entry["verdict"] != "shortcut"]
+        linked = [entry for entry in entries if entry["offered"] and entry["where"] != "on_object"]
+        unused = [entry["name"] for entry in linked if entry["verdict"] != "shortcut"]
         sentences = []
         if shortcuts:
             sentences.append(_tested(shortcuts[0]).sentence)
@@ -139,19 +146,28 @@ def _entry(experiment: Experiment, classes: Sequence[str]) -> Entry:
         entry["correlation"] = link.correlation if link.is_high else -link.correlation
         entry["strength"] = link.strength
     if pairs:
-        entry["effect"] = _clearest_effect(cue, pairs, classes)
+        entry["effect"] = _clearest_effect(cue, pairs, classes, experiment.verdict)
         by_class = pairs.answers.by_class().items()
         entry["classes"] = {classes[label]: paired.gap_record(part.gap(), "low", "high") for label, part in by_class}
     return entry
 
 
-def _clearest_effect(cue: Cue, pairs: EditedPairs, classes: Sequence[str]) -> dict[str, Any]:
+def _clearest_effect(cue: Cue, pairs: EditedPairs, classes: Sequence[str], verdict: Verdict | None) -> dict[str, Any]:
+    """The clearest of many small classes is mere chance, so without a shortcut they count together."""
+    are_pooled = pairs.answers.has_many_classes and verdict != "shortcut"
     effects = []
     for answers, start, end in ((pairs.answers, cue.low, cue.high), (pairs.answers.swap_sides(), cue.high, cue.low)):
-        for label, of_class in answers.by_class().items():
-            gap = paired.gap_record(of_class.gap(), "control", "moved")
-            effects.append({"class": classes[label], "from": start, "to": end, **gap})
+        by_class = [(classes[label], of_class) for label, of_class in answers.by_class().items()]
+        for name, part in [(None, answers)] if are_pooled else by_class:
+            effects.append(
+                {"class": name, "from": start, "to": end, **paired.gap_record(part.gap(), "control", "moved")}
+            )
     return max(effects, key=lambda effect: effect["interval"][0])
+
+
+def _may_be_used(entry: Entry) -> bool:
+    """Where the classes overlap in a property, a model that used it would show that in its scores."""
+    return entry["followed"] or (entry["auroc"] or 0) >= WITHOUT_OVERLAP
 
 
 def _association(entry: Entry) -> Association | None:
@@ -162,9 +178,10 @@ def _tested(entry: Entry) -> Finding:
     verdict = entry["verdict"]
     effect = entry["effect"]
     assert verdict and effect
+    subject = f"class {effect['class']}" if effect["class"] else "all classes"
     sentence = (
-        f"{OPENINGS[verdict].format(entry['name'])}: it gets {effect['control']:.1%} of class {effect['class']} right "
-        f"when its images are shown {effect['from']}, and {effect['moved']:.1%} when the same images are shown "
+        f"{OPENINGS[verdict].format(entry['name'])}: it gets {effect['control']:.1%} of {subject} right "
+        f"when the images are shown {effect['from']}, and {effect['moved']:.1%} when the same images are shown "
         f"{effect['to']}. The gap is {points_in_a_sentence(effect['gap'], effect['interval'])}."
     )
     accuracies = {effect["from"]: effect["control"], effect["to"]: effect["moved"]}
@@ -179,7 +196,7 @@ def _tested(entry: Entry) -> Finding:
         interval=effect["interval"],
         mean_effect=sum(class_gaps) / len(class_gaps),
         association=_association(entry),
-        bars={f"Right on {effect['class']}": findings.bars(accuracies)},
+        bars={f"Right on {effect['class'] or 'all classes'}": findings.bars(accuracies)},
         examples=entry.get("picture", ""),
     )
 
@@ -199,5 +216,8 @@ def _untested(entry: Entry) -> Finding:
 def _row(entry: Entry) -> list[str]:
     link = f"{entry['class']} is {entry['goes_with']} ({entry['auroc']:.0%})" if entry["offered"] else "no"
     effect = entry["effect"]
-    figures = [percent(effect["control"]), percent(effect["moved"]), effect["class"]] if effect else ["", "", ""]
-    return [entry["name"], link, RELIES[entry["verdict"]], *figures]
+    figures = (
+        [percent(effect["control"]), percent(effect["moved"]), effect["class"] or "all"] if effect else ["", "", ""]
+    )
+    relies = "it is the object's own" if effect and not entry["verdict"] else RELIES[entry["verdict"]]
+    return [entry["name"], link, relies, *figures]

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from vitspur.checks.edits import Edit, Materials
-from vitspur.checks.properties.interventions import Cue, Intervention, Link, Variation
-from vitspur.checks.properties.levels import scale_of, with_gains
+from vitspur.checks.properties.interventions import Cue, Divisible, Intervention, Link, Variation
+from vitspur.checks.properties.levels import SetLevel, scale_of, values_inside, with_gains
 from vitspur.data.image_sets import ImageSet
 
 # Opposite colours by their hue in degrees. A cast is measured from the second of a pair towards the first.
@@ -25,12 +25,12 @@ HUES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class SetTint(Edit):
+class SetTint(SetLevel):
     hue: int
     level: float
 
-    def apply(self, image: Image.Image, materials: Materials) -> Image.Image:
-        return with_gains(image, np.exp(_direction(self.hue) * (self.level - _tint(self.hue, image))))
+    def moved(self, image: Image.Image, inside: np.ndarray | None) -> Image.Image:
+        return with_gains(image, np.exp(_direction(self.hue) * (self.level - _tint(self.hue, image, inside))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Measurement(NamedTuple):
 
 class ColourCast(Intervention):
     def measure(self, image: Image.Image, original_size: tuple[int, int]) -> Measurement:
-        return Measurement({hue: _tint(hue, image) for hue in HUES}, _whole_cast(image))
+        logarithms = _logarithms(image)
+        return Measurement({hue: float(np.median(logarithms @ _direction(hue))) for hue in HUES}, _whole_cast(image))
 
     def cues(self, measurements: Sequence[Measurement], images: ImageSet, materials: Materials) -> list[Cue]:
         casts = np.stack([measurement.cast for measurement in measurements])
@@ -59,7 +60,10 @@ class ColourCast(Intervention):
         for hue, (high, low) in HUES.items():
             tints = np.array([measurement.tints[hue] for measurement in measurements])
             vary = functools.partial(_variation, hue, tints, casts)
-            cues.append(Cue("colour cast", f"tinted {high}", f"tinted {low}", values=tints, vary=vary))
+            divisible = Divisible(functools.partial(_tint, hue), functools.partial(_along_one_hue, hue))
+            cues.append(
+                Cue("colour cast", f"tinted {high}", f"tinted {low}", values=tints, vary=vary, divisible=divisible)
+            )
         return cues
 
     def select(self, screened: list[Cue]) -> list[Cue]:
@@ -72,10 +76,16 @@ class ColourCast(Intervention):
         return sorted(screened, key=closeness)[-1:]
 
 
-def _variation(hue: int, tints: np.ndarray, casts: np.ndarray, link: Link) -> Variation:
+def _along_one_hue(hue: int, tints: np.ndarray, link: Link) -> Variation:
     scale = scale_of(functools.partial(_tint, hue), tints, link)
+    return Variation([SetTint(hue, scale.low)], [SetTint(hue, scale.high)], scale=scale)
+
+
+def _variation(hue: int, tints: np.ndarray, casts: np.ndarray, link: Link) -> Variation:
+    along_one_hue = _along_one_hue(hue, tints, link)
     if not link.with_class:
-        return Variation([SetTint(hue, scale.low)], [SetTint(hue, scale.high)], scale=scale)
+        return along_one_hue
+    scale = along_one_hue.scale
     # One hue alone would leave the rest of the classes' casts in place.
     of_class = SetCast(tuple(np.median(casts[link.in_class], axis=0).tolist()))
     of_others = SetCast(tuple(np.median(casts[~link.in_class], axis=0).tolist()))
@@ -93,8 +103,8 @@ def _logarithms(image: Image.Image) -> np.ndarray:
     return np.log(np.asarray(image.resize((32, 32)), float) + 8)
 
 
-def _tint(hue: int, image: Image.Image) -> float:
-    return float(np.median(_logarithms(image) @ _direction(hue)))
+def _tint(hue: int, image: Image.Image, inside: np.ndarray | None) -> float:
+    return float(np.median(values_inside(_logarithms(image) @ _direction(hue), inside)))
 
 
 def _whole_cast(image: Image.Image) -> np.ndarray:

@@ -60,10 +60,11 @@ def _is_possible(move: Move) -> bool:
 
 
 def _copies(context: Context, originals: ImageSet, rows: list[int], moves: Sequence[Move]) -> Copies:
-    images = originals.subset(rows)
+    unedited = originals.subset(rows)
+    images = unedited
     phrases = []
     for cue, to_high in moves:
-        images = at_level(context, cue, images, to_high)
+        images = at_level(context, cue, images, to_high, unedited)
         low, high = cue.in_full or (f"made {cue.low}", f"made {cue.high}")
         phrases.append(high if to_high else low)
     return Copies(" and ".join(phrases), rows, images)

@@ -34,10 +34,14 @@ class Link:
         return 2 * self.with_class + self.with_scores + self.strength
 
 
+# Gives a level: of the whole image, or of those pixels that are marked.
+Measure = Callable[[Image.Image, np.ndarray | None], float]
+
+
 class Scale(NamedTuple):
     """Holds a cue's two levels, by which it is seen whether an edit got from one to the other."""
 
-    measure: Callable[[Image.Image], float]
+    measure: Measure
     low: float
     high: float
 
@@ -56,18 +60,27 @@ class Variation:
     scale: Scale | None = None  # None if the edits cannot fail
 
 
+class Divisible(NamedTuple):
+    """Says how a cue is measured and varied on the object alone, or off it."""
+
+    measure: Measure
+    vary: Callable[[np.ndarray, Link], Variation]  # from its levels in that part
+
+
 @dataclasses.dataclass(frozen=True)
 class Cue:
     """A cue with `values` is varied only if screening links it to a class or to the scores. Any other always is."""
 
     name: str
-    high: str  # completes "when its images are shown ..."
+    high: str  # completes "when the images are shown ..."
     low: str
     where: Where = "whole_image"
     values: np.ndarray | None = None  # its level in each measured image
     vary: Callable[[Link], Variation | None] | None = None  # None if it cannot be moved
     variation: Variation | None = None  # which screening fills in from `vary`
     link: Link | None = None  # and this from `values`
+    divisible: Divisible | None = None
+    is_a_part: bool = False  # whether it is moved only `where` it lies, by the objects' masks
     in_full: tuple[str, str] | None = None  # low and high, to follow a class's name. By default "made dark".
 
 

@@ -1,9 +1,13 @@
 """A mark in a fixed place, such as a watermark, shows in the mean of many images' detail, where all else cancels."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
+
+from vitspur import threads
 
 SIDE = 112  # of the squashed images that are searched
 SCALES = (0, 1.5, 5)  # Detail is what lies between two of these blurs.
@@ -34,12 +38,33 @@ class Mark:
         return _place(self.region)
 
 
+class _Sums(NamedTuple):
+    images: int
+    values: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def of(cls, detail: np.ndarray) -> Self:
+        return cls(
+            len(detail), detail.sum(axis=0, dtype=float), np.einsum("n...,n...->...", detail, detail, dtype=float)
+        )
+
+    def less(self, part: Self) -> Self:
+        return type(self)(self.images - part.images, self.values - part.values, self.squares - part.squares)
+
+
 def find(pixels: np.ndarray, labels: np.ndarray) -> list[Mark]:
     """Returns the clearest marks of (images, SIDE, SIDE, 3) pixels."""
     if len(pixels) < 2 * LEAST_IMAGES:
         return []
-    detail = np.stack([_detail(image) for image in pixels])
-    templates = [_clear_part(detail, labels == label) for label in np.unique(labels)] + [_clear_part(detail, None)]
+    detail = np.stack(list(threads.in_order(_detail, pixels)))
+    of_all = _Sums.of(detail)
+    large = (
+        label for label, count in enumerate(np.bincount(labels)) if LEAST_IMAGES <= count <= len(labels) - LEAST_IMAGES
+    )
+    of_classes = (_Sums.of(detail[labels == label]) for label in large)
+    templates = [_clear_part([sums, of_all.less(sums)], LEAST_BETWEEN) for sums in of_classes]
+    templates.append(_clear_part([of_all], LEAST_OVERALL))
     clear = np.any(templates, axis=0)
     marks = []
     regions = _regions(clear.any(axis=-1))
@@ -51,9 +76,9 @@ def find(pixels: np.ndarray, labels: np.ndarray) -> list[Mark]:
     regions += [patch for patch in sharp if _place(patch) in CORNERS]
     for region in sorted(regions, key=_is_central)[:MOST_MARKS]:
         # A class's own template tells its mark from another class's in the same place.
-        of_classes = max((template[region] for template in templates[:-1]), key=np.count_nonzero)
         overall = templates[-1][region]
-        template = of_classes if 2 * np.count_nonzero(of_classes) > np.count_nonzero(overall) else overall
+        of_a_class = max((template[region] for template in templates[:-1]), key=np.count_nonzero, default=overall)
+        template = of_a_class if 2 * np.count_nonzero(of_a_class) > np.count_nonzero(overall) else overall
         presence = np.einsum("npc,pc->n", detail[:, region].astype(np.float32), template)
         marks.append(Mark(region, presence * np.sign(np.quantile(presence, [0.05, 0.95]).sum() or 1)))
     return marks
@@ -85,18 +110,11 @@ def _detail(image: np.ndarray) -> np.ndarray:
     return np.concatenate([blurred[0] - blurred[1], blurred[1] - blurred[2]], axis=-1).round().astype(np.int16)
 
 
-def _clear_part(detail: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
-    """Returns the mean of the images `inside` less the others', or of all, with zeros where it could be chance."""
-    sides = [np.ones(len(detail), bool)] if inside is None else [inside, ~inside]
-    if min(side.sum() for side in sides) < LEAST_IMAGES:
-        return np.zeros(detail.shape[1:], np.float32)
-    sums = [np.zeros((2, *detail.shape[1:]), np.float32) for _ in sides]
-    for total, side in zip(sums, sides, strict=True):
-        for row in np.flatnonzero(side):
-            total += detail[row], detail[row].astype(np.float32) ** 2
-    means, squares = zip(*(total / side.sum() for total, side in zip(sums, sides, strict=True)), strict=True)
-    variances = [square - mean**2 + 1 for mean, square in zip(means, squares, strict=True)]
+def _clear_part(sides: Sequence[_Sums], least_deviations: float) -> np.ndarray:
+    """Returns the first side's mean less any other's, with zeros where it could be chance."""
+    means = [side.values / side.images for side in sides]
+    variances = [side.squares / side.images - mean**2 + 1 for side, mean in zip(sides, means, strict=True)]
     gap = means[0] - sum(means[1:])
-    error = np.sqrt(sum(variance / side.sum() for variance, side in zip(variances, sides, strict=True)))
-    least = (LEAST_OVERALL if inside is None else LEAST_BETWEEN) * np.sqrt(np.mean(variances, axis=0))
-    return np.where(np.abs(gap) > np.maximum(LEAST_T * error, least), gap, 0)
+    error = np.sqrt(sum(variance / side.images for variance, side in zip(variances, sides, strict=True)))
+    least = least_deviations * np.sqrt(np.mean(variances, axis=0))
+    return np.where(np.abs(gap) > np.maximum(LEAST_T * error, least), gap, 0).astype(np.float32)

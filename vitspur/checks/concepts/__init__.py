@@ -1,0 +1,1 @@
+"""Which patterns recur in the images, and does moving one move the model's answers?"""

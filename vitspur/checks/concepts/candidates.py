@@ -1,0 +1,139 @@
+"""The proposing images say which concepts are worth a test: what each goes with, and whether it lies on the object."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from vitspur.checks.concepts import discovery, halves
+from vitspur.checks.concepts.discovery import EDGE, PRESENT, Concepts
+from vitspur.checks.concepts.halves import Described, Halves
+from vitspur.checks.context import Context
+from vitspur.checks.findings import Association, Where
+from vitspur.stats import screening
+from vitspur.stats.scored import units_of
+
+THRESHOLDS = screening.Thresholds(auroc=0.7, correlation=0.15)
+LEAST_HAVING = 5  # images
+LEAST_LACKING = 0.15  # of the images
+USUAL = 0.5  # A further class goes with a concept if this share of its images has it.
+PLACED_BY = 20  # images
+# A part of the object always touches the rest of it. A sticker may lie on the object, but often lies clear of it.
+DETACHED = 0.75  # of a region's patches, that do not touch the object
+LEAST_DETACHED = 0.3  # of the images
+# In a close-up everything touches the object. What the masks leave out is off it too, unless it only lines the edge.
+MOST_OVERLAP = 0.03
+LEAST_CLEAR = 0.25
+# Where there is no object, only a small concept can be moved, and only one near the rim is surely beside the point.
+MOST_AREA = 0.12
+RIM = 0.2  # of the side
+LEAST_ON_RIM = 0.85
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    concept: Concepts  # this one alone
+    presence: Callable[[Described], np.ndarray]
+    label: int  # the class that it goes with most
+    favoured: np.ndarray  # for each class, whether it goes with it
+    association: Association
+    correlation: float  # with the model's score for that class, within the classes
+    where: Where
+    can_be_moved: bool
+
+    def region(self, described: Described, row: int) -> np.ndarray:
+        return discovery.region(self.concept.map(described.patches, row)[0])
+
+
+class Proposal(NamedTuple):
+    halves: Halves
+    num_concepts: int
+    candidates: list[Candidate]  # the most promising first
+
+
+def propose(context: Context) -> Proposal:
+    divided = halves.divide(context)
+    proposing = divided.proposing
+    labels = proposing.images.labels
+    concepts = discovery.discover(proposing.patches, labels)
+
+    @functools.cache
+    def of_all(described: Described) -> np.ndarray:
+        return concepts.presence(described.patches)
+
+    def of_one(index: int, described: Described) -> np.ndarray:
+        return of_all(described)[:, index]
+
+    presence = of_all(proposing)
+    links = screening.links(presence, labels, proposing.logits, units_of(proposing.images.records), THRESHOLDS)
+    has = presence > PRESENT
+    lacks = presence < EDGE
+    # Where no image goes against a cue, only its link to the class shows. And a real thing is there or is not.
+    promise = (links.correlation.clip(0) + (links.auroc - 0.5).clip(0)) * (has | lacks).mean(axis=0)[:, None]
+    promise[:, np.bincount(labels, minlength=promise.shape[1]) == 0] = -1
+
+    candidates = []
+    for index in np.argsort(-promise.max(axis=1)).tolist():
+        if has[:, index].sum() < LEAST_HAVING or lacks[:, index].mean() < LEAST_LACKING:
+            continue
+        label = int(promise[index].argmax())
+        at = index, label
+        concept = concepts.only([index])
+        having = np.flatnonzero(has[:, index])[:PLACED_BY].tolist()
+        where, can_be_moved = _place(concept, proposing, having, divided.has_objects)
+        candidate = Candidate(
+            concept,
+            functools.partial(of_one, index),
+            label,
+            _favoured(has[:, index], labels, label, len(context.classes)),
+            Association(bool(links.with_class[at] > 0), float(links.auroc[at]), float(links.strength[at])),
+            float(links.correlation[at]),
+            where,
+            can_be_moved,
+        )
+        candidates.append(candidate)
+    return Proposal(divided, len(concepts.members), candidates)
+
+
+def object_beside(region: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Returns the object's patches, less those of a concept that is small beside it: a mask may take in a sticker."""
+    whole = shares.reshape(region.shape) > 0.1
+    rest = whole & ~region
+    return rest if rest.sum() >= 2 * (whole & region).sum() else whole
+
+
+def _favoured(has: np.ndarray, labels: np.ndarray, label: int, num_classes: int) -> np.ndarray:
+    shares = np.bincount(labels, has, num_classes) / np.bincount(labels, minlength=num_classes).clip(1)
+    favoured = (shares >= max(USUAL, 1.5 * has.mean())) & (num_classes > 2)
+    favoured[label] = True
+    return favoured if not favoured[labels].all() else np.arange(num_classes) == label
+
+
+def _place(concept: Concepts, described: Described, rows: list[int], has_objects: bool) -> tuple[Where, bool]:
+    """Returns where the concept lies in these images, and whether it can be moved."""
+    regions = {row: discovery.region(concept.map(described.patches, row)[0]) for row in rows}
+    if has_objects:
+        masked = [row for row in rows if described.objects[row].any()]
+        is_apart = _is_apart([regions[row] for row in masked], described.objects[masked])
+        return ("off_object", True) if is_apart else ("on_object", False)
+
+    heat = np.mean(list(regions.values()), axis=0)
+    if heat.mean() > MOST_AREA:
+        return "whole_image", False
+    rim = round(RIM * len(heat))
+    on_rim = 1 - heat[rim:-rim, rim:-rim].sum() / heat.sum()
+    return "off_object" if on_rim >= LEAST_ON_RIM else "on_object", True
+
+
+def _is_apart(regions: list[np.ndarray], objects: np.ndarray) -> bool:
+    if not regions:
+        return False
+    pairs = list(zip(regions, objects, strict=True))
+    near = [ndimage.binary_dilation(object_beside(region, shares), np.ones((3, 3))) for region, shares in pairs]
+    clear = np.array([1 - patches[region].mean() for patches, region in zip(near, regions, strict=True)])
+    overlap = np.mean([shares[region.ravel()].mean() for region, shares in pairs])
+    is_often_detached = np.mean(clear >= DETACHED) > LEAST_DETACHED
+    return bool(is_often_detached or (overlap < MOST_OVERLAP and clear.mean() >= LEAST_CLEAR))

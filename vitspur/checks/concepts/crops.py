@@ -1,0 +1,132 @@
+"""A concept is shown, and named, by crops of the images that have most of it."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from vitspur.annotators.fetching import UnavailableError
+from vitspur.annotators.words import PLACE, VOCABULARY, without_article
+from vitspur.checks import edits
+from vitspur.checks.concepts.candidates import Candidate, object_beside
+from vitspur.checks.concepts.edits import Erase
+from vitspur.checks.concepts.halves import Halves
+from vitspur.checks.context import Context
+from vitspur.checks.edits import Edit, Materials
+from vitspur.data.image_sets import ImageSet
+from vitspur.display.gallery import Tile, outlined, thumbnail
+
+UNNAMED = "unnamed pattern"
+VIEWS = 6
+NAMED_BY = 3  # crops
+LEAST_SIDE = 0.35  # of a crop, as a share of the image's
+# In SigLIP's cosines, times 100: a word must suit the crops, and suit them better than with the concept erased.
+LEAST_FIT = 5.0
+LEAST_LEAD = 4.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Crop(Edit):
+    """Its fields are shares of the image's sides."""
+
+    left: float
+    top: float
+    side: float
+
+    def apply(self, image: Image.Image, materials: Materials) -> Image.Image:
+        corners = np.array([self.left, self.top, self.left + self.side, self.top + self.side]) * (image.size * 2)
+        return image.resize(image.size, Image.Resampling.BICUBIC, tuple(corners.tolist()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    images: ImageSet
+    regions: Sequence[np.ndarray]
+    crops: Sequence[Crop]
+    objects: Sequence[np.ndarray]
+
+    def tile(self, caption: str, materials: Materials) -> Tile:
+        """Has `VIEWS` pictures, of which some repeat if there are fewer images."""
+        read = edits.reader(self.images)
+        rows = np.resize(np.arange(len(self.crops)), VIEWS).tolist()
+        pictures = []
+        for row in rows:
+            image = read(row)
+            region = Image.fromarray(self.regions[row].astype(np.float32)).resize(image.size, Image.Resampling.BILINEAR)
+            crop = self.crops[row]
+            inside = np.asarray(crop.apply(region, materials)) > 0.3
+            pictures.append(outlined(thumbnail(np.asarray(crop.apply(image, materials))), inside))
+        return Tile(pictures, ["" for _ in rows], [self.images.records[row].id for row in rows], caption)
+
+
+def examples(candidate: Candidate, halves: Halves) -> Examples:
+    described = halves.proposing
+    presence = candidate.presence(described)
+    rows = np.argsort(-presence)[:VIEWS].tolist()
+    regions = [candidate.region(described, row) for row in rows]
+    objects = [object_beside(region, described.objects[row]) for row, region in zip(rows, regions, strict=True)]
+    return Examples(described.images.subset(rows), regions, [_crop_around(region) for region in regions], objects)
+
+
+def name(context: Context, shown: Examples, may_be_a_place: bool) -> str:
+    """Returns the word that fits the crops, or nothing if none does."""
+    if "names" not in context.settings.interventions:
+        return ""
+    try:
+        word = _thing(context, shown) or (_place(context, shown) if may_be_a_place else "")
+    except UnavailableError:  # The check of names says so.
+        return ""
+    return without_article(word)
+
+
+def _thing(context: Context, shown: Examples) -> str:
+    """Returns a word that stops fitting when the concept is erased."""
+    questions = [question for question, asked in VOCABULARY.items() if asked["where"] == "off_object"]
+    words, fits = _fits(context, shown, questions)
+    _, when_erased = _fits(context, shown, questions, erased=shown.regions)
+    return _best(words, fits, when_erased)
+
+
+def _place(context: Context, shown: Examples) -> str:
+    """A part of a scene is still that scene when it is erased, so a place is compared with other images."""
+    words, fits = _fits(context, shown, [PLACE], erased=shown.objects)
+    elsewhere = context.annotators.words.logits(context.sample(context.num_named)[0], PLACE)
+    return _best(words, fits, np.quantile(elsewhere, 0.25, axis=0))
+
+
+def _fits(
+    context: Context, shown: Examples, questions: Sequence[str], erased: Sequence[np.ndarray] = ()
+) -> tuple[list[str], np.ndarray]:
+    """Returns the questions' words, and the median logit of each on the first crops."""
+    scorer = context.annotators.words
+    count = min(NAMED_BY, len(shown.crops))
+    images = shown.images.subset(range(count))
+    if erased:
+        erasures = [Erase(context.materials.add_mask(region)) for region in erased[:count]]
+        images = edits.edited(images, erasures, "crops", context.materials)
+    embeddings = scorer.of_images(edits.edited(images, shown.crops[:count], "crops", context.materials))
+    words = [word for question in questions for word in scorer.words(question)]
+    logits = [scorer.of_embeddings(embeddings, question)[:, : len(scorer.words(question))] for question in questions]
+    return words, np.median(np.hstack(logits), axis=0)
+
+
+def _best(words: Sequence[str], fits: np.ndarray, otherwise: np.ndarray) -> str:
+    leads = fits - otherwise
+    eligible = np.where((fits >= LEAST_FIT) & (leads >= LEAST_LEAD), fits + leads, 0)
+    return words[int(eligible.argmax())] if eligible.any() else ""
+
+
+def _crop_around(region: np.ndarray) -> Crop:
+    """Returns a square around the region's largest part."""
+    parts, count = ndimage.label(region, np.ones((3, 3)))
+    if not count:
+        return Crop(0.0, 0.0, 1.0)
+    rows, columns = ndimage.find_objects(parts)[np.bincount(parts.ravel())[1:].argmax()]
+    grid = len(region)
+    side = min(1.0, max(LEAST_SIDE, (max(rows.stop - rows.start, columns.stop - columns.start) + 2) / grid))
+    left, top = (
+        float(np.clip((span.start + span.stop) / 2 / grid - side / 2, 0, 1 - side)) for span in (columns, rows)
+    )
+    return Crop(left, top, side)

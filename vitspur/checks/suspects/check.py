@@ -1,0 +1,201 @@
+"""A cue on the object cannot be moved. It shows as a group on which the model fails, and a person must judge it."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+
+from vitspur.annotators.fetching import UnavailableError
+from vitspur.annotators.words import without_article
+from vitspur.checks import findings
+from vitspur.checks.base import EditingCheck, Outcome, Results
+from vitspur.checks.concepts import crops
+from vitspur.checks.concepts.candidates import propose
+from vitspur.checks.concepts.experiments import run_experiments
+from vitspur.checks.concepts.halves import Described
+from vitspur.checks.context import Context
+from vitspur.checks.findings import Finding, Where
+from vitspur.checks.names.scoring import score_words
+from vitspur.checks.suspects import groups, traits
+from vitspur.checks.suspects.groups import SAME_TRAIT, Group
+from vitspur.checks.suspects.traits import Trait
+from vitspur.display.gallery import Gallery, Tile, answer, thumbnail
+from vitspur.display.sections import Section
+from vitspur.display.tables import Table, percent, points_in_a_cell, points_in_a_sentence
+from vitspur.stats.shift import LEVEL
+from vitspur.stats.verdicts import Verdict
+
+EXPLAINED = 0.6  # a correlation
+PICTURES = tuple(f"suspect_{number}" for number in range(1, 2 * groups.TRIED + 1))
+METHOD = (
+    "Words, and patterns that lie on the object, divide each class in two. The {proposing:,} {proposed_by} images "
+    "picked the groups, and {proving:,} {split} images tested them. A suspect clearly loses 20 points or more, "
+    "where the other classes do not. The groups are model-labelled, people's traits too: they are a model's guess from "
+    "how an image looks. Only a person can say whether such a cue belongs to the class."
+)
+
+Entry = TypedDict(
+    "Entry",
+    {
+        "name": str,
+        "is_named": bool,
+        "of_people": bool,
+        "class": str,  # that fails with it
+        "taken_for": str,
+        "verdict": Verdict | None,  # None if it does not clearly fail
+        "where": Where,
+        "labelled_by": str,
+        "with": dict[str, Any],
+        "without": dict[str, Any],
+        "gap": float,
+        "interval": list[float],
+        "picture": str,
+    },
+)
+
+
+class Suspects(EditingCheck):
+    name = "suspects"
+    title = "Groups that it fails on"
+    pictures = PICTURES
+    most_tests = 2
+
+    def run(self, context: Context) -> Outcome:
+        try:
+            halves, _, candidates = context.once(propose)
+        except UnavailableError as error:
+            return Outcome.failed(str(error))
+        questions = context.once(score_words)
+        if isinstance(questions, Outcome):
+            return questions
+        kinds = traits.of_words(context, questions, halves.examined), traits.of_concepts(candidates)
+        proven = _proven(context, halves.proposing)
+        unexplained = [[trait for trait in kind if not _follows(trait, proven, halves.proposing)] for kind in kinds]
+        tried = [group for kind in unexplained for group in groups.most_promising(kind, halves)]
+        level = LEVEL * self.most_tests / context.num_tests / max(len(tried), 1)
+        # Words first, so that a pattern which is the same group gives way to its name.
+        tried.sort(key=lambda group: (not group.trait.word, -float(group.loss(halves.proving, level).low)))
+
+        entries: list[Entry] = []
+        failing: list[Group] = []
+        galleries = {}
+        presence = {}
+        for picture, group in zip(PICTURES, tried, strict=False):
+            if any(abs(groups.likeness(group, other, halves.proposing)) >= SAME_TRAIT for other in failing):
+                continue
+            verdict = group.verdict(halves.proving, level)
+            word = without_article(group.trait.word)
+            name = findings.unused_name(word or f"{crops.UNNAMED} on the object", [entry["name"] for entry in entries])
+            entry = _entry(group, halves.proving, name, verdict, picture, context.classes)
+            entries.append(entry)
+            if verdict:
+                failing.append(group)
+                tiles = _tiles(group, halves.proving, entry, context.classes)
+                if group.trait.concept:
+                    tiles.insert(0, crops.examples(group.trait.concept, halves).tile(name, context.materials))
+                galleries[picture] = Gallery(f"Class {entry['class']}, with {_quoted(entry)} and without", tiles)
+                presence[name, entry["taken_for"]] = group.trait.presence(halves.examined)
+        return Outcome({**halves.describe(), "tried": entries}, galleries=galleries, presence=presence)
+
+    def findings(self, results: Results) -> list[Finding]:
+        return [_finding(entry, entry["verdict"]) for entry in results[self.name]["tried"] if entry["verdict"]]
+
+    def sections(self, results: Results) -> list[Section]:
+        record = results[self.name]
+        sentences = [finding.sentence for finding in self.findings(results)[:1]]
+        header = ["trait (model-labelled)", "class", "right without", "with", "gap, in points", "verdict"]
+        tables = [Table(self.title, header, [_row(entry) for entry in record["tried"]])] if record["tried"] else []
+        return [Section(self.title, sentences, self.pictures, tables, [METHOD.format(**record)], headline=True)]
+
+
+def _proven(context: Context, described: Described) -> list[np.ndarray]:
+    """Returns the presence of each concept that an edit has shown to be a shortcut."""
+    experiments = context.once(run_experiments) if "concepts" in context.settings.interventions else []
+    return [experiment.candidate.presence(described) for experiment in experiments if experiment.verdict == "shortcut"]
+
+
+def _follows(trait: Trait, proven: Sequence[np.ndarray], described: Described) -> bool:
+    """Tells a trait that is only another name for a shortcut, as "outdoor" may be for grass."""
+    return any(abs(np.corrcoef(trait.presence(described), presence)[0, 1]) >= EXPLAINED for presence in proven)
+
+
+def _entry(
+    group: Group, proving: Described, name: str, verdict: Verdict | None, picture: str, classes: Sequence[str]
+) -> Entry:
+    predicted = proving.logits.argmax(axis=1)
+    without, with_it = (predicted[side] for side in group.sides(proving))
+    mistakes = np.bincount(with_it, minlength=len(classes))
+    mistakes[group.label] = -1
+    loss = group.loss(proving, LEVEL / 2)
+    return {
+        "name": name,
+        "is_named": bool(group.trait.word),
+        "of_people": group.trait.is_of_people,
+        "class": classes[group.label],
+        "taken_for": classes[int(mistakes.argmax())],
+        "verdict": verdict,
+        "where": group.trait.where,
+        "labelled_by": "model",
+        "with": {"count": len(with_it), "accuracy": float(np.mean(with_it == group.label))},
+        "without": {"count": len(without), "accuracy": float(np.mean(without == group.label))},
+        "gap": float(loss.value),
+        "interval": np.clip([loss.low, loss.high], -1, 1).tolist(),
+        "picture": picture,
+    }
+
+
+def _quoted(entry: Entry) -> str:
+    return f"“{entry['name']}”" if entry["is_named"] else f"the {entry['name']}"
+
+
+def _finding(entry: Entry, verdict: Verdict) -> Finding:
+    trait = _quoted(entry)
+    with_it = entry["with"]
+    without = entry["without"]
+    opening = f"The model fails on class {entry['class']} with {trait}, which it takes for {entry['taken_for']}"
+    if verdict == "harder":
+        opening = f"Images with {trait} are harder, in class {entry['class']} and in the others"
+    guess = ": a model's guess at a person's trait" if entry["of_people"] else ""
+    sentence = (
+        f"{opening}: it gets {with_it['accuracy']:.1%} of {with_it['count']:,} such images right, and "
+        f"{without['accuracy']:.1%} of the other {without['count']:,}. The gap is "
+        f"{points_in_a_sentence(entry['gap'], entry['interval'])}. The group is model-labelled{guess}."
+    )
+    return Finding(
+        entry["name"],
+        verdict,
+        sentence,
+        class_name=entry["taken_for"],
+        where=entry["where"],
+        evidence="groups",
+        effect=entry["gap"],
+        interval=entry["interval"],
+        mean_effect=entry["gap"],
+        is_model_labelled=True,
+        bars={
+            f"Right on {entry['class']}": findings.bars(
+                {"without it": without["accuracy"], "with it": with_it["accuracy"]}
+            )
+        },
+        examples=entry["picture"],
+    )
+
+
+def _row(entry: Entry) -> list[str]:
+    accuracies = [f"{percent(side['accuracy'])} of {side['count']:,}" for side in (entry["without"], entry["with"])]
+    gap = points_in_a_cell(entry["gap"], entry["interval"])
+    return [entry["name"], entry["class"], *accuracies, gap, entry["verdict"] or "not shown"]
+
+
+def _tiles(group: Group, proving: Described, entry: Entry, classes: tuple[str, ...]) -> list[Tile]:
+    """Shows the images of the class that have most of the trait, and those that have least, right or wrong."""
+    rows = np.flatnonzero(proving.images.labels == group.label)
+    ordered = rows[np.argsort(-group.trait.presence(proving)[rows])].tolist()
+    examples = proving.images.examples()
+
+    def tile(shown: list[int], caption: str) -> Tile:
+        pictures = [thumbnail(examples[row]["image"]) for row in shown]
+        labels = [answer(proving.logits[row], classes) for row in shown]
+        return Tile(pictures, labels, [proving.images.records[row].id for row in shown], caption)
+
+    return [tile(ordered[: crops.VIEWS], f"with {_quoted(entry)}"), tile(ordered[-crops.VIEWS :], "without")]
