@@ -25,6 +25,7 @@ LEAST_SIDE = 0.35  # of a crop, as a share of the image's
 # In SigLIP's cosines, times 100: a word must suit the crops, and suit them better than with the concept erased.
 LEAST_FIT = 5.0
 LEAST_LEAD = 4.0
+LEAST_LEAD_OF_A_PLACE = 6.0  # over other images, which differ in more
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Examples:
     regions: Sequence[np.ndarray]
     crops: Sequence[Crop]
     objects: Sequence[np.ndarray]
+    lacking: "Examples | None" = None  # the same crops of images that have least of it
 
     def tile(self, caption: str, materials: Materials) -> Tile:
         """Has `VIEWS` pictures, of which some repeat if there are fewer images."""
@@ -63,11 +65,15 @@ class Examples:
 
 def examples(candidate: Candidate, halves: Halves) -> Examples:
     described = halves.proposing
-    presence = candidate.presence(described)
-    rows = np.argsort(-presence)[:VIEWS].tolist()
-    regions = [candidate.region(described, row) for row in rows]
-    objects = [object_beside(region, described.objects[row]) for row, region in zip(rows, regions, strict=True)]
-    return Examples(described.images.subset(rows), regions, [_crop_around(region) for region in regions], objects)
+    order = np.argsort(-candidate.presence(described)).tolist()
+    crops = [_crop_around(candidate.region(described, row)) for row in order[:VIEWS]]
+
+    def of_rows(rows: list[int], lacking: Examples | None = None) -> Examples:
+        regions = [candidate.region(described, row) for row in rows]
+        objects = [object_beside(region, described.objects[row]) for row, region in zip(rows, regions, strict=True)]
+        return Examples(described.images.subset(rows), regions, crops, objects, lacking)
+
+    return of_rows(order[:VIEWS], of_rows(order[-VIEWS:]))
 
 
 def name(context: Context, shown: Examples, may_be_a_place: bool) -> str:
@@ -86,14 +92,15 @@ def _thing(context: Context, shown: Examples) -> str:
     questions = [question for question, asked in VOCABULARY.items() if asked["where"] == "off_object"]
     words, fits = _fits(context, shown, questions)
     _, when_erased = _fits(context, shown, questions, erased=shown.regions)
-    return _best(words, fits, when_erased)
+    return _best(words, fits, fits - when_erased, LEAST_LEAD)
 
 
 def _place(context: Context, shown: Examples) -> str:
     """A part of a scene is still that scene when it is erased, so a place is compared with other images."""
+    assert shown.lacking
     words, fits = _fits(context, shown, [PLACE], erased=shown.objects)
-    elsewhere = context.annotators.words.logits(context.sample(context.num_named)[0], PLACE)
-    return _best(words, fits, np.quantile(elsewhere, 0.25, axis=0))
+    _, elsewhere = _fits(context, shown.lacking, [PLACE], erased=shown.lacking.objects)
+    return _best(words, fits, fits - elsewhere, LEAST_LEAD_OF_A_PLACE)
 
 
 def _fits(
@@ -112,9 +119,8 @@ def _fits(
     return words, np.median(np.hstack(logits), axis=0)
 
 
-def _best(words: Sequence[str], fits: np.ndarray, otherwise: np.ndarray) -> str:
-    leads = fits - otherwise
-    eligible = np.where((fits >= LEAST_FIT) & (leads >= LEAST_LEAD), fits + leads, 0)
+def _best(words: Sequence[str], fits: np.ndarray, leads: np.ndarray, least_lead: float) -> str:
+    eligible = np.where((fits >= LEAST_FIT) & (leads >= least_lead), fits + leads, 0)
     return words[int(eligible.argmax())] if eligible.any() else ""
 
 
