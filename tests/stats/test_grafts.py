@@ -1,6 +1,7 @@
 """The test of a grafted concept, and the estimates that carry a word to other images."""
 
 import numpy as np
+import pytest
 from scipy import stats
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
@@ -9,12 +10,12 @@ from vitspur.checks.estimates import PENALTY, Estimator
 from vitspur.stats.grafts import Grafted
 
 
-def grafted(rng, moves, donors=None, spread=1.0):
+def grafted(rng, moves, spread=1.0, **shared):
     labels = np.arange(len(moves)) % 2
     scores = 4 * labels - 2 + spread * rng.normal(size=len(moves))
     without, with_it = (np.column_stack([0 * scores, scores + sign * moves / 2]) for sign in (-1, 1))
-    donors = np.arange(len(moves)) if donors is None else donors
-    return Grafted(np.array([False, True]), labels, without, with_it, donors, None, distance=4.0)
+    sources = dict.fromkeys(("donors", "controls", "units"), np.arange(len(moves))) | shared
+    return Grafted(np.array([False, True]), labels, without, with_it, **sources, distance=4.0)
 
 
 def test_the_scores_interval_is_students():
@@ -23,10 +24,11 @@ def test_the_scores_interval_is_students():
     assert np.allclose(grafted(rng, moves).move()[1:], np.divide(stats.ttest_1samp(moves, 0).confidence_interval(), 4))
 
 
-def test_a_few_donors_with_effects_of_their_own_raise_no_more_false_alarms_than_the_level():
+@pytest.mark.parametrize("kind", ["donors", "controls", "units"])
+def test_a_few_sources_with_effects_of_their_own_raise_no_more_false_alarms_than_the_level(kind):
     rng = np.random.default_rng(0)
-    donors = np.arange(80) % 5
-    verdicts = [grafted(rng, 3 * rng.normal(size=5)[donors], donors).verdict(0.05) for _ in range(300)]
+    sources = np.arange(80) % 5
+    verdicts = [grafted(rng, 3 * rng.normal(size=5)[sources], **{kind: sources}).verdict(0.05) for _ in range(300)]
     assert verdicts.count("shortcut") / 300 < 0.08
 
 

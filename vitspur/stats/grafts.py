@@ -24,8 +24,10 @@ class Grafted:
     labels: np.ndarray
     without: np.ndarray
     with_it: np.ndarray
-    donors: np.ndarray  # Pairs that share a donor are not independent,
-    units: np.ndarray | None  # nor are those that share a unit.
+    # Pairs that share any of these three are not independent.
+    donors: np.ndarray
+    controls: np.ndarray
+    units: np.ndarray | None
     distance: float  # between the usual scores of the favoured classes and of the others
 
     @property
@@ -80,7 +82,7 @@ class Grafted:
 
     @property
     def _clusterings(self) -> list[np.ndarray]:
-        clusterings = [np.arange(len(self.labels)), self.donors]
+        clusterings = [np.arange(len(self.labels)), self.donors, self.controls]
         return clusterings if self.units is None else [*clusterings, self.units]
 
 

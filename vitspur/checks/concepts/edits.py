@@ -1,5 +1,6 @@
 """A graft copies a concept's region from an image that has it. The control copies it from an image that lacks it."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,9 +15,11 @@ from vitspur.checks.concepts.discovery import EDGE, PRESENT
 from vitspur.checks.concepts.halves import Described, Halves
 from vitspur.checks.edits import Edit, EditedImages, Materials, filled, pasted
 
-MOST_DONORS = 60
+MOST_DONORS = 60  # and as many controls of the classes that it goes with, and of the others
 CHOICES = 16  # of a donor, and then of a control, for each image
 LEAST_OF_A_CLASS = 6  # controls
+# A control may hold a cue of its own, so none must serve many images. Each use counts as this much of the region lost.
+COST_OF_REUSE = 0.1
 OPAQUE_TO_CLEAR = (0.5, 0.8)  # slopes. Even an opaque thing has some, as its region takes in some surroundings.
 REACH = 0.2  # A region ends where its enlarged grid falls to this, a little beyond its patches.
 
@@ -61,6 +64,7 @@ class Grafts(NamedTuple):
     without: EditedImages
     with_it: EditedImages
     donors: np.ndarray
+    controls: np.ndarray
     regions: Sequence[np.ndarray]
 
 
@@ -71,14 +75,23 @@ class Grafter:
         self._candidate = candidate
         self._materials = materials
         self._donors: list[Source] = []
-        self._controls: list[Source] = []
+        of_favoured: list[Source] = []
+        of_others: list[Source] = []
         for described in (halves.proving, halves.proposing):
             materials.add_images(described.images)
             presence = candidate.presence(described)
             is_usable = described.objects.any(axis=1) | (not halves.has_objects)
-            for sources, is_one in ((self._donors, presence > PRESENT), (self._controls, presence < EDGE)):
+            is_favoured = candidate.favoured[described.images.labels]
+            lacks = presence < EDGE
+            kinds = (
+                (self._donors, presence > PRESENT),
+                (of_favoured, lacks & is_favoured),
+                (of_others, lacks & ~is_favoured),
+            )
+            for sources, is_one in kinds:
                 rows = np.flatnonzero(is_one & is_usable)[: MOST_DONORS - len(sources)]
                 sources += [self._source(described, row) for row in rows.tolist()]
+        self._controls = [*of_favoured, *of_others]
         self._donors = [donor for donor in self._donors if donor.region.any()]
         self._translucency = self._measure_translucency()
 
@@ -99,20 +112,22 @@ class Grafter:
         """A longer list of rows begins with the same grafts."""
         versions: tuple[list[Edit], list[Edit]] = ([], [])
         donors = []
+        controls: list[str] = []
         regions = []
         for turn, row in enumerate(rows):
             recipient = self._source(described, row)
-            donor, control = self._pair_for(recipient, turn)
+            donor, control = self._pair_for(recipient, turn, collections.Counter(controls))
             region = donor.region & ~recipient.object & ~control.object
             for version, source in zip(versions, (control, donor), strict=True):
                 masks = self._materials.add_mask(recipient.region), self._materials.add_mask(region)
                 version.append(Graft(*masks, source.digest, self._translucency))
             donors.append(donor.digest)
+            controls.append(control.digest)
             regions.append(region)
         images = described.images.subset(rows)
         without = edits.edited(images, versions[0], "images without a pattern", self._materials)
         with_it = edits.edited(images, versions[1], "images with a pattern", self._materials)
-        return Grafts(without, with_it, np.array(donors), regions)
+        return Grafts(without, with_it, np.array(donors), np.array(controls), regions)
 
     def _source(self, described: Described, row: int) -> Source:
         record = described.images.records[row]
@@ -120,7 +135,7 @@ class Grafter:
         protected = object_beside(region, described.objects[row])
         return Source(described.images.digests[row], record.label, record.unit, region & ~protected, protected)
 
-    def _pair_for(self, recipient: Source, turn: int) -> tuple[Source, Source]:
+    def _pair_for(self, recipient: Source, turn: int, uses: collections.Counter[str]) -> tuple[Source, Source]:
         """Of a few donors and controls, takes those that leave most of the region clear of the objects."""
         rng = np.random.default_rng(turn)
 
@@ -137,7 +152,11 @@ class Grafter:
         # One of the donor's class, so that nothing else that goes with the class comes along.
         of_its_class = [control for control in controls if control.label == donor.label]
         matched = of_its_class if len(of_its_class) >= LEAST_OF_A_CLASS else controls
-        return donor, clearest(matched, lambda control: control.object[donor.region].mean())
+
+        def cost(control: Source) -> float:
+            return float(control.object[donor.region].mean()) + COST_OF_REUSE * uses[control.digest]
+
+        return donor, clearest(matched, cost)
 
     def _measure_translucency(self) -> float:
         """Goes by the slope of the region's colour on its surroundings'. Returns 1 for ink on skin, 0 for a sticker."""

@@ -100,7 +100,7 @@ def _experiment(
     rows: Sequence[int],
     earlier: Experiment | None = None,
 ) -> Experiment:
-    without, with_it, donors, regions = grafter.graft(described, rows)
+    without, with_it, donors, controls, regions = grafter.graft(described, rows)
     pairs = paired.predict_both(context, without, with_it, earlier.pairs if earlier else None)
     grafted = Grafted(
         candidate.favoured,
@@ -108,6 +108,7 @@ def _experiment(
         pairs.control.logits,
         pairs.edited.logits,
         donors,
+        controls,
         pairs.answers.control.units,
         grafts.distance(described.logits, described.images.labels, candidate.favoured),
     )

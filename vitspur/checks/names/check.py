@@ -92,11 +92,10 @@ class Names(EditingCheck):
             "found": [name.entry for name in names],
             "own_words": _own_words(context, questions[-1]),
         }
-        gallery = Gallery("The images that suit each name best", [_tile(name) for name in names[:PICTURED]])
+        counted = [name for name in names if _counts(name.entry)]
+        gallery = Gallery("The images that suit each name best", [_tile(name) for name in counted[:PICTURED]])
         table = _words_table(questions, sample, context.classes)
-        presence = {
-            (name.entry["name"], name.entry["class"]): _presence(context, name) for name in names if _counts(name.entry)
-        }
+        presence = {(name.entry["name"], name.entry["class"]): _presence(context, name) for name in counted}
         return Outcome(record, galleries={"names": gallery}, files={"analyses/words.csv": table}, presence=presence)
 
     def of_slice(self, context: Context, label: int, inside: Mapping[str, bool]) -> list[str]:
