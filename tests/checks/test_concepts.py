@@ -174,6 +174,27 @@ def test_the_objects_own_colour_is_no_shortcut_and_a_cast_is(tmp_path, tinted, v
         assert colours["off_object"]["effect"]["gap"] == 0 and results["verdict"] != "shortcut"
 
 
+@pytest.mark.parametrize(("side", "play"), [(24, 20), (16, 8)], ids=["large", "central"])
+def test_an_object_that_the_masks_miss_is_no_shortcut(tmp_path, side, play):
+    """One class is a magenta sign, and its masks have only a speck in a corner."""
+    rng = np.random.default_rng(0)
+    labels = [int(n % 6 == 0) for n in range(120)]
+    images = [scene(n, 0, has_object=False) for n in range(120)]
+    for number, label in enumerate(labels):
+        mask = np.zeros((SIDE, SIDE), np.uint8)
+        if label:
+            top, left = (SIDE - side) // 2 + rng.integers(1 - play, play, 2)
+            images[number][top : top + side, left : left + side] = MAGENTA
+            mask[-4:, -4:] = 255
+        else:
+            images[number][-16:] = (240, 200, 60)
+            mask[-16:] = 255
+        save_pixels(tmp_path / "masks" / f"{number}.png", mask)
+    done = audit(model(magenta), write(tmp_path, images, labels), "concepts", masks=tmp_path / "masks")
+    assert done.results["splits"]["test"]["average"] == 1
+    assert not [cue for cue in done.results["cues"] if (cue["class"], cue["verdict"]) == ("1", "shortcut")]
+
+
 def test_a_few_masks_of_training_images_teach_the_others(tmp_path):
     """Left alone, the masks would take the square in the middle."""
     labels = [n % 2 for n in range(50)]

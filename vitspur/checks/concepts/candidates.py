@@ -31,6 +31,9 @@ LEAST_CLEAR = 0.25
 MOST_AREA = 0.12
 RIM = 0.2  # of the side
 LEAST_ON_RIM = 0.85
+# The masks may miss one class's objects. A concept is then not believed to be off them,
+LEAST_MASKED = 1 / 3  # if the masks beside it are smaller than it, and than this much of their usual area,
+MOST_CENTRAL = 2 / 3  # or if more than this of it lies in the middle quarter of the images.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,17 +118,25 @@ def _favoured(has: np.ndarray, labels: np.ndarray, label: int, num_classes: int)
 def _place(concept: Concepts, described: Described, rows: list[int], has_objects: bool) -> tuple[Where, bool]:
     """Returns where the concept lies in these images, and whether it can be moved."""
     regions = {row: discovery.region(concept.map(described.patches, row)[0]) for row in rows}
+    heat = np.mean(list(regions.values()), axis=0)
     if has_objects:
+        if _may_be_a_missed_object(heat, described.objects[rows].mean(), described.objects.mean()):
+            return "on_object", False
         masked = [row for row in rows if described.objects[row].any()]
         is_apart = _is_apart([regions[row] for row in masked], described.objects[masked])
         return ("off_object", True) if is_apart else ("on_object", False)
 
-    heat = np.mean(list(regions.values()), axis=0)
     if heat.mean() > MOST_AREA:
         return "whole_image", False
     rim = round(RIM * len(heat))
     on_rim = 1 - heat[rim:-rim, rim:-rim].sum() / heat.sum()
     return "off_object" if on_rim >= LEAST_ON_RIM else "on_object", True
+
+
+def _may_be_a_missed_object(heat: np.ndarray, masked_area: float, usual_area: float) -> bool:
+    margin = len(heat) // 4
+    is_central = heat[margin:-margin, margin:-margin].sum() > MOST_CENTRAL * heat.sum()
+    return bool(is_central or masked_area < min(heat.mean(), LEAST_MASKED * usual_area))
 
 
 def _is_apart(regions: list[np.ndarray], objects: np.ndarray) -> bool:

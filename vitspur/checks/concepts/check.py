@@ -17,7 +17,7 @@ from vitspur.display.gallery import Gallery, Tile, answer, outlined, thumbnail
 from vitspur.display.sections import Section
 from vitspur.display.tables import Table, points_in_a_cell, points_in_a_sentence
 from vitspur.errors import first_few
-from vitspur.stats import verdicts
+from vitspur.stats import grafts, verdicts
 from vitspur.stats.performance import beats_chance
 from vitspur.stats.scored import Scored, units_of
 from vitspur.stats.verdicts import Verdict
@@ -239,12 +239,17 @@ def _row(entry: Entry) -> list[str]:
 
 
 def _pairs_gallery(experiment: Experiment, name: str, classes: tuple[str, ...]) -> Gallery:
-    """Shows the pairs whose answer flips, and then those whose score moves most."""
-    answers = experiment.grafted.answers
-    flips = answers.control.right & ~answers.right_when_edited
+    """Shows the pairs whose answer flips, and then those whose score moves most.
+
+    The largest flips are often the work of an odd control, so those whose control changed least come first.
+    """
+    grafted = experiment.grafted
+    flips = grafted.answers.control.right & ~grafted.answers.right_when_edited
+    unedited, control = (grafts.score(logits, grafted.favoured) for logits in (experiment.unedited, grafted.without))
+    order = np.lexsort((np.where(flips, np.abs(control - unedited), -grafted.moves), ~flips))
     versions = experiment.pairs.control, experiment.pairs.edited
     tiles = []
-    for row in np.lexsort((-experiment.grafted.moves, ~flips))[: paired.SHOWN].tolist():
+    for row in order[: paired.SHOWN].tolist():
         without, with_it = (thumbnail(version.images.examples()[row]["image"]) for version in versions)
         record = versions[0].images.records[row]
         labels = [answer(version.logits[row], classes) for version in versions]

@@ -34,6 +34,7 @@ class Experiment:
     pairs: EditedPairs  # the control is without the concept
     regions: Sequence[np.ndarray]
     grafted: Grafted
+    unedited: np.ndarray  # the logits of each pair's original
     verdict: Verdict = "inconclusive"
 
 
@@ -112,4 +113,4 @@ def _experiment(
         pairs.answers.control.units,
         grafts.distance(described.logits, described.images.labels, candidate.favoured),
     )
-    return Experiment(candidate, pairs, regions, grafted)
+    return Experiment(candidate, pairs, regions, grafted, described.logits[list(rows)])
