@@ -76,14 +76,19 @@ def table(rows: dict[str, dict]) -> str:
 
 
 def described(cues: list[dict]) -> list[str]:
-    """The match is sought among the cues that stand, or if none does, among all that were measured."""
+    """The match is sought among the first cues that were flagged, or if none was, among all that were measured."""
     standing = [cue for cue in cues if cue["verdict"] != "none_found"][:FIRST_CUES]
     listed = [
         f"{cue['name']} {points_in_a_cell(cue['effect'], cue['interval'])}" if cue["interval"] else cue["name"]
         for cue in standing
     ]
-    matches = [(auroc, column, cue["name"]) for cue in standing or cues for column, auroc in cue["matches"].items()]
-    best = [f"{name} with `{column}`: {auroc:.2f}" for auroc, column, name in sorted(matches)[-1:]]
+    flagged = [cue for cue in standing if cue["verdict"] in ("shortcut", "suspect")]
+    matches = [
+        (auroc, f"{cue['name']} with `{column}`: {auroc:.2f}", cue["verdict"])
+        for cue in flagged or cues
+        for column, auroc in cue["matches"].items()
+    ]
+    best = [match if flagged else f"{match} (`{verdict}`)" for _, match, verdict in sorted(matches)[-1:]]
     return ["; ".join(listed), "".join(best)]
 
 

@@ -123,7 +123,7 @@ class Concepts(EditingCheck):
         proven = [entry for entry in entries if entry["verdict"] in ("shortcut", "suspect")]
         sentences = [_finding(entry).sentence for entry in proven[:1]]
         if len(proven) > 1:
-            sentences.append(f"It also relies on: {first_few([entry['name'] for entry in proven[1:]])}.")
+            sentences.append(f"The model also relies on: {first_few([entry['name'] for entry in proven[1:]])}.")
         header = ["pattern", "goes with", "added: points lost", "erased: points lost", "score moved", "verdict"]
         tables = [Table(self.title, header, [_row(entry) for entry in entries])] if entries else []
         return [Section(self.title, sentences, self.pictures, tables, [METHOD.format(**record)], headline=True)]
@@ -189,7 +189,7 @@ def _finding(entry: Entry) -> Finding:
         template = "it answers {favoured} for {0:.1%} of {count:,} images of other classes {1}, and for {2:.1%} {3}"
     else:
         measure = f"Right on {favoured}"
-        shares = {"with it": clearest["control"], "with it erased": clearest["moved"]}
+        shares = {"with it pasted in": clearest["control"], "with a control patch instead": clearest["moved"]}
         template = "it recognises {0:.1%} of {count:,} images of {favoured} {1}, and {2:.1%} {3}"
     (first, before), (second, after) = shares.items()
     measured = template.format(before, first, after, second, favoured=favoured, count=clearest["count"])
