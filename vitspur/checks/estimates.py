@@ -31,14 +31,18 @@ def for_the_examined(context: Context, measured: ImageSet, values: np.ndarray) -
     examined, _ = context.examined()
     known = dict(zip(measured.digests, values.tolist(), strict=True))
     estimates = np.full(len(examined.records), np.nan)
-    if "concepts" in context.settings.interventions and (summaries := context.once(_summaries)) is not None:
+    summaries = context.once(summaries_of_the_examined)
+    if summaries is not None:
         rows = [row for row, digest in enumerate(examined.digests) if digest in known]
         targets = np.array([[known[examined.digests[row]]] for row in rows])
         estimates = Estimator(summaries[rows], targets)(summaries)[:, 0]
     return np.array([known.get(digest, estimate) for digest, estimate in zip(examined.digests, estimates, strict=True)])
 
 
-def _summaries(context: Context) -> np.ndarray | None:
+def summaries_of_the_examined(context: Context) -> np.ndarray | None:
+    """Returns None unless the search for concepts needs these images' tokens anyway."""
+    if "concepts" not in context.settings.interventions:
+        return None
     try:
         return context.annotators.patches.read(context.examined()[0]).summaries()
     except UnavailableError:

@@ -44,6 +44,7 @@ class Background(EditingCheck):
     stand_in = "concepts"
 
     def run(self, context: Context) -> Outcome:
+        context.once(estimates.summaries_of_the_examined)  # First, as the masks would not keep their tokens.
         swaps = context.once(swap_backgrounds)
         if isinstance(swaps, Outcome):
             return swaps

@@ -15,6 +15,7 @@ from vitspur.checks.concepts.edits import Erase
 from vitspur.checks.concepts.halves import Halves
 from vitspur.checks.context import Context
 from vitspur.checks.edits import Edit, Materials
+from vitspur.data import image_sets
 from vitspur.data.image_sets import ImageSet
 from vitspur.display.gallery import Tile, outlined, thumbnail
 
@@ -90,36 +91,36 @@ def name(context: Context, shown: Examples, may_be_a_place: bool) -> str:
 def _thing(context: Context, shown: Examples) -> str:
     """Returns a word that stops fitting when the concept is erased."""
     questions = [question for question, asked in VOCABULARY.items() if asked["where"] == "off_object"]
-    words, fits = _fits(context, shown, questions)
-    _, when_erased = _fits(context, shown, questions, erased=shown.regions)
-    return _best(words, fits, fits - when_erased, LEAST_LEAD)
+    with_it = _cropped(context, shown)
+    without = _cropped(context, shown, erased=shown.regions)
+    return _best(context, questions, with_it, without, LEAST_LEAD)
 
 
 def _place(context: Context, shown: Examples) -> str:
     """A part of a scene is still that scene when it is erased, so a place is compared with other images."""
     assert shown.lacking
-    words, fits = _fits(context, shown, [PLACE], erased=shown.objects)
-    _, elsewhere = _fits(context, shown.lacking, [PLACE], erased=shown.lacking.objects)
-    return _best(words, fits, fits - elsewhere, LEAST_LEAD_OF_A_PLACE)
+    here = _cropped(context, shown, erased=shown.objects)
+    elsewhere = _cropped(context, shown.lacking, erased=shown.lacking.objects)
+    return _best(context, [PLACE], here, elsewhere, LEAST_LEAD_OF_A_PLACE)
 
 
-def _fits(
-    context: Context, shown: Examples, questions: Sequence[str], erased: Sequence[np.ndarray] = ()
-) -> tuple[list[str], np.ndarray]:
-    """Returns the questions' words, and the median logit of each on the first crops."""
-    scorer = context.annotators.words
+def _cropped(context: Context, shown: Examples, erased: Sequence[np.ndarray] = ()) -> ImageSet:
     count = min(NAMED_BY, len(shown.crops))
     images = shown.images.subset(range(count))
     if erased:
         erasures = [Erase(context.materials.add_mask(region)) for region in erased[:count]]
         images = edits.edited(images, erasures, "crops", context.materials)
-    embeddings = scorer.of_images(edits.edited(images, shown.crops[:count], "crops", context.materials))
+    return edits.edited(images, shown.crops[:count], "crops", context.materials)
+
+
+def _best(context: Context, questions: Sequence[str], with_it: ImageSet, without: ImageSet, least_lead: float) -> str:
+    """Goes by each word's median logit on the crops."""
+    scorer = context.annotators.words
+    embeddings = scorer.of_images(image_sets.joined(with_it, without, "crops"))  # Both fit in one batch.
     words = [word for question in questions for word in scorer.words(question)]
     logits = [scorer.of_embeddings(embeddings, question)[:, : len(scorer.words(question))] for question in questions]
-    return words, np.median(np.hstack(logits), axis=0)
-
-
-def _best(words: Sequence[str], fits: np.ndarray, leads: np.ndarray, least_lead: float) -> str:
+    fits, fits_without = (np.median(side, axis=0) for side in np.split(np.hstack(logits), [len(with_it.records)]))
+    leads = fits - fits_without
     eligible = np.where((fits >= LEAST_FIT) & (leads >= least_lead), fits + leads, 0)
     return words[int(eligible.argmax())] if eligible.any() else ""
 
