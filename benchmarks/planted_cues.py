@@ -97,7 +97,8 @@ def true_gap(predictions: Path) -> str:
 
 def verdicts(results: dict[str, Any], cues: Sequence[str]) -> str:
     """Returns the verdict on each planted cue, and then any other cue that was called a shortcut."""
-    verdicts = {entry["name"]: entry["verdict"] or "not moved" for entry in results["properties"]["measured"]}
+    measured = results["properties"]["measured"]
+    verdicts = {entry["name"].removeprefix("background's "): entry["verdict"] or "not moved" for entry in measured}
     verdicts["mark"] = verdicts.pop("mark at the bottom right", "not found")
     others = [name for name, verdict in verdicts.items() if verdict == "shortcut" and name not in cues]
     planted = ", ".join(verdicts[cue] for cue in cues)
