@@ -22,6 +22,7 @@ import trials
 import vitspur
 from vitspur import files
 from vitspur.display.tables import points_in_a_cell
+from vitspur.stats.verdicts import FLAGGED
 
 FIRST_CUES = 3
 
@@ -82,7 +83,7 @@ def described(cues: list[dict]) -> list[str]:
         f"{cue['name']} {points_in_a_cell(cue['effect'], cue['interval'])}" if cue["interval"] else cue["name"]
         for cue in standing
     ]
-    flagged = [cue for cue in standing if cue["verdict"] in ("shortcut", "suspect")]
+    flagged = [cue for cue in standing if cue["verdict"] in FLAGGED]
     matches = [
         (auroc, f"{cue['name']} with `{column}`: {auroc:.2f}", cue["verdict"])
         for cue in flagged or cues

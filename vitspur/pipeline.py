@@ -81,6 +81,10 @@ def new_context(
     return Context(dataset, settings, lacks, sum(check.most_tests for check in CHECKS), progress)
 
 
+def will_edit(context: Context) -> bool:
+    return any(isinstance(check, EditingCheck) and check.will_run(context) for check in CHECKS)
+
+
 def announce(context: Context) -> None:
     """Tells the classifier what its first pass over each set of images is to keep."""
     for check in CHECKS:
@@ -159,7 +163,7 @@ def write(examination: Examination, results: Results, supplement: Supplement, fo
 def _examined(examination: Examination, results: Results) -> ImageSet | None:
     """Returns the rows of the cues' file. A run has one only once it has had an intervention."""
     context = examination.context
-    if any(isinstance(check, EditingCheck) and check.will_run(context) for check in CHECKS):
+    if will_edit(context):
         return context.examined()[0]
     return context.dataset.images("test") if "audit" in results else None
 

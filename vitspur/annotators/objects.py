@@ -1,5 +1,6 @@
 """An object's mask is the user's where there is one. DINOv2 finds the others, and knows when there is no object."""
 
+import bisect
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,6 +29,10 @@ class Masked:
     rows: list[int]  # in the set
     num_given: int  # how many of the masks are the user's
     usable_share: float | None  # of the masks that DINOv2 found, if it looked for any
+
+    def count_among_first(self, count: int) -> int:
+        """Returns how many of the set's first `count` images have a mask."""
+        return bisect.bisect_left(self.rows, count)
 
     @property
     def has_no_objects(self) -> bool:

@@ -49,7 +49,7 @@ def segment(tokens: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _first_guess(tokens: np.ndarray, grid: int) -> np.ndarray:
-    """The contrast alone takes a portrait's face and leaves its hair. The component takes the whole person."""
+    """The contrast alone takes a portrait's face and leaves its hair. The component takes the whole head."""
     rows, columns = np.abs(np.mgrid[:grid, :grid].reshape(2, -1) - (grid - 1) / 2)
     centre = tokens[:, np.hypot(rows, columns) < grid / 4].mean(axis=(0, 1))
     border = tokens[:, np.maximum(rows, columns) == rows.max()].mean(axis=(0, 1))

@@ -28,6 +28,7 @@ EMBEDDED = resources.files(__package__).joinpath("vocabulary.npz")  # by scripts
 PLACE = "place"
 MEDIUM = "medium"
 SCALE = 100.0  # of cosines, at which CLIP-like models' words compete
+LEAST_FIT = 5.0  # the logit from which a word describes an image
 
 
 class WordScorer:

@@ -5,6 +5,7 @@ from typing import Any
 
 from vitspur.data.records import Source, is_missing
 from vitspur.errors import NotMetError, NotShownError, first_few
+from vitspur.stats.verdicts import FLAGGED
 
 Results = Mapping[str, Any]
 
@@ -13,7 +14,7 @@ def enforce(results: Results, fail_on_shortcut: bool, least_worst_group: float |
     unmet: list[str] = []
     unshown: list[str] = []
     if fail_on_shortcut:
-        if results["verdict"] in ("shortcut", "suspect"):
+        if results["verdict"] in FLAGGED:
             unmet.append(f"--fail-on-shortcut: the verdict is {results['verdict']}.")
         elif doubt := _doubt(results):
             unshown.append(f"--fail-on-shortcut: {doubt}.")

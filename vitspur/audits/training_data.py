@@ -6,12 +6,10 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from vitspur import files, threads
+from vitspur import files, pipeline, threads
 from vitspur.audits.rows import Rows
-from vitspur.checks.base import EditingCheck
 from vitspur.checks.context import LEAST_TO_EDIT, Context
 from vitspur.checks.edits import Copies
-from vitspur.checks.listing import CHECKS
 from vitspur.data import image_sets
 from vitspur.data.formats import images as image_files
 from vitspur.data.formats import tables
@@ -35,7 +33,7 @@ def check(output: str, rows: Rows) -> None:
 
 def read(context: Context, rows: Rows) -> ImageSet:
     """Returns the images to edit, at the audited images' depth."""
-    if not any(isinstance(check, EditingCheck) and check.will_run(context) for check in CHECKS):
+    if not pipeline.will_edit(context):
         raise InputError(f"{FLAG} needs eval.interventions, and {LEAST_TO_EDIT} or more images to audit.")
     bit_depth = context.dataset.source.bit_depth
     return image_sets.checked(

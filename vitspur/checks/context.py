@@ -176,7 +176,9 @@ class Context:
         chosen = [records[row] for row in rows]
         try:
             depth = self.dataset.source.bit_depth
-            return image_sets.checked(chosen, "data.source", self.progress, "training images", depth, False)
+            return image_sets.checked(
+                chosen, "data.source", self.progress, "training images", depth, infers_depth=False
+            )
         except InputError:  # An audit judges other rows, and must not depend on these.
             log.warning("Some training images cannot be read, so the audit uses none of them.")
             return ImageSet([], [])

@@ -57,3 +57,8 @@ def unused_name(word: str, taken: Container[str]) -> str:
     """Numbers a word that another cue has already."""
     numbered = (f"{word} {number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([word], numbered) if name not in taken)
+
+
+def in_a_sentence(name: str, is_named: bool) -> str:
+    """Quotes a cue's name, unless it only stands in for one."""
+    return f"“{name}”" if is_named else f"the {name}"

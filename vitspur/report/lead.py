@@ -10,7 +10,7 @@ from vitspur.display.gallery import Gallery
 from vitspur.display.tables import Table
 from vitspur.errors import first_few
 from vitspur.report import cues, omissions
-from vitspur.stats.verdicts import WORDS, Verdict
+from vitspur.stats.verdicts import FLAGGED, WORDS, Verdict
 
 PAIRS_SHOWN = 3
 NAMES_SHOWN = 4
@@ -53,7 +53,7 @@ def _examples(finding: Finding, galleries: Mapping[str, Gallery]) -> Gallery | N
     if gallery is None or finding.evidence == "groups":
         return gallery
     # Without a shortcut, pairs that flip are only noise.
-    if finding.verdict not in ("shortcut", "suspect"):
+    if finding.verdict not in FLAGGED:
         return None
     return dataclasses.replace(gallery, tiles=gallery.tiles[:PAIRS_SHOWN])
 

@@ -6,6 +6,7 @@ from typing import Literal
 Verdict = Literal["shortcut", "suspect", "harder", "inconclusive", "none_found"]
 
 VERDICTS: tuple[Verdict, ...] = ("shortcut", "suspect", "harder", "inconclusive", "none_found")
+FLAGGED: tuple[Verdict, ...] = ("shortcut", "suspect")  # those that speak against a model
 WORDS: dict[Verdict, str] = {
     "shortcut": "Shortcut",
     "suspect": "Suspect",

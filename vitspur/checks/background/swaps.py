@@ -3,7 +3,6 @@
 Both images have the same pasting artefacts, so a gap between the two is the background's.
 """
 
-import bisect
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -94,8 +93,9 @@ class Swaps:
     def _verdict(self, ordering: Ordering) -> Verdict:
         """The second ordering gathers every small sway of any background, so its classes are cleared together."""
         pairs = self.ordered(ordering)
-        is_a_part = self.followed_up and pairs.has_many_classes
-        follow_up = pairs[np.arange(self.num_first, len(pairs))] if is_a_part else None
+        follow_up = None
+        if self.followed_up and pairs.has_many_classes:
+            follow_up = pairs[np.arange(self.num_first, len(pairs))]
         return gaps.against_a_control(pairs, self.num_tests, follow_up, clears_each=ordering == BY_CLASS)
 
 
@@ -113,7 +113,7 @@ def swap_backgrounds(context: Context) -> Swaps | Outcome:
 
     donors = _donors(masked.images.records)
     # Only the first backgrounds are named, so the first objects go on those where they can.
-    among_the_named = _donors(masked.images.records[: bisect.bisect_left(masked.rows, context.num_named)])
+    among_the_named = _donors(masked.images.records[: masked.count_among_first(context.num_named)])
     has_both = np.flatnonzero((among_the_named != NO_DONOR).all(axis=0))
     donors[:, has_both] = among_the_named[:, has_both]
     if (donors == NO_DONOR).any(axis=0).all():

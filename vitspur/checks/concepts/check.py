@@ -95,7 +95,7 @@ class Concepts(EditingCheck):
             moved.append((name, experiment.pairs))
             tiles.append(examples.tile(f"{name}: {verdicts.WORDS[entry['verdict']].lower()}", context.materials))
             presence[name, entry["class"]] = candidate.presence(halves.examined)
-            if experiment.verdict in ("shortcut", "suspect"):
+            if experiment.verdict in verdicts.FLAGGED:
                 galleries[picture] = _pairs_gallery(experiment, _quoted(entry), context.classes)
         galleries["patterns"] = Gallery("Each pattern that was moved, outlined where it is clearest", tiles)
 
@@ -120,7 +120,7 @@ class Concepts(EditingCheck):
     def sections(self, results: Results) -> list[Section]:
         record = results[self.name]
         entries: list[Entry] = record["moved"]
-        proven = [entry for entry in entries if entry["verdict"] in ("shortcut", "suspect")]
+        proven = [entry for entry in entries if entry["verdict"] in verdicts.FLAGGED]
         sentences = [_finding(entry).sentence for entry in proven[:1]]
         if len(proven) > 1:
             sentences.append(f"The model also relies on: {first_few([entry['name'] for entry in proven[1:]])}.")
@@ -164,7 +164,7 @@ def _entry(experiment: Experiment, name: str, is_named: bool, picture: str, clas
 
 
 def _quoted(entry: Entry) -> str:
-    return f"“{entry['name']}”" if entry["is_named"] else f"the {entry['name']}"
+    return findings.in_a_sentence(entry["name"], entry["is_named"])
 
 
 def _either(classes: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from vitspur.annotators.fetching import UnavailableError
-from vitspur.annotators.words import PLACE, VOCABULARY, without_article
+from vitspur.annotators.words import LEAST_FIT, PLACE, VOCABULARY, without_article
 from vitspur.checks import edits
 from vitspur.checks.concepts.candidates import Candidate, object_beside
 from vitspur.checks.concepts.edits import Erase
@@ -23,8 +23,7 @@ UNNAMED = "unnamed pattern"
 VIEWS = 6
 NAMED_BY = 3  # crops
 LEAST_SIDE = 0.35  # of a crop, as a share of the image's
-# In SigLIP's cosines, times 100: a word must suit the crops, and suit them better than with the concept erased.
-LEAST_FIT = 5.0
+# In SigLIP's logits: how much better a word must suit the crops than it does with the concept erased.
 LEAST_LEAD = 4.0
 LEAST_LEAD_OF_A_PLACE = 6.0  # over other images, which differ in more
 

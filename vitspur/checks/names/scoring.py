@@ -1,13 +1,12 @@
 """Each question is asked of the first images of the sample. Places are asked of the backgrounds, if those matter."""
 
-import bisect
 import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
 
 from vitspur.annotators.fetching import UnavailableError
-from vitspur.annotators.words import PLACE, VOCABULARY
+from vitspur.annotators.words import LEAST_FIT, PLACE, VOCABULARY
 from vitspur.checks.background.swaps import Swaps, swap_backgrounds
 from vitspur.checks.base import Outcome
 from vitspur.checks.context import Context
@@ -17,7 +16,6 @@ from vitspur.data.image_sets import ImageSet
 from vitspur.stats.scored import units_of
 
 NEITHER = "anything else"
-LEAST_FIT = 5.0  # SigLIP's cosine, times 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +67,7 @@ def score_words(context: Context) -> list[WordScores] | Outcome:
         images, model_logits = context.sample(context.num_named)
         tested_by = proven if question == PLACE else None
         if tested_by:
-            rows = list(range(bisect.bisect_left(tested_by.masked.rows, context.num_named) or 1))
+            rows = list(range(tested_by.masked.count_among_first(context.num_named) or 1))
             images = tested_by.backgrounds.images.subset(rows)
             model_logits = tested_by.backgrounds.logits[rows]
         try:

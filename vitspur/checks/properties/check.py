@@ -216,8 +216,8 @@ def _untested(entry: Entry) -> Finding:
 def _row(entry: Entry) -> list[str]:
     link = f"{entry['class']} is {entry['goes_with']} ({entry['auroc']:.0%})" if entry["offered"] else "no"
     effect = entry["effect"]
-    figures = (
-        [percent(effect["control"]), percent(effect["moved"]), effect["class"] or "all"] if effect else ["", "", ""]
-    )
+    figures = ["", "", ""]
+    if effect:
+        figures = [percent(effect["control"]), percent(effect["moved"]), effect["class"] or "all"]
     relies = "it is the object's own" if effect and not entry["verdict"] else RELIES[entry["verdict"]]
     return [entry["name"], link, relies, *figures]

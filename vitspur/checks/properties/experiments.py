@@ -167,8 +167,8 @@ def _experiment(context: Context, cue: Cue, rows: list[int], earlier: Experiment
     if len(rows) <= (len(earlier.pairs.answers) if earlier and earlier.pairs else 0):
         return earlier or Experiment(cue)
     images = every.subset(rows)
-    low = at_level(context, cue, images, False, images)
-    high = at_level(context, cue, images, True, images)
+    low = at_level(context, cue, images, high=False, originals=images)
+    high = at_level(context, cue, images, high=True, originals=images)
     pairs = paired.predict_both(context, low, high, earlier.pairs if earlier else None)
     if cue.where == "on_object":  # Every model uses its object.
         return Experiment(cue, pairs)

@@ -145,7 +145,7 @@ def _entry(
 
 
 def _quoted(entry: Entry) -> str:
-    return f"“{entry['name']}”" if entry["is_named"] else f"the {entry['name']}"
+    return findings.in_a_sentence(entry["name"], entry["is_named"])
 
 
 def _finding(entry: Entry, verdict: Verdict) -> Finding:
