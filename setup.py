@@ -23,7 +23,7 @@ setup(
     ],
     packages=[*find_packages(include=["vitspur", "vitspur.*"]), "vitspur.configs", "vitspur.configs.studies"],
     package_dir={"vitspur": "vitspur", "vitspur.configs": "configs"},
-    package_data={"vitspur": ["py.typed"], "": ["*.html", "*.csv", "*.toml", "*.npz"]},
+    package_data={"vitspur": ["py.typed"], "": ["*.html", "*.css", "*.js", "*.csv", "*.toml", "*.npz"]},
     entry_points={"console_scripts": ["vitspur = vitspur.commands.cli:main"]},
     install_requires=[
         "array-record>=0.10,<0.11",
@@ -65,7 +65,7 @@ setup(
         "cuda13": ["jax[cuda13]>=0.10.2,<0.13"],
         "heic": ["pillow-heif>=1,<2"],
         "dicom": ["pydicom>=3,<4"],
-        "onnx": ["onnxruntime>=1.20,<2"],
+        "onnx": ["onnx>=1.17,<2", "onnxruntime>=1.21,<2"],
         "transformers": ["torch>=2.6,<3", "transformers>=5,<6"],
         "timm": ["timm>=1.0.15,<2"],
         "dev": ["build>=1,<2", "mypy>=2,<3", "pandas>=2.2,<4", "pytest>=9,<10", "pytest-xdist>=3,<4", "ruff>=0.17,<1"],

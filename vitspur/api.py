@@ -1,4 +1,4 @@
-"""`vitspur.load` returns a model to use from Python, and `vitspur.audit` examines any model."""
+"""`vitspur.load` returns a model to use from Python. `vitspur.audit` and `vitspur.repair` take any model."""
 
 import dataclasses
 import itertools
@@ -16,7 +16,7 @@ from scipy.special import softmax
 
 from vitspur.audits import comparison, running
 from vitspur.audits.request import Request
-from vitspur.audits.running import Audit
+from vitspur.audits.running import Audit, Repair
 from vitspur.classifiers.cards import both_names
 from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.classifiers.preprocessing import UnsupportedError, of_weights
@@ -186,6 +186,7 @@ def audit(
     predictions: str | os.PathLike[str] = "",
     config: Mapping[str, Any] | None = None,
     write_training_data: str | os.PathLike[str] = "",
+    review: str | os.PathLike[str] = "",
     **options: Any,
 ) -> Audit:
     """Returns the audit of a model on `data`, and writes it to `workdir`.
@@ -199,12 +200,54 @@ def audit(
         quick: whether to give only what the predictions alone can show, and download nothing.
         predictions: a CSV of `path,prediction`, with a score column for each class if there are scores.
         config: values by config key, such as {"data.pairs": "pairs.csv"}.
-        write_training_data: a new folder for edited images and inferred groups, to retrain the model on.
+        write_training_data: a new folder for weights, groups and edited images, to retrain the model on.
+        review: the `review.json` that a report's page saved.
         options: the command's other flags, such as unit_column="patient" or class_map={"151-268": "dog"}.
     """
+    asked = {"quick": quick, "training_data": os.fspath(write_training_data), "review": os.fspath(review)}
+    return _run(model, data, attributes, workdir, predictions, config, options, asked)
+
+
+def repair(
+    model: ModelLike | None,
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    attributes: Sequence[str] | str | None = None,
+    workdir: str | os.PathLike[str] | None = None,
+    quick: bool = False,
+    *,
+    review: str | os.PathLike[str] = "",
+    tune: int = 0,
+    predictions: str | os.PathLike[str] = "",
+    config: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Repair:
+    """Writes the model to `output` with a new head, and returns its audit. The other arguments are `audit`'s.
+
+    If nothing is clearly better, no model is written and the result's `output` is None. For a function or
+    `predictions`, `output` gets data to retrain on. `tune` is the number of last blocks to train too.
+    """
+    if not os.fspath(output):
+        raise InputError("vitspur.repair needs an output folder.")
+    asked = {"quick": quick, "output": os.fspath(output), "review": os.fspath(review), "tune": int(tune)}
+    return cast(Repair, _run(model, data, attributes, workdir, predictions, config, options, asked))
+
+
+def _run(
+    model: ModelLike | None,
+    data: str | os.PathLike[str],
+    attributes: Sequence[str] | str | None,
+    workdir: str | os.PathLike[str] | None,
+    predictions: str | os.PathLike[str],
+    config: Mapping[str, Any] | None,
+    options: dict[str, Any],
+    asked: Mapping[str, Any],
+) -> Audit:
+    """`asked` has the request's further fields."""
+    function = "repair" if "output" in asked else "audit"
     of_model = [field.name for field in dataclasses.fields(ModelOptions)]
     for name in options.keys() - {*AUDIT_NAMES, *of_model}:
-        raise InputError(f"vitspur.audit takes no {name}. {suggest(name, [*AUDIT_NAMES, *of_model])}")
+        raise InputError(f"vitspur.{function} takes no {name}. {suggest(name, [*AUDIT_NAMES, *of_model])}")
     if attributes is not None:
         options["attribute_column"] = attributes or "none"
     changes = {AUDIT_NAMES[name]: value for name, value in options.items() if name in AUDIT_NAMES} | dict(config or {})
@@ -216,8 +259,7 @@ def audit(
         predictions=os.fspath(predictions),
         options=ModelOptions(**texts),
         workdir=None if workdir is None else os.fspath(workdir),
-        quick=quick,
-        training_data=os.fspath(write_training_data),
+        **asked,
     )
     done = running.run(request, changes)
     for warning in done.results["warnings"]:

@@ -17,7 +17,18 @@ REFIT_METHODS = (
     "afr",
 )  # fmt: skip
 # These are fitted on training and validation together. All but the first need no attribute.
-POOLED_METHODS = ("ridge_all", "swap", "transplant", "words", "xrm", "combined")
+POOLED_METHODS = (
+    "ridge_all",
+    "swap",
+    "transplant",
+    "graft",
+    "weights",
+    "groups",
+    "groups_val",
+    "words",
+    "xrm",
+    "combined",
+)
 INTERVENTIONS = ("background", "concepts", "properties", "names", "suspects", "occlusion")
 AFR_HOLDOUT = 0.2
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from vitspur import download, files
 from vitspur.classifiers import cards, in_jax, in_onnx, in_python, in_torch, naming, preprocessing
+from vitspur.classifiers.last_layer import Origin
 from vitspur.classifiers.naming import OTHER_WAYS, PICKLE
 from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.classifiers.outside import Execution, OutsideModel
@@ -17,7 +18,7 @@ from vitspur.classifiers.preprocessing import Preprocessing, UnsupportedError
 from vitspur.errors import InputError, first_line, suggest
 from vitspur.models import zoo
 from vitspur.results.run_folder import RunFolder
-from vitspur.runs import stored_model
+from vitspur.runs import export, stored_model
 from vitspur.weights import adapt, exported, hub, loading, locate, stated, tensor_files
 
 CHOICES = {"outputs": ("logits", "probabilities"), "head": ("refitted", "trained")}
@@ -54,13 +55,16 @@ def _from_run(text: str, head: str) -> OutsideModel:
     if text in zoo.MODELS:
         raise _both_name_and_folder(text)
     path = Path(text).expanduser()
-    model, refitted = stored_model.final(RunFolder(path), trained_head=head == "trained")
+    folder = RunFolder(path)
+    model, refitted = stored_model.final(folder, trained_head=head == "trained")
     if head == "refitted" and not refitted:
         raise InputError(
             f"--head: the run in {path} has no refitted head. `vitspur eval` fits one, given refit.method."
         )
     squashing = preprocessing.squashing(model.image_size, model.normalisation)
     classifier = OutsideNetwork(path.resolve().name, model, squashing)
+    name = folder.finished()[0]["model"]["name"]
+    classifier.origin = Origin("export", None, name, export.record_of(folder, refitted))
     which = f"refitted head, {refitted}" if refitted else "trained head"
     classifier.card = dataclasses.replace(classifier.card, runs=f"run in JAX with its {which}")
     return classifier
@@ -134,9 +138,11 @@ def _from_folder(name: str, folder: Path, given: Preprocessing | None) -> Outsid
     if not config.keys() & {"model_type", "pretrained_cfg"}:
         raise InputError(f"{folder / 'config.json'} was written by neither transformers nor timm. {OTHER_WAYS}")
     try:
-        return in_jax.read(name, folder, config, given)
+        classifier: OutsideModel = in_jax.read(name, folder, config, given)
     except UnsupportedError as reason:
-        return in_torch.read(name, folder, config, given, str(reason))
+        classifier = in_torch.read(name, folder, config, given, str(reason))
+    classifier.origin = Origin("library", folder)
+    return classifier
 
 
 def _ours(title: str, name: str, weights: str) -> OutsideModel:
@@ -150,7 +156,14 @@ def _ours(title: str, name: str, weights: str) -> OutsideModel:
     steps = (
         Preprocessing(framing, model.normalisation) if framing else preprocessing.squashing(size, model.normalisation)
     )
-    return OutsideNetwork(title, adapt.with_image_size(model, size), steps)
+    classifier = OutsideNetwork(title, adapt.with_image_size(model, size), steps)
+    if weights:
+        classifier.origin = Origin("export", Path(weights), name)
+    elif model.folder:
+        classifier.origin = Origin("library", model.folder)
+    else:
+        classifier.origin = Origin("export", None, name)
+    return classifier
 
 
 def _from_hub(name: str, offline: bool) -> Path:

@@ -1,6 +1,6 @@
 """Data and a classifier go in. The checks run, and their findings give the verdict and fill a folder.
 
-`train`, `eval` and `audit` all take these steps: `prepare`, `announce`, `examine` and `write`.
+`train`, `eval`, `audit` and `repair` all take these steps: `prepare`, `announce`, `examine` and `write`.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
-from vitspur.checks import conclusion
+from vitspur.checks import conclusion, review
 from vitspur.checks.base import Check, EditingCheck, Outcome, Results
 from vitspur.checks.conclusion import Conclusion
 from vitspur.checks.context import Context, Settings
@@ -24,8 +24,8 @@ from vitspur.display import figures
 from vitspur.display.gallery import Gallery
 from vitspur.display.sections import Section
 from vitspur.progress import Progress
-from vitspur.report import contents, lead, privacy
-from vitspur.report.page import Page
+from vitspur.report import cards, checklist, contents, lead, privacy
+from vitspur.report.page import Known, Page
 from vitspur.results import predictions
 from vitspur.results.written import WrittenFiles
 from vitspur.stats import verdicts
@@ -50,6 +50,7 @@ class Supplement:
     """Holds what a run or an audit adds to the checks' part of its folder."""
 
     title: str
+    facts: Mapping[str, str]  # on the model and the data, for the first screen
     settings: Mapping[str, Any]
     sections: Sequence[Section] = ()
     plots: Plots = dataclasses.field(default_factory=dict)
@@ -105,6 +106,8 @@ def examine(context: Context, earlier: Results | None = None) -> Examination:
     results["skipped"] = {name: outcome.reason for name, outcome in outcomes.items() if outcome.reason}
     for outcome in outcomes.values():
         results["skipped"] |= outcome.skipped_parts
+    if context.known_cues:
+        results["known_cues"] = [cue.record() for cue in context.known_cues]
     results["checks"] = [_status(check, outcomes[check.name], results, check in kept) for check in CHECKS]
     results["cues"] = conclusion.cues(results)
     concluded = conclusion.conclude(results, outcomes)
@@ -126,7 +129,8 @@ def write(examination: Examination, results: Results, supplement: Supplement, fo
     """Writes the tables, the figures and the page. `results.json` is left to the caller, as it must come last."""
     outcomes = examination.outcomes.values()
     source = examination.context.dataset.source
-    galleries = {name: gallery for outcome in outcomes for name, gallery in outcome.galleries.items() if gallery.tiles}
+    every_gallery = (item for outcome in outcomes for item in outcome.galleries.items())
+    galleries = {name: gallery for name, gallery in every_gallery if gallery.tiles or gallery.ordinary}
     numbers = privacy.numbers(source.records, galleries.values())
 
     files: dict[str, str | bytes] = {privacy.NUMBERS_FILE: privacy.numbers_table(numbers)}
@@ -144,20 +148,39 @@ def write(examination: Examination, results: Results, supplement: Supplement, fo
 
     plots = {**supplement.plots, **{name: plot for outcome in outcomes for name, plot in outcome.figures.items()}}
     pngs = _draw(plots, galleries, results, examination.kept, folder)
-    summary = contents.summary(results, contents.further_sections(results))
-    page = Page(
+    page = _page(examination, results, supplement, folder.path.name, galleries, numbers, pngs).html()
+    folder.write(REPORT, page)
+    return Written(page, pngs)
+
+
+def _page(
+    examination: Examination,
+    results: Results,
+    supplement: Supplement,
+    folder_name: str,
+    galleries: Mapping[str, Gallery],
+    numbers: Mapping[str, int],
+    pngs: Mapping[str, bytes],
+) -> Page:
+    context = examination.context
+    records = (*context.training_rows, *context.dataset.source.records)
+    truths = {record.id: context.classes[record.label] for record in records}
+    concluded = examination.conclusion
+    return Page(
         supplement.title,
-        summary,
+        contents.summary(results, contents.further_sections(results)),
         results["warnings"],
         contents.all_sections(results, supplement.sections, supplement.settings),
         pngs,
         notes=results["notes"],
-        lead=lead.lead(examination.conclusion, results, galleries) if examination.conclusion else None,
+        lead=lead.lead(concluded, results, galleries, folder_name) if concluded else None,
+        facts=supplement.facts,
+        cards=cards.cards(results, galleries),
+        review=cards.earlier_review(results),
+        checklist=checklist.items(results),
         galleries=galleries,
-        numbers=numbers,
-    ).html()
-    folder.write(REPORT, page)
-    return Written(page, pngs)
+        images={name: Known(number, truths.get(name, "")) for name, number in numbers.items()},
+    )
 
 
 def _examined(examination: Examination, results: Results) -> ImageSet | None:
@@ -184,7 +207,7 @@ def _status(check: Check, outcome: Outcome, results: Results, is_kept: bool) -> 
     verdict = None
     if outcome.status != "ran":
         reason = f"Not run, as {outcome.reason or 'it was not asked for'}."
-    elif findings := check.findings(results):
+    elif findings := review.findings_of(check, results):
         verdict = verdicts.strongest(finding.verdict for finding in findings)
     if is_kept:
         reason = "It is kept from an earlier evaluation."
@@ -200,7 +223,7 @@ def _draw(
     replaced_files = [f"figures/{name}.{suffix}" for name in sorted(replaced) for suffix in ("png", "pdf")]
     folder.save_changed(replaced_files)
     pngs = {name: figures.save(plot(results), place, name) for name, plot in plots.items()}
-    pngs |= {name: figures.save(gallery.figure(), place, name) for name, gallery in galleries.items()}
+    pngs |= {name: figures.save(gallery.figure(), place, name) for name, gallery in galleries.items() if gallery.tiles}
     for name in replaced - pngs.keys():
         figures.remove(place, name)
     folder.note(replaced_files)

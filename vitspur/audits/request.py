@@ -3,11 +3,14 @@
 import dataclasses
 import os
 import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.errors import InputError
+from vitspur.results import audit_folder
+from vitspur.shorthands import AUDIT_NAMES
 
 # Data of such a name goes by its folder too.
 COMMON_NAMES = ("metadata", "table", "data", "labels", "index", "test", "val", "train", "images", "annotations")
@@ -21,7 +24,10 @@ class Request:
     options: ModelOptions
     workdir: str | Path | None
     quick: bool
-    training_data: str  # the folder to write it to, if any
+    training_data: str = ""  # the folder to write it to, if any
+    review: str = ""
+    output: str = ""  # a repair's folder. An audit has none.
+    tune: int = 0  # blocks
 
     def __post_init__(self) -> None:
         if self.model is not None and self.predictions:
@@ -29,6 +35,10 @@ class Request:
         for name in self._given_options:
             if self.model is None and not (self.predictions and name == "class_map"):
                 raise InputError(f"--{name.replace('_', '-')} describes a model, and none was given.")
+        if self.output and self.fits_a_head:
+            raise InputError("A repair needs a model or its predictions: give --model or --predictions.")
+        if self.tune < 0:
+            raise InputError(f"--tune takes a number of blocks, such as 2, and not {self.tune}.")
         if self.training_data and (self.quick or self.predictions):
             raise InputError(
                 "--write-training-data rests on interventions, so it goes with neither --quick nor --predictions."
@@ -50,12 +60,35 @@ class Request:
         parts = [data.name.removesuffix(data.suffix), Path(model).name]
         if data.stem.lower() in COMMON_NAMES:
             parts.insert(0, data.parent.name)
-        return Path("audits", re.sub(r"[^\w.-]+", "_", "_".join(filter(None, parts))))
+        return Path("repairs" if self.output else "audits", re.sub(r"[^\w.-]+", "_", "_".join(filter(None, parts))))
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """Returns the names in the workdir that it may write."""
+        return audit_folder.OF_A_REPAIR if self.output else audit_folder.OUTPUTS
 
     def describe(self) -> dict[str, Any]:
         """Returns what the audit's config says of the model."""
         subject = {"model": self.model_path or None, "predictions": self.predictions or None}
-        return {**subject, "quick": self.quick, **self._given_options}
+        further = {"review": self.review, "output": self.output, "tune": self.tune}
+        return {
+            **subject,
+            "quick": self.quick,
+            **self._given_options,
+            **{key: value for key, value in further.items() if value},
+        }
+
+    def flags(self, changes: Mapping[str, Any], shown: Callable[[str, str], str] = lambda key, text: text) -> list[str]:
+        """Returns the flags that name the same model and data again. `shown` may shorten a value, by its key."""
+        model = "FILE.py:NAME" if callable(self.model) else self.model_path
+        values = {"model": model, "predictions": self.predictions, **self._given_options}
+        flags = [f"--{name.replace('_', '-')}={shown(name, text)}" for name, text in values.items() if text]
+        flags.append(f"--data={shown('data.source', self.data)}")
+        names = {key: name.replace("_", "-") for name, key in AUDIT_NAMES.items()}
+        for key, value in changes.items():
+            text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+            flags.append(f"--{names.get(key, f'config.{key}')}={shown(key, text)}")
+        return flags
 
     @property
     def _given_options(self) -> dict[str, str]:

@@ -22,6 +22,8 @@ class Rows:
     which: str  # the judged rows, in words
     for_training: list[Record]  # what training data may be made of
     judges_training: bool = False  # whether those are the judged rows themselves
+    # What a repair may fit on and choose by: `train` if the model may have learnt it, and else `val`.
+    for_fitting: list[Record] = dataclasses.field(default_factory=list)
 
 
 def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
@@ -32,12 +34,17 @@ def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
         source = dataclasses.replace(source, records=copies.marked(source.records))
     if len(splits) == 1:
         records = [dataclasses.replace(record, split="test") for record in source.records]
-        is_held_out = splits != {"train"} or split_names.of(Path(config.data.source).stem) in ("val", "test")
+        named = split_names.of(Path(config.data.source).stem)
+        is_held_out = splits != {"train"} or named in ("val", "test")
         for_training = [] if is_held_out else records
-        return Rows(dataclasses.replace(source, records=records), f"all {len(records):,} images", for_training, True)
+        unseen = for_training or (records if splits == {"val"} or named == "val" else [])
+        for_fitting = [dataclasses.replace(record, split="val") for record in unseen]
+        whole = dataclasses.replace(source, records=records)
+        return Rows(whole, f"all {len(records):,} images", for_training, True, for_fitting)
 
     judged = "test" if "test" in splits else "val"
     for_training = leaks.safe_to_train_on(source)
+    for_fitting = [*for_training, *leaks.safe_to_validate_on(source)]
     source = _without_copies_of_training(source, judged)
     kept = {judged: "test", "train": "train"} if fits_a_head else {judged: "test"}
     records = [
@@ -46,13 +53,12 @@ def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
     # Among the rows that stay, the dataset gives this warning itself.
     shared = [] if fits_a_head else leaks.shared_units(source)
     audited = dataclasses.replace(source, records=records, warnings=[*source.warnings, *shared])
-    return Rows(audited, f"its {len(audited.in_split('test')):,} {judged} images", for_training)
+    return Rows(audited, f"its {len(audited.in_split('test')):,} {judged} images", for_training, False, for_fitting)
 
 
 def only_held_out_by(run: Path, rows: Rows) -> Rows:
     """Leaves out the images that a run may have trained on, if it drew its test split from these very rows."""
-    table = run / "predictions" / "test.csv"
-    held_out = {row.cells["id"] for row in tables.read_rows(table, ["id"])} if table.is_file() else set()
+    held_out = _ids(run, "test")
     records = rows.source.records
     if not held_out or not held_out < {record.id for record in records}:
         return rows
@@ -63,7 +69,16 @@ def only_held_out_by(run: Path, rows: Rows) -> Rows:
     )
     source = leaks.without(rows.source, others, "no test image of the run", warning)
     for_training = [record for record in rows.for_training if record.id not in held_out]
-    return Rows(source, f"the run's {len(held_out):,} test images", for_training)
+    validated = _ids(run, "val")
+    for_fitting = [
+        dataclasses.replace(record, split="val" if record.id in validated else "train") for record in for_training
+    ]
+    return Rows(source, f"the run's {len(held_out):,} test images", for_training, False, for_fitting)
+
+
+def _ids(run: Path, split: str) -> set[str]:
+    table = run / "predictions" / f"{split}.csv"
+    return {row.cells["id"] for row in tables.read_rows(table, ["id"])} if table.is_file() else set()
 
 
 def _source(config: ConfigDict, needs_images: bool) -> Source:

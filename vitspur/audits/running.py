@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from vitspur import files
 from vitspur.audits import rows, settings
 from vitspur.audits.request import Request
 from vitspur.classifiers import naming
 from vitspur.data.formats import tables
-from vitspur.errors import explaining_out_of_memory
+from vitspur.errors import InputError, explaining_out_of_memory
 from vitspur.progress import Progress, silent
 from vitspur.results import audit_folder
 
@@ -39,8 +40,20 @@ class Audit:
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles from the notebook's.
+        allowed = "allow-scripts allow-downloads"
         style = "width: 100%; height: 52rem; border: 1px solid #ddd"
-        return f'<iframe sandbox title="vitspur audit" style="{style}" srcdoc="{html.escape(self.page)}"></iframe>'
+        page = html.escape(self.page)
+        return f'<iframe sandbox="{allowed}" title="vitspur audit" style="{style}" srcdoc="{page}"></iframe>'
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Repair(Audit):
+    """Is the audit of the repaired model, or of the model as it came if there is no `output`."""
+
+    output: Path | None  # the folder of the repaired model, or of the training data for a model that has no head
+
+    def __repr__(self) -> str:
+        return f"<Repair, in {self.output}: {self.verdict}>" if self.output else "<Repair: nothing is clearly better>"
 
 
 def run(request: Request, changes: Mapping[str, Any], progress: Progress = silent) -> Audit:
@@ -49,11 +62,31 @@ def run(request: Request, changes: Mapping[str, Any], progress: Progress = silen
         config = settings.config_for(request.data, changes, request.fits_a_head)
         naming.check(request.model_path)
         if request.workdir:
-            audit_folder.checked(request.workdir, settings.inputs(request, config))
+            audit_folder.checked(request.workdir, settings.inputs(request, config), request.outputs)
+        if request.output:
+            _check_output(request)
         audited = rows.read(config, needs_images=not request.predictions, fits_a_head=request.fits_a_head)
     # Else JAX takes three quarters of a GPU at its first use, and starves a model that another library runs there.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from vitspur.audits import examining
+    from vitspur.audits import examining, repairing
 
     with explaining_out_of_memory(TO_SAVE_MEMORY):
-        return Audit(*examining.examine(request, config, audited, progress))
+        subject = examining.open_subject(request, config, changes, audited, progress)
+        if not request.output:
+            return Audit(*examining.audit(subject))
+        done = repairing.repair(subject)
+    is_written = (
+        "training_data" in done.results if "repaired" not in done.results else done.results["repaired"]["output"]
+    )
+    return Repair(*done, Path(request.output).expanduser() if is_written else None)
+
+
+def _check_output(request: Request) -> None:
+    if "://" in request.output:
+        raise InputError(f"--output: a repair is written to this machine, not to {request.output}. Name a folder.")
+    output = Path(request.output).expanduser()
+    files.check_empty(output)
+    workdir = Path(request.workdir or request.default_workdir).expanduser().resolve()
+    places = (workdir / name for name in request.outputs)
+    if workdir.is_relative_to(output.resolve()) or any(map(output.resolve().is_relative_to, places)):
+        raise InputError(f"--output and --workdir would both write to {output}. Name two folders, side by side.")

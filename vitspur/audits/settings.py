@@ -21,7 +21,7 @@ KEYS = [
     key
     for key in ("seed", "precision", "data.name", *(f"data.{name}" for name in READER_OPTIONS), *ANALYSIS_OPTIONS)
     if key not in NOT_HERE
-] + ["eval.batch_size", "data.bit_depth"]
+] + ["eval.batch_size", "data.bit_depth", "refit.sample"]
 WATERBIRDS_COLUMNS = ("img_filename", "y", "split", "place")
 
 
@@ -57,7 +57,7 @@ def shown(config: ConfigDict, fits_a_head: bool) -> dict[str, Any]:
 def inputs(request: Request, config: ConfigDict) -> list[str]:
     """Returns the paths that the audit reads, and so must not replace."""
     data = config.data
-    return [request.data, request.predictions, request.model_path, data.pairs, data.ood, data.masks]
+    return [request.data, request.predictions, request.model_path, request.review, data.pairs, data.ood, data.masks]
 
 
 def _is_waterbirds(data: str) -> bool:

@@ -1,73 +1,136 @@
-"""For a model that was trained elsewhere, the audit writes edited images and inferred groups to retrain it on."""
+"""For the user's own training, a repair writes a weight and a group for each training image, and the edited copies."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ml_collections import ConfigDict
+import numpy as np
 
-from vitspur import files, pipeline, threads
+from vitspur import files, threads
 from vitspur.audits.rows import Rows
-from vitspur.checks.context import LEAST_TO_EDIT, Context
+from vitspur.checks import conclusion
+from vitspur.checks.base import Results
+from vitspur.checks.context import Context
+from vitspur.checks.definitions import Definition, KnownCue
 from vitspur.checks.edits import Copies
-from vitspur.data import image_sets
+from vitspur.data import image_sets, store
 from vitspur.data.formats import images as image_files
 from vitspur.data.formats import tables
 from vitspur.data.image_sets import ImageSet
-from vitspur.errors import InputError
-from vitspur.repairs import evidence, inferred_groups
+from vitspur.data.records import Column, Record
+from vitspur.errors import InputError, first_few
+from vitspur.repairs import evidence, inferred_groups, search
+from vitspur.repairs.evidence import Evidence
+from vitspur.stats.verdicts import FLAGGED
 
 FLAG = "--write-training-data"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ABOUT = "about.json"
 
 
-def check(output: str, rows: Rows) -> None:
-    files.check_empty(Path(output).expanduser(), FLAG)
+def check(output: str, rows: Rows, flag: str = FLAG) -> None:
+    files.check_empty(Path(output).expanduser(), flag)
     if not rows.for_training:
         raise InputError(
-            f"{FLAG}: every image of the data is held out, or shares a copy or a unit with one that is. "
+            f"{flag}: every image of the data is held out, or shares a copy or a unit with one that is. "
             "Give data that has training rows too."
         )
 
 
-def read(context: Context, rows: Rows) -> ImageSet:
-    """Returns the images to edit, at the audited images' depth."""
-    if not pipeline.will_edit(context):
-        raise InputError(f"{FLAG} needs eval.interventions, and {LEAST_TO_EDIT} or more images to audit.")
-    bit_depth = context.dataset.source.bit_depth
-    return image_sets.checked(
-        rows.for_training, "data.source", context.progress, "training images", bit_depth, infers_depth=False
+def read(context: Context, rows: Rows) -> Context:
+    """Returns a context of the training images."""
+    return of_records(context, [dataclasses.replace(record, split="train") for record in rows.for_training])
+
+
+def of_records(context: Context, records: Sequence[Record]) -> Context:
+    """Returns a context of these images alone, read at the audited images' depth. Stored predictions need none."""
+    source = context.dataset.source
+    images = ImageSet(records, ["" for _ in records])
+    if "other_images" not in context.classifier.lacks:
+        name = "training images"
+        images = image_sets.checked(
+            records, "data.source", context.progress, name, source.bit_depth, infers_depth=False
+        )
+    other = context.with_dataset(
+        store.in_place(dataclasses.replace(source, records=list(images.records)), images.digests)
     )
+    other.training_rows = ()
+    return other
 
 
-def write(output: str, context: Context, config: ConfigDict, rows: Rows, images: ImageSet) -> str:
-    """Writes what `refit.method=combined` would fit on, and returns a note on it."""
+def attributes(context: Context, records: Sequence[Record]) -> list[Column]:
+    """Returns the user's columns, less those that a review expects."""
+    columns = context.dataset.source.columns(records)
+    return [column for column in columns if context.decision(Definition("attribute", column.name)) != "expected"]
+
+
+def gather(context: Context, audited: Results, sample_size: int) -> Evidence:
+    """Works against what an audit has flagged, and whatever more the training images show."""
+    images = context.dataset.images("train")
+    known = {cue.definition: cue for cue in context.known_cues}
+    for finding in conclusion.of_each_cue(audited):
+        if finding.definition and finding.verdict in FLAGGED:
+            known[finding.definition] = KnownCue(finding.definition, finding.cue, "shortcut")
+    context.known_cues = list(known.values())
     classifier = context.classifier
-    gathered = evidence.from_checks(context, evidence.ALL_KINDS, images, config.refit.sample)
-    if "features" in classifier.lacks:
-        gathered.skipped["xrm"] = classifier.lacks["features"]
-    else:
-        gathered.by_xrm = evidence.groups_by_xrm(classifier.labelled_features(images), config.seed)
+    features = None if "features" in context.lacks else classifier.labelled_features(images)
+    found = None
+    if "other_images" not in context.lacks:
+        found = search.search(context, images, classifier.logits, sample_size)
+    return evidence.gather(context, found, evidence.USUAL_KINDS, images, attributes(context, images.records), features)
 
+
+def write(folder: Path, context: Context, rows: Rows, images: ImageSet, gathered: Evidence) -> str:
+    """Writes the part of the evidence that is of training rows, which come first in `images`. Returns a note on it."""
+    ids = {record.id for record in rows.for_training}
+    records = [dataclasses.replace(record, split="train") for record in images.records if record.id in ids]
+    sets = [_of_the_first(len(records), copies) for copies in gathered.copies]
     which = "training images"
     if rows.judges_training:
         which = "audited images, on which a retrained model can no longer be judged"
-    made_from = f"{len(images.records):,} {which}"
-    groupings = [name for name, grouping in (("words", gathered.by_words), ("xrm", gathered.by_xrm)) if grouping]
-    counts = {copies.name: len(copies.rows) for copies in gathered.copies}
-    with files.filling(Path(output).expanduser(), last=ABOUT, flag=FLAG) as draft:
-        files.write_atomically(draft / "edited.csv", _write_images(gathered.copies, draft, context))
-        records = [dataclasses.replace(record, split="train") for record in images.records]
-        for name, table in inferred_groups.as_file(records, context.classes, gathered).items():
-            files.write_atomically(draft / name, table)
-        about = {"made_from": made_from, "edited": counts, "groups": groupings, "skipped": gathered.skipped}
-        files.write_json(draft / ABOUT, {"format_version": FORMAT_VERSION, **about})
+    made_from = f"{len(records):,} {which}"
+    counts = {copies.name: len(copies.rows) for copies in sets}
+    against = [*(cue.name for cue in gathered.cues), *(column.name for column in attributes(context, records))]
+    against = list(dict.fromkeys(against))
 
-    note = f"Training data: {sum(counts.values()):,} edited copies of {made_from}"
-    if groupings:
-        note += f", and model-labelled groups by {' and '.join(groupings)}"
-    return " ".join([f"{note}.", *(f"No {kind}, as {reason}." for kind, reason in gathered.skipped.items())])
+    folder.mkdir(exist_ok=True)
+    files.write_atomically(folder / "edited.csv", _write_images(sets, folder, context))
+    files.write_atomically(folder / "weights.csv", _weights_table(records, context.classes, gathered))
+    for name, table in inferred_groups.as_file(records, context.classes, gathered).items():
+        files.write_atomically(folder / name, table)
+    groupings = [name for name, grouping in (("cues", gathered.groups), ("xrm", gathered.by_xrm)) if grouping]
+    about = {"made_from": made_from, "against": against, "edited": counts, "groups": groupings}
+    files.write_json(folder / ABOUT, {"format_version": FORMAT_VERSION, **about, "skipped": gathered.skipped})
+
+    if not against:
+        return (
+            f"Training data: no cue is flagged, so each of the {made_from} has the weight 1, and there are no copies."
+        )
+    note = (
+        f"Training data: a weight and a group for each of {made_from}, and {sum(counts.values()):,} edited copies. "
+        f"They work against {first_few(against, 10)}."
+    )
+    return note if gathered.balance else f"{note} The weights are all 1, as {gathered.skipped['cues']}."
+
+
+def _of_the_first(count: int, copies: Copies) -> Copies:
+    places = [place for place, row in enumerate(copies.rows) if row < count]
+    return Copies(copies.name, [copies.rows[place] for place in places], copies.images.subset(places))
+
+
+def _weights_table(records: Sequence[Record], classes: Sequence[str], gathered: Evidence) -> str:
+    balance = gathered.balance
+    weights = balance.weights[: len(records)] if balance else np.ones(len(records))
+    weights = weights / weights.mean() if len(records) else weights
+    rows = []
+    for row, record in enumerate(records):
+        label = classes[record.label]
+        group = f"{label}/{inferred_groups.group_of(balance.groups, row)}" if balance else label
+        labelled_by = "model" if balance and balance.is_model_labelled else ""
+        rows.append(
+            [record.id, inferred_groups.path_of(record), label, group, float(f"{weights[row]:.5g}"), labelled_by]
+        )
+    return tables.render(["id", "path", "label", "group", "weight", tables.LABELLED_BY], rows)
 
 
 def _write_images(sets: Sequence[Copies], folder: Path, context: Context) -> str:
@@ -75,12 +138,15 @@ def _write_images(sets: Sequence[Copies], folder: Path, context: Context) -> str
     (folder / "images").mkdir()
     rows: list[list[str]] = []
     for copies in sets:
-        examples = copies.images.examples()
-        pngs = threads.in_order(image_files.encode_png, (examples[row]["image"] for row in range(len(examples))))
-        with context.progress(f"Writing {copies.images.name}", "images", 0, len(examples)) as advance:
-            for record, png in zip(copies.images.records, pngs, strict=True):
+        with context.progress(f"Writing {copies.images.name}", "images", 0, len(copies.rows)) as advance:
+            for record, png in zip(copies.images.records, _pngs(copies.images), strict=True):
                 path = f"images/{len(rows) + 1:06}.png"
                 (folder / path).write_bytes(png)
                 rows.append([path, context.classes[record.label], copies.name, record.id, "model"])
                 advance(1)
     return tables.render(["path", "label", "edit", "original", tables.LABELLED_BY], rows)
+
+
+def _pngs(images: ImageSet) -> Iterator[bytes]:
+    examples = images.examples()
+    return threads.in_order(lambda row: image_files.encode_png(examples[row]["image"]), range(len(examples)))

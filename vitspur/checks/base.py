@@ -14,6 +14,8 @@ from vitspur.classifiers.base import Ability
 from vitspur.config import ANALYSES
 from vitspur.display.gallery import Gallery
 from vitspur.display.sections import Section
+from vitspur.display.tables import in_points
+from vitspur.stats.verdicts import FLAGGED
 
 Results = Mapping[str, Any]  # the content of `results.json`
 # A check has `failed` if it should have run and could not. It is `skipped` if it does not apply, or was not asked for.
@@ -53,6 +55,7 @@ class Check(abc.ABC):
 
     name: str
     title: str
+    question: str  # that it answers, in plain words
     needs: Ability | None = None
     pictures: Sequence[str] = ()  # the names of all the figures and galleries that it may make
     parts: ClassVar[Mapping[str, str]] = {}  # the titles of what it may skip by itself, by name
@@ -71,6 +74,14 @@ class Check(abc.ABC):
         """Returns its part of the report."""
         sentences = [finding.sentence for finding in self.findings(results)]
         return [Section(self.title, sentences, self.pictures, headline=True)]
+
+    def reach(self, results: Results) -> str:
+        """Returns how large an effect could have escaped it."""
+        cleared = [finding for finding in self.findings(results) if finding.verdict not in FLAGGED]
+        limits = [finding.interval[1] for finding in cleared if finding.interval and not finding.describes]
+        if not limits:
+            return ""
+        return f"Where it showed no shortcut, the effect is {in_points(max(limits))} points at most (95% interval)."
 
     def is_asked_for(self, context: Context) -> bool:
         return True

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from vitspur.checks import review
 from vitspur.checks.base import Outcome, Results
+from vitspur.checks.definitions import Definition
 from vitspur.checks.findings import Finding
-from vitspur.checks.groups import sentences, tables
+from vitspur.checks.groups import sentences
 from vitspur.checks.groups.check import MISTAKES
 from vitspur.checks.listing import FURTHER_CHECKS, GROUPS
-from vitspur.data.formats import tables as table_files
+from vitspur.data.formats import tables
 from vitspur.data.image_sets import ImageSet
-from vitspur.display.tables import Table
+from vitspur.errors import first_few
 from vitspur.stats import verdicts
 
 MOST_NAMES = 2  # after a cue
@@ -26,7 +28,6 @@ class Conclusion:
     names: Sequence[str]  # of all the cues with that verdict, its own first
     is_from_an_attribute: bool
     warning: str  # about the majority baseline
-    ranking: Table | None  # of the attributes, unless the leading finding says it all
 
     @property
     def mistakes(self) -> str:
@@ -55,8 +56,8 @@ def conclude(results: Results, outcomes: Mapping[str, Outcome]) -> Conclusion | 
         return None
     judged = results["splits"][results["judged_on"]]
     warning = sentences.against_the_baseline(judged, results["judged_on"])
-    by_attribute = GROUPS.findings(results) or [GROUPS.without_attribute(results)]
-    ranking = tables.ranking(results) if results["attributes"] else None
+    by_attribute = sorted(review.findings_of(GROUPS, results), key=lambda finding: verdicts.rank(finding.verdict))
+    by_attribute = by_attribute or [GROUPS.without_attribute(results)]
     findings = further_findings(results)
     contenders = [*_in_order(findings), *_not_checked(outcomes)]
 
@@ -70,15 +71,27 @@ def conclude(results: Results, outcomes: Mapping[str, Outcome]) -> Conclusion | 
             if leading.verdict == "none_found":  # The search for patterns speaks for all that it tried.
                 alike = [finding for finding in alike if not finding.is_model_labelled] or alike
             names = [_with_its_names(finding, findings) for finding in alike]
-            return Conclusion(leading, list(dict.fromkeys(names)), False, warning, ranking)
+            leading = _apart_from_the_expected(leading, results)
+            return Conclusion(leading, list(dict.fromkeys(names)), False, warning)
 
     names = [finding.cue for finding in by_attribute if finding.verdict == by_attribute[0].verdict]
-    return Conclusion(by_attribute[0], names, True, warning, ranking if len(by_attribute) > 1 else None)
+    leading = _apart_from_the_expected(by_attribute[0], results)
+    return Conclusion(leading, names, True, warning)
 
 
 def further_findings(results: Results) -> list[Finding]:
     """Returns what was found without an attribute."""
-    return [finding for check in FURTHER_CHECKS if check.record_in(results) for finding in check.findings(results)]
+    return [finding for check in FURTHER_CHECKS for finding in review.findings_of(check, results)]
+
+
+def of_each_cue(results: Results) -> list[Finding]:
+    """Returns one finding for each attribute and each other cue, the strongest first."""
+    findings = [*review.findings_of(GROUPS, results), *_in_order(further_findings(results))]
+    distinct: dict[Definition, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: verdicts.rank(finding.verdict)):
+        if finding.definition:
+            distinct.setdefault(finding.definition, finding)
+    return list(distinct.values())
 
 
 def cues(results: Results) -> list[dict[str, Any]]:
@@ -101,16 +114,18 @@ def cues_file(results: Results, outcomes: Mapping[str, Outcome], examined: Image
     """Returns how much of each cue each image has. A cell is empty where that was not measured."""
     presence = {key: values for outcome in outcomes.values() for key, values in outcome.presence.items()}
     unknown = np.full(len(examined.records), np.nan)
-    columns = [presence.get((cue["name"], cue["class"]), unknown) for cue in results["cues"]]
+    columns = [presence.get((cue.get("found_as", cue["name"]), cue["class"]), unknown) for cue in results["cues"]]
     rows = (
         [record.id, *("" if np.isnan(column[row]) else float(f"{column[row]:.5g}") for column in columns)]
         for row, record in enumerate(examined.records)
     )
-    return table_files.render(["id", *(cue["id"] for cue in results["cues"])], rows)
+    return tables.render(["id", *(cue["id"] for cue in results["cues"])], rows)
 
 
 def _cue(identifier: str, finding: Finding) -> dict[str, Any]:
     association = finding.association
+    of_a_review = {"review": finding.decision, "measured": finding.measured} if finding.decision else {}
+    renamed = {"found_as": finding.found_as} if finding.found_as else {}
     return {
         "id": identifier,
         "name": finding.cue,
@@ -124,7 +139,19 @@ def _cue(identifier: str, finding: Finding) -> dict[str, Any]:
         "offered": association.is_clear if association else None,
         "auroc": association.auroc if association else None,
         "labelled_by": "model" if finding.is_model_labelled else "measurement",
+        **of_a_review,
+        **renamed,
     }
+
+
+def _apart_from_the_expected(leading: Finding, results: Results) -> Finding:
+    """A model that only the review clears is not said to use nothing."""
+    excused = [cue for cue in of_each_cue(results) if cue.decision == "expected" and cue.measured != "none_found"]
+    if leading.verdict != "none_found" or not excused:
+        return leading
+    names = first_few([f"“{finding.cue}”" for finding in excused])
+    sentence = f"No shortcut was found, apart from what the review marks as expected: {names}."
+    return Finding(leading.cue, "none_found", sentence, is_a_cue=False)
 
 
 def _strength(finding: Finding) -> float:

@@ -13,6 +13,7 @@ from vitspur.annotators.objects import FITTED_ON, ObjectFinder
 from vitspur.annotators.tokens import PatchReader
 from vitspur.annotators.words import WordScorer
 from vitspur.buckets import Location
+from vitspur.checks.definitions import Decision, Definition, KnownCue
 from vitspur.checks.edits import Materials
 from vitspur.classifiers.base import Classifier, Lacks
 from vitspur.data import image_sets, masks, splitting
@@ -86,9 +87,11 @@ class Context:
         self.materials = Materials()
         # An audit's dataset has only the judged images. These are its training rows, which nothing has read yet.
         self.training_rows: Sequence[Record] = ()
+        self.known_cues: Sequence[KnownCue] = ()
         self.fingerprints: dict[str, str] = {}  # of the files that have been read, by config key
         self._inputs: dict[Callable[[Any], Any], Any] = {}
         self._work: dict[Callable[[Any], Any], Any] = {}
+        self._examines_all = False
 
     def with_classifier(self, classifier: Classifier, array_folder: Location | None = None) -> Self:
         other = copy.copy(self)
@@ -97,11 +100,27 @@ class Context:
         other._work = {}
         return other
 
-    def editing(self, images: ImageSet, logits: np.ndarray) -> Self:
-        """Returns a context whose interventions start from these images, for which the classifier gave `logits`."""
+    def with_dataset(self, dataset: Dataset) -> Self:
+        """Returns a context for other rows of the same data. Only the annotators' networks are shared."""
         other = copy.copy(self)
-        other._work = {_originals: (images, logits)}
+        other.dataset = dataset
+        other._inputs = {_make_networks: self.read(_make_networks)}
+        other._work = {}
         return other
+
+    def editing(self, images: ImageSet, logits: np.ndarray) -> Self:
+        """Returns a context that examines all these images, and edits them in their order. `logits` are theirs."""
+        other = copy.copy(self)
+        other._work = {_originals: (images, logits), _sampling_order: list(range(len(logits)))}
+        other._examines_all = True
+        return other
+
+    def known(self, definition: Definition) -> KnownCue | None:
+        return next((cue for cue in self.known_cues if cue.definition == definition), None)
+
+    def decision(self, definition: Definition) -> Decision | None:
+        cue = self.known(definition)
+        return cue.decision if cue else None
 
     def read(self, reader: Callable[["Context"], Result]) -> Result:
         """Returns an input, which is read only once whatever the classifier."""
@@ -132,7 +151,8 @@ class Context:
     @property
     def split_to_edit(self) -> str | None:
         """Returns validation if it can, as it is unseen and yet usually as skewed as training; or else test."""
-        large_enough = (split for split in ("val", "test") if len(self.dataset.records(split)) >= LEAST_TO_EDIT)
+        splits = ("val", "test", "train") if self._examines_all else ("val", "test")
+        large_enough = (split for split in splits if len(self.dataset.records(split)) >= LEAST_TO_EDIT)
         return next(large_enough, None)
 
     def sample(self, count: int) -> tuple[ImageSet, np.ndarray]:
@@ -164,7 +184,7 @@ class Context:
         return self.sample(len(self.once(_sampling_order)))
 
     def examined(self) -> tuple[ImageSet, np.ndarray]:
-        return self.sample(self.num_examined)
+        return self.all_images() if self._examines_all else self.sample(self.num_examined)
 
     def training_sample(self, count: int, among: Container[str] | None = None) -> ImageSet:
         """Returns training images, if need be only `among` some ids. It has none if an audit cannot read them."""
@@ -190,18 +210,20 @@ class Context:
 
 def make_annotators(context: Context) -> Annotators:
     """Checks the masks, words and weights that the user named. The published weights are fetched when needed."""
-    settings = context.settings
     given = context.masks.by_id if context.masks else {}
+    reader, scorer = context.read(_make_networks)
+    split = next((split for split in ("train", "test") if context.dataset.records(split)), "val")
+    teaching = _with_masks(context, given) if given else None
+    return Annotators(reader, ObjectFinder(reader, context.dataset.images(split), given, teaching), scorer)
+
+
+def _make_networks(context: Context) -> tuple[PatchReader, WordScorer]:
+    settings = context.settings
     words = list(dict.fromkeys(filter(None, map(str.strip, re.split("[,;\n]", settings.words)))))
     if len(words) > MOST_WORDS or any(len(word) > LONGEST_WORD for word in words):
         raise InputError(f"eval.words takes up to {MOST_WORDS:,} words of {LONGEST_WORD} letters, with commas between.")
-    fitting = context.dataset.images("train" if context.dataset.records("train") else "test")
     reader = PatchReader(settings.mask_weights, context.progress)
-    return Annotators(
-        reader,
-        ObjectFinder(reader, fitting, given, _with_masks(context, given) if given else None),
-        WordScorer(settings.word_weights, words, context.progress),
-    )
+    return reader, WordScorer(settings.word_weights, words, context.progress)
 
 
 def _with_masks(context: Context, given: Container[str]) -> ImageSet:

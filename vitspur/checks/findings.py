@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Container, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from vitspur.checks.definitions import Decision, Definition
 from vitspur.stats.verdicts import Verdict
 
 Where = Literal["off_object", "on_object", "whole_image"]
@@ -44,7 +45,11 @@ class Finding:
     examples: str = ""  # the name of a gallery
     advice: Sequence[str] = ()  # what to do next, in place of the usual steps for its verdict
     is_a_cue: bool = True  # or else it speaks for a whole check
-    can_refit: bool = True  # whether a run's `refit.method=best` works against it
+    definition: Definition | None = None  # by which a review and a repair know the cue
+    # A review fills in these: what a person decided, and the verdict and the name that the check had given.
+    decision: Decision | None = None
+    measured: Verdict | None = None
+    found_as: str = ""
 
 
 def bars(shares: Mapping[str, float]) -> list[Bar]:

@@ -1,7 +1,7 @@
 """These are all the checks, in the order in which they run and the report shows them."""
 
 from vitspur.checks.background.check import Background
-from vitspur.checks.base import Check
+from vitspur.checks.base import Check, EditingCheck
 from vitspur.checks.concepts.check import Concepts
 from vitspur.checks.consistency.check import Consistency
 from vitspur.checks.groups.check import GroupAccuracy
@@ -30,3 +30,4 @@ FURTHER_CHECKS: list[Check] = [
     Slices(),
 ]
 CHECKS = [GROUPS, *FURTHER_CHECKS]
+EDITING_CHECKS = [check for check in CHECKS if isinstance(check, EditingCheck)]

@@ -23,6 +23,7 @@ UNMASKED = "no mask"
 class MaskedAttention(Check):
     name = "masked_attention"
     title = "Masked attention"
+    question = "How much accuracy does a transformer lose if each patch sees only its neighbours?"
     needs = "masking"
     pictures = ("masked_attention",)
 

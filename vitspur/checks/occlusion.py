@@ -47,6 +47,7 @@ COVERS = [Cover(top, left) for top, left in itertools.product(range(GRID - WINDO
 class Occlusion(EditingCheck):
     name = "occlusion"
     title = "Where it looks"
+    question = "Which parts of an image does the answer rest on?"
     pictures = ("occlusion",)
 
     def run(self, context: Context) -> Outcome:
@@ -66,7 +67,7 @@ class Occlusion(EditingCheck):
             picture = np.asarray(read(row).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
             labels = [answer(logits[row], context.classes), f"up to {np.abs(maps[row]).max():.1f}"]
             views = [picture, _overlay(picture, maps[row])]
-            tiles.append(Tile(views, labels, [record.id], context.classes[record.label]))
+            tiles.append(Tile(views, labels, [record.id], context.classes[record.label], has_answers=False))
         gallery = Gallery("Mistakes first, then right answers, drawn at random", tiles, large=True)
         return Outcome({"count": count, "grid": GRID}, galleries={self.name: gallery})
 

@@ -10,7 +10,7 @@ import numpy as np
 from vitspur.checks.context import Context
 from vitspur.checks.edits import EditedImages
 from vitspur.data.formats import tables
-from vitspur.display.gallery import Gallery, Tile, answer, thumbnail
+from vitspur.display.gallery import Gallery, Tile, answer, difference, thumbnail
 from vitspur.stats.gaps import Gap, Paired
 from vitspur.stats.scored import Scored, units_of
 
@@ -61,22 +61,43 @@ def gap_record(gap: Gap, before: str, after: str) -> dict[str, Any]:
     return {"count": gap.images, before: gap.before, after: gap.after, "gap": gap.size, "interval": gap.interval}
 
 
-def flipped_gallery(title: str, pairs: EditedPairs, ordered: Paired) -> Gallery:
+def flipped_gallery(
+    context: Context, title: str, pairs: EditedPairs, ordered: Paired, roles: tuple[str, str]
+) -> Gallery:
     """Shows the first pairs that are right in the control of `ordered` and wrong after, the right version first."""
     flipped = np.flatnonzero(ordered.control.right & ~ordered.right_when_edited)
     by_class = [flipped[ordered.labels[flipped] == label] for label in np.unique(ordered.labels[flipped])]
     in_turn = sorted((turn, int(row)) for rows in by_class for turn, row in enumerate(rows))
-    classes = ordered.control.classes
     tiles = []
     for _, row in in_turn[:SHOWN]:
-        label = ordered.labels[row]
-        versions = [pairs.control, pairs.edited]
-        if pairs.answers.control.predicted[row] != label:
-            versions.reverse()
-        pictures = [thumbnail(version.images.examples()[row]["image"]) for version in versions]
-        answers = [answer(version.logits[row], classes) for version in versions]
-        tiles.append(Tile(pictures, answers, [pairs.control.images.records[row].id], classes[label]))
-    return Gallery(title, tiles)
+        control_is_right = pairs.answers.control.predicted[row] == ordered.labels[row]
+        tiles.append(tile(context, pairs, row, roles, control_first=control_is_right))
+    return Gallery(title, tiles, ordinary=[tile(context, pairs, row, roles) for row in ordinary_rows(pairs)])
+
+
+def ordinary_rows(pairs: EditedPairs) -> range:
+    """Returns the first pairs, which the sample drew at random."""
+    return range(min(SHOWN, len(pairs.answers)))
+
+
+def tile(context: Context, pairs: EditedPairs, row: int, roles: tuple[str, str], control_first: bool = True) -> Tile:
+    """Shows one pair. `roles` says what the control and the edited version are."""
+    step = 1 if control_first else -1
+    versions = (pairs.control, pairs.edited)[::step]
+    pictures = [thumbnail(version.images.examples()[row]["image"]) for version in versions]
+    record = pairs.control.images.records[row]
+    originals, logits = context.all_images()
+    place = int(np.flatnonzero(originals.ids == record.id)[0])
+    changed = difference(*pictures)
+    return Tile(
+        pictures,
+        [answer(version.logits[row], context.classes) for version in versions],
+        [record.id],
+        f"is {context.classes[record.label]}",
+        regions=[None, changed],
+        roles=roles[::step],
+        original=(thumbnail(originals.examples()[place]["image"]), answer(logits[place], context.classes)),
+    )
 
 
 def answers_table(by_cue: Iterable[tuple[str, EditedPairs]], classes: tuple[str, ...]) -> str:

@@ -11,7 +11,9 @@ import numpy as np
 from vitspur import files
 from vitspur.classifiers import cards, preprocessing
 from vitspur.classifiers.cards import Card
+from vitspur.classifiers.last_layer import LastLayer, NoLastLayerError, Origin, Tap
 from vitspur.classifiers.libraries import import_optional
+from vitspur.classifiers.onnx_head import Graph, Layer
 from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.errors import InputError, first_few, first_line
@@ -28,41 +30,77 @@ PROVIDERS: list[tuple[str, dict[str, str]]] = [
 ]
 
 
+class OnnxModel(OutsideModel):
+    layer: Layer | NoLastLayerError
+
+    def last_layer(self) -> LastLayer:
+        if isinstance(self.layer, NoLastLayerError):
+            raise self.layer
+        return self.layer.last_layer
+
+
 def read(path: Path, given: Preprocessing | None) -> OutsideModel:
     if not path.is_file():
         raise InputError(f"--model: there is no file {path}.")
-    folder = _folder_of_configs(path.absolute())
+    folder = folder_of_configs(path.absolute())
     config = files.read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
     steps = given or preprocessing.stated(folder, config)
     runtime = import_optional("onnxruntime", "onnx", f"{path.name} needs onnxruntime")
-    runtime.disable_telemetry_events()
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4  # It would print what it also raises.
-    # Its idle threads would spin, and take the cores from those that make the next images.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers = [provider for provider in PROVIDERS if provider[0] in runtime.get_available_providers()]
-    try:
-        session = runtime.InferenceSession(path, options, providers=providers)
-    except Exception as error:  # Its errors share no class.
-        raise InputError(f"Cannot read {path} as ONNX: {first_line(error)}") from None
+    session = _session(runtime, path)
     pixels = _input(path, session.get_inputs(), steps)
     logits = _output(path, session.get_outputs())
     fixed = pixels.shape[0] if isinstance(pixels.shape[0], int) and pixels.shape[0] > 0 else 0
 
+    wanted = [logits.name]
+    tap = None
+    layer: Layer | NoLastLayerError
+    try:
+        graph = Graph(path)
+        layer = graph.layer()
+        session = _session(runtime, path, graph.serialised(further_output=layer.features))
+        wanted.append(layer.features)
+        weights = [path, *(path.parent / name for name in graph.data_files)]
+        tap = Tap([], lambda: files.digest([*map(files.sha256, weights), repr(steps), session.get_providers()]))
+    except (NoLastLayerError, InputError) as reason:  # An audit needs only the scores.
+        layer = NoLastLayerError(str(reason))
+
     def scores(images: list[np.ndarray]) -> np.ndarray:
         size = fixed or len(images)
         padded = np.stack(images + images[:1] * (-len(images) % size)).astype(TYPES[pixels.type], copy=False)
-        parts = [session.run([logits.name], {pixels.name: part})[0] for part in np.split(padded, len(padded) // size)]
-        return np.concatenate(parts)[: len(images)]
+        parts = [session.run(wanted, {pixels.name: part}) for part in np.split(padded, len(padded) // size)]
+        outputs = [np.concatenate(of_one_name) for of_one_name in zip(*parts, strict=True)]
+        if tap and outputs[1].size % len(padded) == 0:
+            tap.caught.append(outputs[1].reshape(len(padded), -1)[: len(images)].astype(np.float32))
+        return outputs[0][: len(images)]
 
     metadata = session.get_modelmeta().custom_metadata_map
     config, stated_in = _with_metadata(config, folder / stated.CONFIG, metadata, path)
     num_outputs = _count(logits.shape) or len(stated.class_names(config))
     card = Card(path.name, f"run by onnxruntime {runtime.__version__}", preprocessing=steps)
-    return OutsideModel(cards.with_config(card, config, num_outputs, stated_in), scores, steps)
+    model = OnnxModel(cards.with_config(card, config, num_outputs, stated_in), scores, steps)
+    model.origin = Origin("onnx", path)
+    model.layer = layer
+    model.tap = tap
+    return model
 
 
-def _folder_of_configs(path: Path) -> Path:
+def _session(runtime: Any, path: Path, changed: bytes = b"") -> Any:
+    """Opens the file, or a `changed` graph of it."""
+    runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # It would print what it also raises.
+    # Its idle threads would spin, and take the cores from those that make the next images.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if changed:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+    providers = [provider for provider in PROVIDERS if provider[0] in runtime.get_available_providers()]
+    try:
+        return runtime.InferenceSession(changed or path, options, providers=providers)
+    except Exception as error:  # Its errors share no class.
+        raise InputError(f"Cannot read {path} as ONNX: {first_line(error)}") from None
+
+
+def folder_of_configs(path: Path) -> Path:
     """The hub keeps ONNX files in a folder of their own, below the configs."""
     has_configs = any(path.with_name(name).exists() for name in (stated.CONFIG, preprocessing.FILE))
     return path.parent.parent if path.parent.name == "onnx" and not has_configs else path.parent

@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image
 
 from vitspur import files
-from vitspur.classifiers import cards, preprocessing
+from vitspur.classifiers import cards, preprocessing, torch_head
 from vitspur.classifiers.cards import Card
+from vitspur.classifiers.last_layer import LastLayer, NoLastLayerError, Tap
 from vitspur.classifiers.libraries import import_optional
 from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.preprocessing import Preprocessing
@@ -24,7 +25,17 @@ REDIRECTS = ("attn_implementation", "experts_implementation", "transformers_weig
 PLAIN = (None, "eager", "sdpa")
 
 
-def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing | None, why: str) -> OutsideModel:
+class TorchModel(OutsideModel):
+    heads: list[torch_head.Call]  # of its latest pass
+
+    def last_layer(self) -> LastLayer:
+        """It is known once the model has run."""
+        if not self.heads:
+            raise NoLastLayerError("its scores do not come straight from a linear layer")
+        return torch_head.last_layer(self.heads)
+
+
+def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing | None, why: str) -> TorchModel:
     """Returns the model as its library runs it. `why` says what keeps it from running in JAX."""
     library = "timm" if "pretrained_cfg" in config else "transformers"
     _refuse_code_and_pickles(folder, config)
@@ -37,18 +48,34 @@ def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing |
     model.to(device).eval()
     torch.backends.cudnn.allow_tf32 = False
 
+    count = model.num_classes if library == "timm" else model.config.num_labels
+    watcher = torch_head.Watcher(model, count)
+
+    def cache_key() -> str:
+        weights = tensor_files.sha256(tensor_files.in_folder(folder) or folder / SAFETENSORS)
+        configs = [files.sha256(path) for path in sorted(folder.glob("*config.json"))]
+        return files.digest([weights, configs, repr(given), module.__version__, device])
+
+    tap = Tap([], cache_key)
+
     def scores(pixels: list[np.ndarray]) -> np.ndarray:
         with torch.inference_mode():
             outputs = model(torch.from_numpy(np.stack(pixels)).to(device))
-        return getattr(outputs, "logits", outputs).cpu().numpy()
+        logits = getattr(outputs, "logits", outputs).cpu().numpy()
+        classifier.heads = watcher.heads(logits)
+        if classifier.heads:
+            tap.caught.append(torch_head.features(classifier.heads))
+        return logits
 
-    count = model.num_classes if library == "timm" else model.config.num_labels
     runs = f"run by {library} {module.__version__}"
     if not given:
         runs += ", with that library's own preprocessing"
     card = Card(name, runs, preprocessing=given, outputs="logits", is_repeatable=True)
     card = cards.with_config(card, config, count, folder / "config.json")
-    return OutsideModel(card, scores, given or own_preprocessing)
+    classifier = TorchModel(card, scores, given or own_preprocessing)
+    classifier.heads = []
+    classifier.tap = tap
+    return classifier
 
 
 def _redirects(node: Any) -> Iterator[str]:

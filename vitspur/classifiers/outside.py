@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from vitspur import threads
+from vitspur import cache, threads
 from vitspur.classifiers import class_order
 from vitspur.classifiers.base import Ability, AttentionMask, Classifier, Outputs
 from vitspur.classifiers.cards import Card
+from vitspur.classifiers.last_layer import LastLayer, NoLastLayerError, Origin, Tap
 from vitspur.classifiers.outputs import UNCLEAR, NotProbabilitiesError, OutputReader
 from vitspur.data.formats import class_map
 from vitspur.data.formats import images as image_files
@@ -49,8 +50,10 @@ class OutsideModel(Classifier):
         self.card = card
         self.prepare = prepare
         self.execution = Execution()
+        self.origin: Origin | None = None
+        self.tap: Tap | None = None
+        self.class_map: class_map.ClassMap | None = None
         self._function = function
-        self._class_map: class_map.ClassMap | None = None
         self._refusal_of_one_output = ""
         self._has_answered = False
 
@@ -58,16 +61,29 @@ class OutsideModel(Classifier):
         """Makes its logits those of the data's classes. Returns these, and after them any that only the model has."""
         own_names = class_order.names_of(self.card, source, renaming)
         self._refusal_of_one_output = class_order.refusal_of_one_output(self.card, source)
-        self._class_map = class_map.match(own_names, source.classes, renaming)
+        self.class_map = class_map.match(own_names, source.classes, renaming)
         sentences = [f"Model: {self.name}, {self.card.runs}."]
         if self.card.preprocessing:
             sentences.append(f"Images are {self.card.preprocessing}.")
-        self.notes = [" ".join([*sentences, *self._class_map.notes()])]
-        return self._class_map.classes
+        self.notes = [" ".join([*sentences, *self.class_map.notes()])]
+        return self.class_map.classes
 
     def own_logits(self, names: Sequence[str], prepared: Sequence[Any], what: str) -> np.ndarray:
         """Returns a batch's logits for the model's own classes. An error names the images, and `what` they are."""
+        if self.tap:
+            self.tap.caught.clear()
         return self._reader.logits(names, list(prepared), what)
+
+    def last_layer(self) -> LastLayer:
+        raise NoLastLayerError("it gives only its scores")
+
+    def head_inputs(self, images: ImageSet) -> np.ndarray:
+        """Returns what its last layer gets. The cache has that for every image that an audit has shown the model."""
+
+        def compute(rows: list[int]) -> Iterator[np.ndarray]:
+            return (features for _, features in self._batches(images.subset(rows)))
+
+        return np.stack(cache.Arrays("features").for_each(self._cache_key, images.digests, compute))
 
     @property
     def has_unclear_scores(self) -> bool:
@@ -75,8 +91,8 @@ class OutsideModel(Classifier):
 
     def warnings(self) -> list[str]:
         warnings = []
-        if self.card.class_names is None and self._class_map:
-            order = first_few(self._class_map.classes, 10)
+        if self.card.class_names is None and self.class_map:
+            order = first_few(self.class_map.classes, 10)
             warnings.append(
                 f"The model has no class_names, so its columns are taken to be the data's classes in order: {order}."
             )
@@ -87,11 +103,11 @@ class OutsideModel(Classifier):
     @functools.cached_property
     def _reader(self) -> OutputReader:
         card = self.card
-        num_classes = len(self._class_map.targets) if self._class_map else len(card.class_names or ())
+        num_classes = len(self.class_map.targets) if self.class_map else len(card.class_names or ())
         return OutputReader(self._function, num_classes, card.outputs, card.is_repeatable, self._refusal_of_one_output)
 
     def _as_the_datas(self, own_logits: np.ndarray) -> np.ndarray:
-        return self._class_map.merge(own_logits) if self._class_map else own_logits
+        return self.class_map.merge(own_logits) if self.class_map else own_logits
 
     def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
         if mask or kinds != {"logits"}:
@@ -107,20 +123,36 @@ class OutsideModel(Classifier):
         self._has_answered = True
         return {"logits": logits}
 
+    @functools.cached_property
+    def _cache_key(self) -> str:
+        assert self.tap
+        return self.tap.key()
+
     def _pass(self, images: ImageSet) -> np.ndarray:
+        stored = cache.Arrays("features")
+        digests = iter(images.digests)
+        parts = []
+        for logits, features in self._batches(images):
+            parts.append(self._as_the_datas(logits))
+            for row, digest in zip(features, digests, strict=False):
+                stored.write([self._cache_key, digest], row)
+        return np.concatenate(parts)
+
+    def _batches(self, images: ImageSet) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields the model's own logits, and its last layer's inputs. Without a tap, those have no rows."""
         examples = images.examples()
+        caught = self.tap.caught if self.tap else []
 
         def read(row: int) -> tuple[str, Any]:
             name = images.records[row].id
             return name, decode_and_prepare(name, examples[row]["image"], self.prepare)
 
-        parts = []
         with self.execution.progress(f"Evaluating {images.name}", "images", 0, len(examples)) as advance:
             for batch in in_batches(threads.in_order(read, range(len(examples)))):
                 names, prepared = zip(*batch, strict=True)
-                parts.append(self._as_the_datas(self.own_logits(names, prepared, images.name)))
+                logits = self.own_logits(names, prepared, images.name)
                 advance(len(batch))
-        return np.concatenate(parts)
+                yield logits, caught[0] if caught else np.empty(0)  # Any further call only checked the model.
 
 
 def in_batches(named: Iterable[tuple[str, Any]], size: int = BATCH_SIZE) -> Iterator[list[tuple[str, Any]]]:

@@ -11,11 +11,13 @@ from PIL import Image
 from vitspur.classifiers import cards, network
 from vitspur.classifiers.base import AttentionMask, Outputs
 from vitspur.classifiers.cards import Card
+from vitspur.classifiers.last_layer import LastLayer
 from vitspur.classifiers.network import FlaxClassifier
 from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.data.image_sets import ImageSet
 from vitspur.devices import compiling, hardware
+from vitspur.stats.heads import Head
 from vitspur.weights import adapt
 from vitspur.weights.pretrained import Pretrained
 
@@ -36,8 +38,10 @@ class OutsideNetwork(OutsideModel):
             bit_depth=model.bit_depth,
         )
         super().__init__(card, lambda squares: self._forward(np.stack(squares)), preprocessing.framing)
+        self.pretrained = model  # as it was read
         model = dataclasses.replace(model, normalisation=preprocessing.normalisation)
         self._model = _with_two_outputs(model) if card.has_one_output else model
+        self.normalisation = preprocessing.normalisation
         self._framing = preprocessing.framing
         self.grid = model.image_size // model.network.patch_size
         self.lacks = network.lacks(model.network)
@@ -49,6 +53,12 @@ class OutsideNetwork(OutsideModel):
 
     def fingerprint(self) -> str:
         return self._backbone.fingerprint()
+
+    def last_layer(self) -> LastLayer:
+        return LastLayer(Head(**self.pretrained.params["head"]))
+
+    def head_inputs(self, images: ImageSet) -> np.ndarray:
+        return self._backbone.before_the_head(images, set())["features"]
 
     @functools.cached_property
     def _forward(self) -> Callable[[np.ndarray], np.ndarray]:

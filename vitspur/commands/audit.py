@@ -1,6 +1,7 @@
-"""`vitspur audit` examines a model that was trained elsewhere, and prints one screen about it."""
+"""`vitspur audit` and `vitspur repair` take a model that was trained elsewhere, and print one screen about it."""
 
 import argparse
+import shlex
 from collections.abc import Mapping
 
 from vitspur.audits import gates, running
@@ -8,6 +9,8 @@ from vitspur.audits.request import Request
 from vitspur.classifiers.options import ModelOptions
 from vitspur.commands import config_flags
 from vitspur.commands.terminal import Terminal
+from vitspur.errors import NotShownError
+from vitspur.stats.verdicts import FLAGGED
 
 
 def run(args: argparse.Namespace, overrides: Mapping[str, str], options: ModelOptions, terminal: Terminal) -> None:
@@ -19,6 +22,9 @@ def run(args: argparse.Namespace, overrides: Mapping[str, str], options: ModelOp
         workdir=args.workdir,
         quick=args.quick,
         training_data=args.write_training_data,
+        review=args.review,
+        output=args.output,
+        tune=args.tune,
     )
     changes = {key: config_flags.parse(key, text) for key, text in overrides.items()}
     done = running.run(request, changes, terminal.progress)
@@ -26,4 +32,13 @@ def run(args: argparse.Namespace, overrides: Mapping[str, str], options: ModelOp
 
     terminal.say(done.results["audit"]["title"], style="bold")
     show_results(done.results, done.report, terminal)
+    if isinstance(done, running.Repair):
+        if not done.output:
+            raise NotShownError("Nothing is clearly better than your model, so no model is written.")
+        terminal.say(f"Output: {done.output}")
+    elif done.verdict in FLAGGED and not (request.fits_a_head or request.training_data):
+        review = [f"--review={request.review}"] if request.review else []
+        terminal.say(
+            f"Next: {shlex.join(['vitspur', 'repair', *request.flags(changes), *review, '--output=repaired'])}"
+        )
     gates.enforce(done.results, args.fail_on_shortcut, args.min_worst_group)

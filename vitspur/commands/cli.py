@@ -53,7 +53,7 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
         joining.join(args.coordinator, args.hosts, args.host, terminal)
 
     of_model = ModelOptions(**{name: getattr(args, name, "") for name in flags.MODEL_FLAGS})
-    if args.command == "audit":
+    if args.command in ("audit", "repair"):
         from vitspur.commands import audit
 
         audit.run(args, overrides, of_model, terminal)

@@ -40,9 +40,9 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     parser = _parser()
     flags, overrides = _split_overrides(parser, argv)
     args = parser.parse_args(flags)
-    if overrides and args.command not in ("audit", "train", "eval", "prepare", "study", "plan"):
+    if overrides and args.command not in ("audit", "repair", "train", "eval", "prepare", "study", "plan"):
         parser.error(f"{args.command} takes no {OVERRIDE}{next(iter(overrides))}")
-    if args.command == "audit":
+    if args.command in ("audit", "repair"):
         _add_shorthands(parser, args, overrides)
     named = [getattr(args, name, None) is not None for name in ("coordinator", "hosts", "host")]
     if any(named) and not (all(named) and 0 <= args.host < args.hosts):
@@ -69,7 +69,10 @@ def _parser() -> argparse.ArgumentParser:
     def add(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    _audit_flags(add("audit", "Ask whether a model that you already have relies on a shortcut."))
+    audit = _audit_flags(add("audit", "Ask whether a model that you already have relies on a shortcut."))
+    audit.add_argument("--write-training-data", default="", metavar="DIR", help="write weights and edited images")
+    audit.set_defaults(output="", tune=0)
+    _repair_flags(add("repair", "Give your model a new head that does without its shortcuts, and audit the result."))
     compare = add("compare", "Compare two audits or runs on the same images, with paired intervals.")
     compare.add_argument("folders", nargs=2, type=_path, metavar="FOLDER")
     compare.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
@@ -105,16 +108,29 @@ def _with_config(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
     return command
 
 
-def _audit_flags(command: argparse.ArgumentParser) -> None:
+def _repair_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--output", required=True, type=_not_empty, help="a new or empty folder, for the model in the form that it has")
+    add("--tune", nargs="?", type=int, const=1, default=0, metavar="N", help="also train the last block, or the last N")
+    _audit_flags(command, "repairs").set_defaults(write_training_data="")
+
+
+def _not_empty(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("name a folder")
+    return text
+
+
+def _audit_flags(command: argparse.ArgumentParser, parent: str = "audits") -> argparse.ArgumentParser:
     command.epilog = AUDIT_HELP
     add = command.add_argument
     add("--data", required=True, help="a CSV of path,label and attributes, or a folder for each class")
     subject = command.add_mutually_exclusive_group().add_argument
-    subject("--model", help=f"{MODEL_HELP}. Without either, a frozen backbone's head is cross-validated")
+    subject("--model", help=f"{MODEL_HELP}. Without either, in an audit, a frozen backbone's head is cross-validated")
     subject("--predictions", default="", help="a CSV of path,prediction, and perhaps score_<class> for each class")
-    add("--workdir", help="the audit's folder (default: audits/<data>_<model>)")
+    add("--workdir", help=f"the report's folder (default: {parent}/<data>_<model>)")
+    add("--review", default="", metavar="FILE", help="the review.json that a report's page saved")
     add("--quick", action="store_true", help="only what the predictions alone can show; downloads nothing")
-    add("--write-training-data", default="", metavar="DIR", help="write edited images and groups to retrain on")
     add("--fail-on-shortcut", action="store_true", help="end with status 3 for a shortcut, and 4 if none is ruled out")
     add(
         "--min-worst-group",
@@ -126,6 +142,7 @@ def _audit_flags(command: argparse.ArgumentParser) -> None:
     for name, (key, summary) in SHORTHANDS.items():
         table.add_argument(f"--{name.replace('_', '-')}", metavar="X", help=f"{summary} [{key}]")
     _model_flags(command)
+    return command
 
 
 def _model_flags(command: argparse.ArgumentParser) -> None:

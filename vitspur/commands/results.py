@@ -9,6 +9,7 @@ from vitspur.commands import verdict
 from vitspur.commands.terminal import Terminal
 from vitspur.commands.verdict import ROWS
 from vitspur.display.tables import Table, abridged, accuracy_table, accuracy_tables
+from vitspur.repairs import before_and_after
 from vitspur.report import contents, cues, omissions
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ def show_results(results: Mapping[str, Any], report: Location, terminal: Termina
 
     not_run = omissions.in_brief(results) if is_brief else omissions.in_full(results)
     if is_audit:
+        _show_the_repair(results, terminal)
         _show_the_outcome(results, terminal)
         for note in not_run:
             terminal.say(note)
@@ -54,6 +56,16 @@ def show_results(results: Mapping[str, Any], report: Location, terminal: Termina
         terminal.say(paragraph, style="bold")
     terminal.say()
     terminal.say(f"Report: {report}")
+
+
+def _show_the_repair(results: Mapping[str, Any], terminal: Terminal) -> None:
+    story = before_and_after.story(results) if "repaired" in results else None
+    if story:
+        terminal.say()
+        terminal.say(story.headline, style="bold")
+        terminal.say(" ".join(story.sentences))
+        if story.table:
+            terminal.show(story.table)
 
 
 def _show_the_outcome(results: Mapping[str, Any], terminal: Terminal) -> None:

@@ -34,13 +34,18 @@ def without(source: Source, records: Sequence[Record], reason: str, warning: str
 
 def safe_to_train_on(source: Source) -> list[Record]:
     """Returns the training records that share neither an image nor a unit with a held-out one."""
-    held_out_images = copies.in_splits(source.records, ("val", "test"))
-    held_out_units = {record.unit for record in source.records if record.unit and record.split != "train"}
-    return [
-        record
-        for record in source.in_split("train")
-        if record.same_as not in held_out_images and record.unit not in held_out_units
-    ]
+    return _apart_from(source, "train", ("val", "test"))
+
+
+def safe_to_validate_on(source: Source) -> list[Record]:
+    """Returns the validation records that share neither an image nor a unit with a test one."""
+    return _apart_from(source, "val", ("test",))
+
+
+def _apart_from(source: Source, split: str, later: Sequence[str]) -> list[Record]:
+    images = copies.in_splits(source.records, later)
+    units = {record.unit for record in source.records if record.unit and record.split in later}
+    return [record for record in source.in_split(split) if record.same_as not in images and record.unit not in units]
 
 
 def shared_units(source: Source) -> list[str]:

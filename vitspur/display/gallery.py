@@ -15,7 +15,9 @@ from scipy.special import log_softmax
 from vitspur.data.formats import images
 from vitspur.display.figures import short
 
-SIDE = 192  # pixels
+SIDE = 320  # pixels
+LEAST_CHANGE = 2  # levels of 255
+MOST_CHANGED = 0.9  # of a picture, for a change to have a region
 # The most images that a figure has side by side.
 COLUMNS = 6
 LARGE_COLUMNS = 4
@@ -33,6 +35,13 @@ class Tile:
     labels: Sequence[str]  # one for each picture
     ids: Sequence[str]  # of the images: one for all the pictures, or one for each. The page shows only their numbers.
     caption: str = ""
+    regions: Sequence[np.ndarray | None] = ()  # where the cue is in each picture, as a grid of any size
+    roles: Sequence[str] = ()  # what each picture is, if they are versions of one image
+    original: tuple[np.ndarray, str] | None = None  # the unedited picture and its label, for the page alone
+    has_answers: bool = True  # whether the labels are the model's answers, or else say what is shown
+
+    def region(self, place: int) -> np.ndarray | None:
+        return self.regions[place] if self.regions else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +49,7 @@ class Gallery:
     title: str
     tiles: Sequence[Tile]
     large: bool = False  # for pictures whose detail must be read
+    ordinary: Sequence[Tile] = ()  # drawn at random, to set the striking ones in proportion. Only the page has them.
 
     def figure(self) -> Figure:
         """Places the tiles by arithmetic, as a layout engine takes seconds over so many images."""
@@ -66,7 +76,9 @@ class Gallery:
             for place, (picture, label) in enumerate(zip(tile.pictures, tile.labels, strict=True)):
                 x = left + place * side
                 extent = (x + 0.01, x + side - 0.01, bottom - 0.02, bottom - side)
-                axes.imshow(picture, extent=extent, aspect="auto", interpolation="none")  # A PDF keeps the pixels.
+                region = tile.region(place)
+                drawn = picture if region is None else outlined(picture, region)
+                axes.imshow(drawn, extent=extent, aspect="auto", interpolation="none")  # A PDF keeps the pixels.
                 write(x + side / 2, bottom + LINE / 2 - 0.02, label, side)
         return figure
 
@@ -89,13 +101,26 @@ def spotlight(picture: np.ndarray, marked: np.ndarray) -> np.ndarray:
     return (picture * (0.25 + 0.75 * _enlarged(marked)[..., None])).astype(np.uint8)
 
 
-def outlined(picture: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """Draws the region's edge in yellow within black, so that it shows on any ground."""
+def outline(inside: np.ndarray) -> np.ndarray:
+    """Returns the region's edge as RGBA, in yellow within black, so that it shows on any ground."""
     region = _enlarged(inside) > 0.5
-    drawn = picture.copy()
-    for width, colour in ((3, (0, 0, 0)), (2, (255, 230, 0))):
-        drawn[ndimage.binary_dilation(region, iterations=width) & ~region] = colour
+    distance = ndimage.distance_transform_cdt(~region) if region.any() else np.zeros(region.shape)
+    drawn = np.zeros((SIDE, SIDE, 4), np.uint8)
+    for width, colour in ((5, (0, 0, 0, 255)), (3, (255, 230, 0, 255))):
+        drawn[(distance > 0) & (distance <= width)] = colour
     return drawn
+
+
+def outlined(picture: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    edge = outline(inside)
+    return np.where(edge[..., 3:] > 0, edge[..., :3], picture)
+
+
+def difference(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
+    """Returns where two versions of a picture differ, or None if that is nowhere or nearly everywhere."""
+    change = ndimage.uniform_filter(np.abs(first.astype(np.float32) - second).max(axis=-1), SIDE // 20)
+    region = np.asarray(change > LEAST_CHANGE)
+    return region if 0 < region.mean() < MOST_CHANGED else None
 
 
 def _enlarged(patches: np.ndarray) -> np.ndarray:

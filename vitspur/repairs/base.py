@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from vitspur.checks.names.grouping import Grouping
+from vitspur.repairs.baseline import Baseline
 from vitspur.repairs.evidence import Evidence, Kind
-from vitspur.repairs.pool import Pool
+from vitspur.repairs.pool import FoldHeads, Pool, Recipe
 from vitspur.stats.heads import Head, Sample
 
 Settings = dict[str, float]  # that a repair has tuned
@@ -21,6 +22,7 @@ class RepairInputs:
     features: Callable[[str], Sample]  # of train, val or holdout
     pool: Pool
     trained: Head
+    baseline: Baseline
     given: Grouping | None  # of the pool's originals, by the attribute or `refit.groups`
     given_in: str  # the table of `refit.groups` in words, if there is one
     evidence: Evidence
@@ -34,10 +36,10 @@ class Fitted:
     method: str  # in words
     fitted_on: str
     attribute_from: Sequence[str]  # the splits whose attribute it read
-    # Both come from heads that saw neither the image nor its original.
-    val_predictions: np.ndarray
-    pool_logits: np.ndarray
+    pool_logits: np.ndarray  # from heads that saw neither the image nor its original
+    fold_heads: FoldHeads
     saw_training: bool  # If so, only the validation rows of `pool_logits` are held out.
+    recipe: Recipe | None = None  # of a pooled head
 
 
 class Repair(abc.ABC):

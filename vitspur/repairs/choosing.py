@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from scipy.special import ndtr
@@ -21,6 +21,7 @@ class HeadRecord(TypedDict):
     ordinary: float  # the accuracy on unedited images
     gain: float
     interval: list[float]
+    worse_on_val: NotRequired[bool]  # than the trained head itself, where a stand-in is compared elsewhere
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +85,13 @@ def compare(
 def choose(heads: Mapping[str, HeadRecord], has_evidence: bool) -> tuple[str | None, str]:
     """Returns the head with the largest gain of those that are clearly better, or else None; and the reason."""
     if not has_evidence or len(heads) < 2:
-        return None, "There was no intervention, attribute or word to choose on, and the classes alone can mislead."
-    clearly_better = [
-        name
+        return None, "No cue is flagged, so there is nothing to choose on: the classes alone can mislead."
+    no_worse = {
+        name: head
         for name, head in heads.items()
-        if name != TRAINED and head["interval"][0] > 0 and head["worst_group"] >= heads[TRAINED]["worst_group"]
-    ]
+        if head["worst_group"] >= heads[TRAINED]["worst_group"] and not head.get("worse_on_val")
+    }
+    clearly_better = [name for name, head in no_worse.items() if name != TRAINED and head["interval"][0] > 0]
     if not clearly_better:
         return None, "No head's gain is clear of the noise."
     best = max(clearly_better, key=lambda name: heads[name]["gain"])

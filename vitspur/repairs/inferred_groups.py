@@ -12,18 +12,24 @@ FILE = "groups.csv"
 
 
 def as_file(records: Sequence[Record], classes: Sequence[str], evidence: Evidence) -> dict[str, str]:
-    """Returns the table by its name, or nothing without groups. Its attribute is that of the words, or else XRM's."""
-    main = evidence.by_words or evidence.by_xrm
+    """Returns the table by its name, or nothing without groups. Its attribute is that of the cues, or else XRM's."""
+    main = evidence.groups or evidence.by_xrm
     if not main:
         return {}
+    labelled_by = "" if evidence.balance and not evidence.balance.is_model_labelled else "model"
     rows = []
     for row, record in enumerate(records):
-        path = str(record.image.absolute()) if isinstance(record.image, Path) else ""
-        by_xrm = _group(evidence.by_xrm, row) if evidence.by_xrm else ""
-        rows.append([record.id, path, classes[record.label], _group(main, row), record.split, "model", by_xrm])
+        by_xrm = group_of(evidence.by_xrm, row) if evidence.by_xrm else ""
+        rows.append(
+            [record.id, path_of(record), classes[record.label], group_of(main, row), record.split, labelled_by, by_xrm]
+        )
     return {FILE: tables.render(["id", "path", "label", "attribute", "split", tables.LABELLED_BY, "xrm"], rows)}
 
 
-def _group(grouping: Grouping, row: int) -> str:
+def path_of(record: Record) -> str:
+    return str(record.image.absolute()) if isinstance(record.image, Path) else ""
+
+
+def group_of(grouping: Grouping, row: int) -> str:
     code = grouping.codes[row]
     return "not sampled" if code == NO_GROUP else grouping.names[code]

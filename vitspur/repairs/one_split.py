@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from vitspur.repairs.base import Fitted, Repair, RepairInputs, Settings
+from vitspur.repairs.pool import FoldHeads
 from vitspur.stats.heads import Head, Sample, Standardiser
 
 FOLDS = 5
@@ -13,8 +14,6 @@ SPLIT_WORDS = {"train": "training", "val": "validation"}
 
 # Takes standardised features and a seed.
 Fit = Callable[[Sample, int], tuple[Head, Settings]]
-# For each fold of validation, its mask and a head that was neither fitted nor tuned on it.
-FoldHeads = Sequence[tuple[np.ndarray, Head]]
 
 
 class OneSplit(Repair):
@@ -67,16 +66,15 @@ def cross_validated(
     split: str,
     attribute_from: Sequence[str],
 ) -> Fitted:
-    val = inputs.features("val")
-    predictions = np.zeros(len(val), int)
-    for fold, fold_head in fold_heads:
-        predictions[fold] = fold_head.predict(val.features[fold])
+    """The masks of `fold_heads` are over validation alone."""
+    in_training = np.zeros(len(inputs.features("train")), bool)
+    fold_heads = [(np.concatenate([in_training, fold]), fold_head) for fold, fold_head in fold_heads]
     sentences = [how]
     if inputs.given_in:
         used = "fitted and cross-validated" if attribute_from else "cross-validated"
         sentences.append(f"It is {used} on the groups of {inputs.given_in}.")
     if split != "train":
         sentences.append("Validation is no longer held out.")
-    pool_logits = inputs.pool.held_out_on_validation(head, fold_heads)
+    pool_logits = inputs.pool.held_out(head, fold_heads)
     method = " ".join(sentences)
-    return Fitted(head, settings, method, split, attribute_from, predictions, pool_logits, saw_training=split != "val")
+    return Fitted(head, settings, method, split, attribute_from, pool_logits, fold_heads, saw_training=split != "val")

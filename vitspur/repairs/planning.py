@@ -21,11 +21,17 @@ REPAIRS: list[Repair] = [
     afr.Afr(),
     pooled.SWAP,
     pooled.TRANSPLANT,
+    pooled.GRAFT,
+    pooled.WEIGHTS,
+    pooled.GROUPS,
+    pooled.GROUPS_VAL,
     pooled.WORDS,
     pooled.XRM,
     pooled.COMBINED,
     pooled.RIDGE_ALL,
 ]
+# These serve several attributes as they serve found cues.
+OF_ATTRIBUTES = (pooled.WEIGHTS, pooled.GROUPS)
 # So that every fold leaves two, one to fit on and one to tune on.
 LEAST_PER_CLASS = 3
 
@@ -39,6 +45,8 @@ class RepairPlan:
 
     @property
     def evidence(self) -> set[Kind]:
+        if self.method == "best" and self.has_trusted_groups:
+            return set()
         return {kind for repair in self.repairs for kind in repair.evidence}
 
     @property
@@ -46,8 +54,12 @@ class RepairPlan:
         return sorted({name for kind in self.evidence for name in evidence.INTERVENTIONS[kind]})
 
     @property
+    def pools_training(self) -> bool:
+        return self.method == "best" or any(isinstance(repair, pooled.Pooled) for repair in self.repairs)
+
+    @property
     def has_trusted_groups(self) -> bool:
-        return _has_trusted_groups(self.source)
+        return has_trusted_groups(self.source)
 
 
 def plan(config: ConfigDict, dataset: Dataset) -> RepairPlan:
@@ -76,7 +88,7 @@ def key_of(repair: Repair, is_relabelled: bool) -> str:
     return f"{repair.name}_relabelled" if is_relabelled and not repair.evidence else repair.name
 
 
-def _has_trusted_groups(source: Source) -> bool:
+def has_trusted_groups(source: Source) -> bool:
     """The groups that slices or XRM wrote come from one head's errors, so any other head looks better on them."""
     values = set(source.attributes)
     from_errors = source.model_labelled and {"slice", "unusual"} & values and {"rest", "usual"} & values
@@ -84,8 +96,12 @@ def _has_trusted_groups(source: Source) -> bool:
 
 
 def _is_worth_trying(repair: Repair, source: Source, dataset: Dataset) -> bool:
+    if repair is pooled.WORDS:  # The cues include the words that matter.
+        return False
+    if repair in OF_ATTRIBUTES and len(source.suspects or ()) > 1:
+        return True
     if repair.evidence:
-        return not _has_trusted_groups(source)
+        return not has_trusted_groups(source)
     if "holdout" in repair.splits:
         return bool(dataset.holdout)
     return source.has_attribute or not repair.needs_groups

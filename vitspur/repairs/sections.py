@@ -17,6 +17,11 @@ GAIN_NOTE = (
     "Ordinary images are the unedited ones, as they come."
 )
 STAND_IN = "On the training images, which the trained head has learnt, a cross-validated plain head stands in for it."
+METHODS = (
+    "A head is the model's last layer. swap, transplant and graft fit one on edited copies too; weights and groups "
+    "give more weight to the images that go against the cues; combined does both; xrm guesses such images from what "
+    "is easiest to learn; tuned also trains the last blocks."
+)
 MOST_ROWS = 40
 
 Results = Mapping[str, Any]
@@ -28,11 +33,14 @@ def sections(results: Results) -> list[Section]:
     chosen = results["refitted_head"]
     comparison = results["repair"] or {}
     tables = _comparison_tables(comparison, chosen)
+    notes = [f"Repair by {name}: skipped, as {reason}." for name, reason in comparison.get("skipped", {}).items()]
+    if "repaired" in results:
+        method = [f"{chosen}: {results['repaired']['method']}"] if chosen else [comparison["reason"]]
+        return [Section("How the repair was chosen", tables=tables, notes=[*method, METHODS, *notes])]
     if results["refit"]:
         tables.append(_heads_table(results))
     if chosen and "test" in results["refit"][chosen]:
         tables.append(accuracy_table(f"Accuracy on test, with {chosen}", results["refit"][chosen]["test"], MOST_ROWS))
-    notes = [f"Repair by {name}: skipped, as {reason}." for name, reason in comparison.get("skipped", {}).items()]
     return [Section("Repair", [gains_and_costs(results)], tables=tables, notes=notes, headline=True)]
 
 
@@ -96,8 +104,8 @@ def _comparison_tables(comparison: Results, chosen: str | None) -> list[Table]:
     notes = [comparison["reason"], GAIN_NOTE]
     if comparison["with_training"]:
         notes.append(STAND_IN)
-    if comparison["groups_from"] == "words":
-        notes.append("The groups of words are model-labelled: groups.csv has them.")
+    if comparison["groups_from"] in ("words", "the cues"):
+        notes.append("These groups are model-labelled: groups.csv has them.")
     header = ["head", "worst group", "ordinary images", "gain, in points"]
     tables = [Table("Heads on the same groups", header, rows, notes=notes)]
 

@@ -1,4 +1,4 @@
-"""The page and the terminal list the cues in one table."""
+"""The terminal lists the cues in one table."""
 
 from vitspur.checks.base import Results
 from vitspur.display.tables import Table, points_in_a_cell
@@ -17,7 +17,7 @@ def table(results: Results) -> Table | None:
         [
             f"{cue['id']} {cue['name']}{'*' if cue['labelled_by'] == 'model' else ''}",
             cue["class"] or "",
-            cue["verdict"].replace("_", " "),
+            "expected" if cue.get("review") == "expected" else cue["verdict"].replace("_", " "),
             f"{WHERE[cue['where']]}, {EVIDENCE[cue['evidence']]}",
             "" if cue["effect"] is None else points_in_a_cell(cue["effect"], cue["interval"]),
         ]

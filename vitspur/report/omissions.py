@@ -3,10 +3,9 @@
 import collections
 from collections.abc import Mapping
 
-from vitspur.checks.base import EditingCheck, Results
-from vitspur.checks.listing import CHECKS
+from vitspur.checks.base import Results
+from vitspur.checks.listing import CHECKS, EDITING_CHECKS
 
-EDITING_CHECKS = [check for check in CHECKS if isinstance(check, EditingCheck)]
 HOW_TO_INTERVENE = (
     "To test the background, marks, blur and the like with no labels, give this run to vitspur eval with "
     f"--config.eval.interventions={','.join(check.name for check in EDITING_CHECKS)}."
@@ -19,17 +18,28 @@ def in_full(results: Results) -> list[str]:
 
 
 def in_brief(results: Results) -> list[str]:
-    """Returns the same for a first screen: in full for the interventions, and the analyses by their titles."""
+    """Returns the same for one screen: in full for the interventions, and the analyses by their titles."""
     reasons = results["skipped"]
     sentences = by_reason(
         {check.name: reasons[check.name] for check in EDITING_CHECKS if check.name in reasons}, results
     )
     if analyses := [check.title for check in CHECKS if check.name in reasons and check not in EDITING_CHECKS]:
-        sentences.append(f"Skipped, for the reasons at the end of the report: {'; '.join(analyses)}.")
+        sentences.append(f"Skipped, for the reasons in the report: {'; '.join(analyses)}.")
     left_out = [check.title for check in EDITING_CHECKS if check.name not in reasons and not check.record_in(results)]
     if left_out and "audit" in results:
         sentences.append(f"{'; '.join(left_out)}: skipped, as eval.interventions leaves that out.")
     return sentences
+
+
+def of_parts(results: Results) -> list[str]:
+    """Returns the same for what a check that ran has left out."""
+    parts = {name for check in CHECKS for name in check.parts}
+    return by_reason({name: reason for name, reason in results["skipped"].items() if name in parts}, results)
+
+
+def failures(results: Results) -> list[str]:
+    failed = [check["name"] for check in results["checks"] if check["status"] == "failed"]
+    return by_reason({name: results["skipped"][name] for name in failed}, results)
 
 
 def could_intervene(results: Results) -> bool:

@@ -11,13 +11,15 @@ from vitspur.errors import without_folders
 
 NUMBERS_FILE = "images.csv"
 # These settings may be a path. Others, such as class names, may have a slash of their own.
-PATH_SETTING = re.compile(r"model|predictions|refit\.groups|.*weights|data\.(source|image_folder|pairs|ood|masks)")
+PATH_SETTING = re.compile(
+    r"model|predictions|review|output|refit\.groups|.*weights|data\.(source|image_folder|pairs|ood|masks)"
+)
 
 
 def numbers(records: Sequence[Record], galleries: Iterable[Gallery]) -> dict[str, int]:
     """Numbers the held-out images, and then any others that are shown."""
     held_out = [record.id for record in records if record.split != "train"]
-    shown = [name for gallery in galleries for tile in gallery.tiles for name in tile.ids]
+    shown = [name for gallery in galleries for tile in (*gallery.tiles, *gallery.ordinary) for name in tile.ids]
     return {name: number for number, name in enumerate(dict.fromkeys([*held_out, *shown]), start=1)}
 
 

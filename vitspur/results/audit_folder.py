@@ -29,37 +29,42 @@ OUTPUTS = (
     "images.csv",
     "cues.csv",
 )
+TRAINING_DATA = "training_data"
+ORIGINAL = "original"  # the audit of the model as it came
+OF_A_REPAIR = (*OUTPUTS, TRAINING_DATA, ORIGINAL)
 # The user corrects it, and it then stays.
 SLICES = "slices.csv"
 # In the config: the digest of each other file.
 WRITTEN = "sha256"
 
 
-def checked(workdir: str | Path, inputs: Sequence[str]) -> Path:
+def checked(workdir: str | Path, inputs: Sequence[str], outputs: Sequence[str] = OUTPUTS) -> Path:
     """Returns the folder, unless writing there would replace one of the `inputs`, or anything but an audit's own."""
     if buckets.is_remote(buckets.locate(workdir)):
         raise InputError(f"--workdir: an audit is written to this machine, not to {workdir}. Name a folder.")
     folder = Path(workdir).expanduser()
     if folder.is_file():
         raise InputError(f"--workdir: {folder} is a file. Name a folder.")
-    present = [folder / name for name in OUTPUTS if os.path.lexists(folder / name)]
+    present = [folder / name for name in outputs if os.path.lexists(folder / name)]
     if present and not stored_config(folder) and not (folder / files.DRAFT / files.MOVING).exists():
         raise InputError(f"{folder} holds no audit, but already has {present[0].name}. Use another --workdir.")
     for given in filter(None, inputs):
         if any(Path(given).expanduser().resolve().is_relative_to(output.resolve()) for output in present):
             raise InputError(f"This audit would replace {given}, which it reads. Use another --workdir.")
     changed = [path.name for path in present if path.is_symlink()]
-    changed += [name for name, is_intact in _own_files(folder).items() if not is_intact and name != SLICES]
+    changed += [name for name, is_intact in _own_files(folder, outputs).items() if not is_intact and name != SLICES]
     _refuse_to_replace(folder, changed)
     return folder
 
 
-def first_free(name: Path, inputs: Sequence[str], is_same_audit: Callable[[Path], bool]) -> Path:
+def first_free(
+    name: Path, inputs: Sequence[str], is_same_audit: Callable[[Path], bool], outputs: Sequence[str] = OUTPUTS
+) -> Path:
     """Returns the first of `name`, `name_2` and so on that holds nothing else than this very audit."""
     candidates = itertools.chain([name], (name.with_name(f"{name.name}_{number}") for number in itertools.count(2)))
     for folder in candidates:
         with contextlib.suppress(InputError):
-            if not (checked(folder, inputs) / RESULTS).exists() or is_same_audit(folder):
+            if not (checked(folder, inputs, outputs) / RESULTS).exists() or is_same_audit(folder):
                 break
     if folder != name:
         log.warning("%s holds another audit, or files that have been changed, so this one goes to %s.", name, folder)
@@ -71,11 +76,11 @@ def stored_config(folder: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def drafting(folder: Path, config: dict[str, Any]) -> Iterator[Path]:
+def drafting(folder: Path, config: dict[str, Any], outputs: Sequence[str] = OUTPUTS) -> Iterator[Path]:
     """Yields a draft for all but the `config`, which gets the list of them."""
     with files.filling(folder, last=RESULTS, may_hold_files=True, flag="--workdir") as draft:
         yield draft
-        intact = [name for name, is_intact in _own_files(folder).items() if is_intact]
+        intact = [name for name, is_intact in _own_files(folder, outputs).items() if is_intact]
         if (folder / SLICES).exists() and SLICES not in intact:
             (draft / SLICES).unlink(missing_ok=True)
         new = _files_below(draft)
@@ -98,17 +103,17 @@ def _refuse_to_replace(folder: Path, names: Sequence[str]) -> None:
         )
 
 
-def _own_files(folder: Path) -> dict[str, bool]:
+def _own_files(folder: Path, outputs: Sequence[str]) -> dict[str, bool]:
     """Returns the files that an earlier audit wrote there, and for each whether it is as it was."""
     digests = stored_config(folder).get(WRITTEN, {})
-    listed = [name for name in _outputs_in(folder) if name in digests]
+    listed = [name for name in _outputs_in(folder, outputs) if name in digests]
     return {name: not _is_linked(folder, name) and files.sha256(folder / name) == digests[name] for name in listed}
 
 
-def _outputs_in(folder: Path) -> list[str]:
+def _outputs_in(folder: Path, outputs: Sequence[str]) -> list[str]:
     """Looks only where an audit writes, as the folder may hold the data too."""
-    present = [name for name in (*OUTPUTS, SLICES) if (folder / name).is_file()]
-    for name in OUTPUTS:
+    present = [name for name in (*outputs, SLICES) if (folder / name).is_file()]
+    for name in outputs:
         if not (folder / name).is_symlink():
             present += [f"{name}/{below}" for below in _files_below(folder / name)]
     return present

@@ -2,7 +2,7 @@
 
 import dataclasses
 import filecmp
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,8 @@ from vitspur.models import zoo
 from vitspur.repairs import sections
 from vitspur.results.run_folder import RunFolder
 from vitspur.runs import stored_model
-from vitspur.weights import exported, for_jax, for_transformers, google
-from vitspur.weights.pretrained import Pretrained
-
-# The formats on request: where each goes in the export's folder, and what writes it.
-FORMATS: dict[str, tuple[str, Callable[[Pretrained, Path], list[str]]]] = {
-    "npz": ("model.npz", google.write),
-    "transformers": ("transformers", for_transformers.write),
-    "jax": ("model.jax", for_jax.write),
-}
+from vitspur.weights import exported, google
+from vitspur.weights.further_formats import FORMATS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,23 +33,13 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
             raise InputError(f"--format cannot be {name!r}. {suggest(name, FORMATS)}")
     config, results = folder.finished()
     name = config["model"]["name"]
-    provenance = config["provenance"]
     if "npz" in formats and not google.supports(zoo.lookup(name).network):
         raise InputError(f"Google's .npz holds only ViT, DeiT or BiT, not {name}. Take npz out of --format.")
     if "transformers" in formats and not zoo.lookup(name).network.family.torch_names:
         raise InputError(f"transformers has no classifier that pools as {name} does. Take it out of --format.")
 
     model, head = stored_model.final(folder, trained_head)
-    refit = {"refit": {"name": head, "method": results["refit"][head]["method"]}} if head else {}
-    run = refit | {
-        "step": results["step"],
-        "selection": results["selection"],
-        "precision": provenance["precision"],
-        "notes": results["notes"],
-        "data_fingerprint": provenance["data"]["fingerprint"],
-        "safetensors_sha256": exported.digest(model),
-        "vitspur": provenance["versions"]["vitspur"],
-    }
+    run = record_of(folder, head) | {"safetensors_sha256": exported.digest(model)}
     described = exported.describe(model, name, run)
     same_model = exported.stored_description(output) == described
     with files.filling(output, last=exported.CONFIG, may_hold_files=same_model) as draft:
@@ -71,7 +54,24 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
             format_notes.append(
                 f"It was trained on 16-bit images with {2**model.bit_depth - 1:,} as white. Scale yours alike."
             )
-    return Export(described, notes, sections.gains_and_costs(results) if refit else "")
+    return Export(described, notes, sections.gains_and_costs(results) if head else "")
+
+
+def record_of(folder: RunFolder, refitted_head: str) -> dict[str, Any]:
+    """Returns what an export's config says of the run that it came from."""
+    config, results = folder.finished()
+    provenance = config["provenance"]
+    refit = {}
+    if refitted_head:
+        refit = {"refit": {"name": refitted_head, "method": results["refit"][refitted_head]["method"]}}
+    return refit | {
+        "step": results["step"],
+        "selection": results["selection"],
+        "precision": provenance["precision"],
+        "notes": results["notes"],
+        "data_fingerprint": provenance["data"]["fingerprint"],
+        "vitspur": provenance["versions"]["vitspur"],
+    }
 
 
 def _refuse_to_replace(draft: Path, output: Path) -> None:

@@ -90,6 +90,7 @@ def _supplement(job: Job, results: Results, trained: Trained, refits: Refits) ->
     how = "with a head trained" if config.train.frozen else "fine-tuned"
     return Supplement(
         title=f"{titles.of_model(config.model.name)}, {how} on {data}",
+        facts={"Model": titles.of_model(config.model.name), "Data": data},
         settings=flatten(config),
         sections=[Section("Curves", pictures=list(plots)), Section("Data", tables=[group_table(source, MAX_ROWS)])],
         plots=plots,

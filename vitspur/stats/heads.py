@@ -57,6 +57,8 @@ class Sample:
 
     def __add__(self, other: Self) -> Self:
         """Returns both samples as one. No unit of the first is taken to be one of the second's."""
+        if not (len(self) and len(other)):
+            return self if len(self) else other
         units = None
         if self.units is not None or other.units is not None:
             first, second = (

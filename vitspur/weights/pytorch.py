@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def read(path: Path, spec: ModelSpec, as_stated: bool = True, lenient: bool = Fa
     config_path = path.with_name(stated.CONFIG)
     config = stated.optional_json(config_path) if lenient else stated.config(path.parent)
     _check_settings(spec.network, config, config_path)
-    from_transformers = any(re.search(r"embeddings\.|embedder\.", key) for key in tensors)
+    from_transformers = _is_of_transformers(tensors)
     if not (from_transformers or lenient):
         stated.check_timm(spec.network, config, config_path)
     if config.get("auto_map") and not lenient:
@@ -49,6 +50,23 @@ def read(path: Path, spec: ModelSpec, as_stated: bool = True, lenient: bool = Fa
         mean, std = dataclasses.astuple(model.normalisation)
         log.info("Normalising with mean %s and deviation %s, as these weights' own config says.", mean, std)
     return model
+
+
+def as_stored(model: Pretrained, keys: Collection[str], stored: Collection[str], config: dict[str, Any]) -> Tensors:
+    """Returns these parameters under the names, and in the layout, of the `stored` tensors that they were read from."""
+    family = model.network.family
+    names = torch_layout.timm_names(model.network)
+    if _is_of_transformers(stored):
+        is_classifier = any(key.startswith(f"{family.name}.") for key in stored)
+        names = torch_layout.transformers_names(model.network, is_classifier)
+        if family.name == "bit" and ORIGINAL_EPSILON in config:
+            model = adapt.rescaled_for_epsilon(model, family.arithmetic["transformers"]["weight_epsilon"])
+    params = pretrained.flat_params(model)
+    return torch_layout.to_torch({key: params[key] for key in keys}, names)
+
+
+def _is_of_transformers(keys: Collection[str]) -> bool:
+    return any(re.search(r"embeddings\.|embedder\.", key) for key in keys)
 
 
 def _check_settings(network: Network, config: dict[str, Any], path: Path) -> None:

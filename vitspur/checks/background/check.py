@@ -11,6 +11,7 @@ from vitspur.checks.background.edits import blanked
 from vitspur.checks.background.swaps import BY_CLASS, BY_SCORE, ORDERINGS, Ordering, Swaps, swap_backgrounds
 from vitspur.checks.base import EditingCheck, Outcome, Results
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import BACKGROUND
 from vitspur.checks.findings import Finding
 from vitspur.data import masks
 from vitspur.data.formats import images as image_files
@@ -38,6 +39,7 @@ Figures = Mapping[str, Any]  # of one ordering: as `paired.gap_record` gives the
 class Background(EditingCheck):
     name = "background"
     title = "Swapped backgrounds"
+    question = "Does the answer change when the same object is pasted on another background?"
     pictures = ("swaps", "masks")
     most_tests = len(ORDERINGS)
     can_clear = True
@@ -64,8 +66,9 @@ class Background(EditingCheck):
             },
         }
         title = "The same object on two backgrounds, with the model's answers"
+        roles = f"on {BY_CLASS.control_words}", f"on {BY_CLASS.other_words}"
         galleries = {
-            "swaps": paired.flipped_gallery(title, swaps.pairs, swaps.ordered(swaps.decisive)),
+            "swaps": paired.flipped_gallery(context, title, swaps.pairs, swaps.ordered(swaps.decisive), roles),
             "masks": _mask_gallery(masked),
         }
         answers = {"analyses/edits_background.csv": paired.answers_table([(CUE, swaps.pairs)], context.classes)}
@@ -93,6 +96,7 @@ class Background(EditingCheck):
             mean_effect=figures["gap"],
             bars={"Right, when pasted": findings.bars(accuracies)},
             examples="swaps",
+            definition=BACKGROUND,
         )
         return [finding]
 
@@ -169,7 +173,9 @@ def _mask_gallery(masked: Masked) -> Gallery:
         image = read(row)
         lit = spotlight(thumbnail(np.asarray(image)), masks.covered(mask, (SIDE, SIDE)))
         background = thumbnail(np.asarray(blanked(image, mask)))
-        tiles.append(Tile([lit, background], ["object", "background"], [masked.images.records[row].id]))
+        tiles.append(
+            Tile([lit, background], ["object", "background"], [masked.images.records[row].id], has_answers=False)
+        )
     return Gallery("The first masks of the sample", tiles)
 
 

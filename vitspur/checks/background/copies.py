@@ -8,20 +8,23 @@ from vitspur.checks.background.swaps import TOO_FEW_MASKS, swap_backgrounds
 from vitspur.checks.base import NoEvidenceError, Outcome
 from vitspur.checks.context import Context
 from vitspur.checks.edits import Copies
-from vitspur.data.image_sets import ImageSet
 
 
-def swapped_copies(context: Context, images: ImageSet, only_if_proven: bool) -> list[Copies]:
+def swapped_copies(context: Context) -> list[Copies]:
+    """Rows are those of the examined images."""
     swaps = context.once(swap_backgrounds)
     if isinstance(swaps, Outcome):
         raise NoEvidenceError(swaps.reason)
-    if only_if_proven and swaps.verdict != "shortcut":
-        raise NoEvidenceError("swapped backgrounds showed no shortcut")
     try:
-        masked = context.annotators.objects.masked(images)
+        masked = context.annotators.objects.masked(context.examined()[0])
     except UnavailableError as error:
         raise NoEvidenceError(str(error)) from None
-    donors = pick_donors(masked.images.records, same_class=False)
+    # Within each split, so that no held-out background gets into a training image.
+    donors = np.full(len(masked.rows), NO_DONOR)
+    splits = np.array([record.split for record in masked.images.records])
+    for members in (np.flatnonzero(splits == split) for split in np.unique(splits)):
+        picked = pick_donors([masked.images.records[row] for row in members.tolist()], same_class=False)
+        donors[members] = np.where(picked == NO_DONOR, NO_DONOR, members[picked])
     rows = np.flatnonzero(donors != NO_DONOR).tolist()
     if not rows:
         raise NoEvidenceError(masked.failure or TOO_FEW_MASKS)

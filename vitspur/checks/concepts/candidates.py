@@ -8,15 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from vitspur.checks import definitions
 from vitspur.checks.concepts import discovery, halves
 from vitspur.checks.concepts.discovery import EDGE, PRESENT, Concepts
 from vitspur.checks.concepts.halves import Described, Halves
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import Definition, KnownCue
 from vitspur.checks.findings import Association, Where
+from vitspur.errors import InputError
 from vitspur.stats import screening
 from vitspur.stats.scored import units_of
 
 THRESHOLDS = screening.Thresholds(auroc=0.7, correlation=0.15)
+DIGEST_LETTERS = 16
 LEAST_HAVING = 5  # images
 LEAST_LACKING = 0.15  # of the images
 USUAL = 0.5  # A further class goes with a concept if this share of its images has it.
@@ -46,22 +50,31 @@ class Candidate:
     correlation: float  # with the model's score for that class, within the classes
     where: Where
     can_be_moved: bool
+    known: KnownCue | None = None
 
     def region(self, described: Described, row: int) -> np.ndarray:
         return discovery.region(self.concept.map(described.patches, row)[0])
+
+    def definition(self, context: Context, word: str = "") -> Definition:
+        if self.known:
+            return self.known.definition
+        centres = definitions.packed(self.concept.centres[list(self.concept.members[0])])
+        return Definition("pattern", word, centres, _annotator(context), goes_with=context.classes[self.label])
 
 
 class Proposal(NamedTuple):
     halves: Halves
     num_concepts: int
-    candidates: list[Candidate]  # the most promising first
+    candidates: list[Candidate]  # the known ones, and then the most promising first
 
 
 def propose(context: Context) -> Proposal:
     divided = halves.divide(context)
     proposing = divided.proposing
     labels = proposing.images.labels
-    concepts = discovery.discover(proposing.patches, labels)
+    discovered = discovery.discover(proposing.patches, labels)
+    known = [cue for cue in context.known_cues if cue.definition.kind == "pattern"]
+    concepts = discovered.after([_centres(context, cue, discovered) for cue in known])
 
     @functools.cache
     def of_all(described: Described) -> np.ndarray:
@@ -79,10 +92,14 @@ def propose(context: Context) -> Proposal:
     promise[:, np.bincount(labels, minlength=promise.shape[1]) == 0] = -1
 
     candidates = []
-    for index in np.argsort(-promise.max(axis=1)).tolist():
-        if has[:, index].sum() < LEAST_HAVING or lacks[:, index].mean() < LEAST_LACKING:
+    most_promising = len(known) + np.argsort(-promise[len(known) :].max(axis=1))
+    for index in [*range(len(known)), *most_promising.tolist()]:
+        cue = known[index] if index < len(known) else None
+        if has[:, index].sum() < (1 if cue else LEAST_HAVING):
             continue
-        label = int(promise[index].argmax())
+        if not cue and lacks[:, index].mean() < LEAST_LACKING:
+            continue
+        label = context.classes.index(cue.definition.goes_with) if cue else int(promise[index].argmax())
         at = index, label
         concept = concepts.only([index])
         having = np.flatnonzero(has[:, index])[:PLACED_BY].tolist()
@@ -96,9 +113,24 @@ def propose(context: Context) -> Proposal:
             float(links.correlation[at]),
             where,
             can_be_moved,
+            cue,
         )
         candidates.append(candidate)
-    return Proposal(divided, len(concepts.members), candidates)
+    return Proposal(divided, len(discovered.members), candidates)
+
+
+def _annotator(context: Context) -> str:
+    return context.annotators.patches.digest[:DIGEST_LETTERS]
+
+
+def _centres(context: Context, cue: KnownCue, discovered: Concepts) -> np.ndarray:
+    centres = definitions.unpacked(cue.definition.centres)
+    if cue.definition.annotator != _annotator(context) or centres.shape[1] != discovered.centres.shape[1]:
+        raise InputError(
+            f"--review: the pattern “{cue.name}” was defined with other weights than eval.mask_weights names. "
+            "Give the same weights, or review an audit with these."
+        )
+    return centres
 
 
 def object_beside(region: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The images propose their own cues. Each is proved by moving it, beside a control that is pasted in the same way."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
@@ -12,8 +13,9 @@ from vitspur.checks.concepts import crops
 from vitspur.checks.concepts.candidates import propose
 from vitspur.checks.concepts.experiments import SHARES, TESTED, Experiment, run_experiments
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import MOST_KNOWN, Definition
 from vitspur.checks.findings import Association, Finding, Where
-from vitspur.display.gallery import Gallery, Tile, answer, outlined, thumbnail
+from vitspur.display.gallery import Gallery, Tile
 from vitspur.display.sections import Section
 from vitspur.display.tables import Table, points_in_a_cell, points_in_a_sentence
 from vitspur.errors import first_few
@@ -24,7 +26,7 @@ from vitspur.stats.verdicts import Verdict
 
 LISTED = 3  # classes in a sentence
 LEAST_TO_CLEAR = 100  # examined images, if none of their patterns could be moved
-PICTURES = tuple(f"pattern_{number}" for number in range(1, TESTED + 1))
+PICTURES = tuple(f"pattern_{number}" for number in range(1, TESTED + MOST_KNOWN + 1))
 METHOD = (
     "The patches of {proposing:,} {proposed_by} images fell into {concepts:,} patterns. The most promising were pasted "
     "into {split} images of other classes that lack them, and erased from images of their own class. The control has "
@@ -59,6 +61,7 @@ Entry = TypedDict(
         "score": dict[str, Any],  # its move, as a share of the distance between the classes
         "classes": dict[str, Figures],  # the accuracy of each class without it and with it
         "picture": str,
+        "definition": dict[str, Any],
     },
 )
 
@@ -66,6 +69,7 @@ Entry = TypedDict(
 class Concepts(EditingCheck):
     name = "concepts"
     title = "Recurring patterns"
+    question = "Does it change when something that recurs in the images, such as a ruler, is pasted in or erased?"
     pictures = ("patterns", *PICTURES)
     most_tests = SHARES
     can_clear = True
@@ -84,19 +88,23 @@ class Concepts(EditingCheck):
         for picture, experiment in zip(PICTURES, experiments, strict=False):
             candidate = experiment.candidate
             examples = crops.examples(candidate, halves)
-            word = crops.name(context, examples, may_be_a_place=experiment.verdict != "none_found")
-            if word and any(
-                (entry["name"], entry["class"]) == (word, context.classes[candidate.label]) for entry in entries
-            ):
-                continue  # It is a weaker part of the same thing.
-            name = findings.unused_name(word or crops.UNNAMED, [entry["name"] for entry in entries])
-            entry = _entry(experiment, name, bool(word), picture, context.classes)
+            if candidate.known:
+                name = candidate.known.name
+                definition = candidate.known.definition
+            else:
+                word = crops.name(context, examples, may_be_a_place=experiment.verdict != "none_found")
+                definition = candidate.definition(context, word)
+                if _is_part_of_another(definition, entries, context):
+                    continue
+                taken = [*(entry["name"] for entry in entries), *(cue.name for cue in context.known_cues)]
+                name = findings.unused_name(word or crops.UNNAMED, taken)
+            entry = _entry(experiment, name, definition, picture, context.classes)
             entries.append(entry)
             moved.append((name, experiment.pairs))
-            tiles.append(examples.tile(f"{name}: {verdicts.WORDS[entry['verdict']].lower()}", context.materials))
+            tiles.append(examples.tile(f"{name}: {verdicts.WORDS[entry['verdict']].lower()}", context))
             presence[name, entry["class"]] = candidate.presence(halves.examined)
-            if experiment.verdict in verdicts.FLAGGED:
-                galleries[picture] = _pairs_gallery(experiment, _quoted(entry), context.classes)
+            if experiment.verdict != "none_found" or candidate.known:
+                galleries[picture] = _pairs_gallery(context, experiment, _quoted(entry))
         galleries["patterns"] = Gallery("Each pattern that was moved, outlined where it is clearest", tiles)
 
         examined = halves.examined
@@ -117,6 +125,11 @@ class Concepts(EditingCheck):
         record = results[self.name]
         return [*map(_finding, record["moved"]), _overall(record)]
 
+    def reach(self, results: Results) -> str:
+        record = results[self.name]
+        counts = f"It moved {len(record['moved'])} of {record['concepts']:,} patterns, and says nothing of the others."
+        return f"{counts} {super().reach(results)}".strip()
+
     def sections(self, results: Results) -> list[Section]:
         record = results[self.name]
         entries: list[Entry] = record["moved"]
@@ -133,7 +146,14 @@ def _order(experiment: Experiment) -> tuple[int, float]:
     return verdicts.rank(experiment.verdict), -experiment.grafted.move()[0]
 
 
-def _entry(experiment: Experiment, name: str, is_named: bool, picture: str, classes: Sequence[str]) -> Entry:
+def _is_part_of_another(pattern: Definition, stronger: Sequence[Entry], context: Context) -> bool:
+    """Goes by its word and its class. The other is a stronger pattern, or one that the review expects."""
+    expected = [cue.definition for cue in context.known_cues if cue.decision == "expected"]
+    others = [*(Definition.of(entry["definition"]) for entry in stronger), *expected]
+    return bool(pattern.key) and (pattern.key, pattern.goes_with) in {(other.key, other.goes_with) for other in others}
+
+
+def _entry(experiment: Experiment, name: str, definition: Definition, picture: str, classes: Sequence[str]) -> Entry:
     candidate = experiment.candidate
     grafted = experiment.grafted
     added = grafted.gap(added=True)
@@ -143,7 +163,7 @@ def _entry(experiment: Experiment, name: str, is_named: bool, picture: str, clas
     by_class = experiment.pairs.answers.by_class()
     return {
         "name": name,
-        "is_named": is_named,
+        "is_named": not name.startswith(crops.UNNAMED),
         "class": classes[candidate.label],
         "goes_with": [classes[candidate.label], *others],
         "verdict": experiment.verdict,
@@ -160,6 +180,7 @@ def _entry(experiment: Experiment, name: str, is_named: bool, picture: str, clas
             classes[label]: paired.gap_record(part.gap(), "without", "with") for label, part in by_class.items()
         },
         "picture": picture,
+        "definition": definition.record(),
     }
 
 
@@ -211,7 +232,7 @@ def _finding(entry: Entry) -> Finding:
         is_model_labelled=True,
         bars={measure: [findings.Bar(first, before, False), findings.Bar(second, after, True)]},
         examples=entry["picture"],
-        can_refit=False,
+        definition=Definition.of(entry["definition"]),
     )
 
 
@@ -238,7 +259,7 @@ def _row(entry: Entry) -> list[str]:
     return [entry["name"], first_few(entry["goes_with"], 3), *gaps, f"{entry['score']['move']:z.0%}", verdict]
 
 
-def _pairs_gallery(experiment: Experiment, name: str, classes: tuple[str, ...]) -> Gallery:
+def _pairs_gallery(context: Context, experiment: Experiment, name: str) -> Gallery:
     """Shows the pairs whose answer flips, and then those whose score moves most.
 
     The largest flips are often the work of an odd control, so those whose control changed least come first.
@@ -247,12 +268,13 @@ def _pairs_gallery(experiment: Experiment, name: str, classes: tuple[str, ...]) 
     flips = grafted.answers.control.right & ~grafted.answers.right_when_edited
     unedited, control = (grafts.score(logits, grafted.favoured) for logits in (experiment.unedited, grafted.without))
     order = np.lexsort((np.where(flips, np.abs(control - unedited), -grafted.moves), ~flips))
-    versions = experiment.pairs.control, experiment.pairs.edited
-    tiles = []
-    for row in order[: paired.SHOWN].tolist():
-        without, with_it = (thumbnail(version.images.examples()[row]["image"]) for version in versions)
-        record = versions[0].images.records[row]
-        labels = [answer(version.logits[row], classes) for version in versions]
-        pictures = [without, outlined(with_it, experiment.regions[row])]
-        tiles.append(Tile(pictures, labels, [record.id], classes[record.label]))
-    return Gallery(f"The same image with a control patch, and with {name} (outlined)", tiles)
+
+    def tile(row: int) -> Tile:
+        shown = paired.tile(context, experiment.pairs, row, ("with a control patch", f"with {name}"))
+        return dataclasses.replace(shown, regions=[None, experiment.regions[row]])
+
+    return Gallery(
+        f"The same image with a control patch, and with {name} (outlined)",
+        [tile(row) for row in order[: paired.SHOWN].tolist()],
+        ordinary=[tile(row) for row in paired.ordinary_rows(experiment.pairs)],
+    )

@@ -17,7 +17,7 @@ from vitspur.checks.context import Context
 from vitspur.checks.edits import Edit, Materials
 from vitspur.data import image_sets
 from vitspur.data.image_sets import ImageSet
-from vitspur.display.gallery import Tile, outlined, thumbnail
+from vitspur.display.gallery import Tile, answer, thumbnail
 
 UNNAMED = "unnamed pattern"
 VIEWS = 6
@@ -44,23 +44,26 @@ class Crop(Edit):
 @dataclasses.dataclass(frozen=True)
 class Examples:
     images: ImageSet
+    logits: np.ndarray
     regions: Sequence[np.ndarray]
     crops: Sequence[Crop]
     objects: Sequence[np.ndarray]
     lacking: "Examples | None" = None  # the same crops of images that have least of it
 
-    def tile(self, caption: str, materials: Materials) -> Tile:
+    def tile(self, caption: str, context: Context) -> Tile:
         """Has `VIEWS` pictures, of which some repeat if there are fewer images."""
         read = edits.reader(self.images)
         rows = np.resize(np.arange(len(self.crops)), VIEWS).tolist()
         pictures = []
+        regions = []
         for row in rows:
             image = read(row)
             region = Image.fromarray(self.regions[row].astype(np.float32)).resize(image.size, Image.Resampling.BILINEAR)
             crop = self.crops[row]
-            inside = np.asarray(crop.apply(region, materials)) > 0.3
-            pictures.append(outlined(thumbnail(np.asarray(crop.apply(image, materials))), inside))
-        return Tile(pictures, ["" for _ in rows], [self.images.records[row].id for row in rows], caption)
+            regions.append(np.asarray(crop.apply(region, context.materials)) > 0.3)
+            pictures.append(thumbnail(np.asarray(crop.apply(image, context.materials))))
+        labels = [answer(self.logits[row], context.classes) for row in rows]
+        return Tile(pictures, labels, [self.images.records[row].id for row in rows], caption, regions)
 
 
 def examples(candidate: Candidate, halves: Halves) -> Examples:
@@ -71,7 +74,7 @@ def examples(candidate: Candidate, halves: Halves) -> Examples:
     def of_rows(rows: list[int], lacking: Examples | None = None) -> Examples:
         regions = [candidate.region(described, row) for row in rows]
         objects = [object_beside(region, described.objects[row]) for row, region in zip(rows, regions, strict=True)]
-        return Examples(described.images.subset(rows), regions, crops, objects, lacking)
+        return Examples(described.images.subset(rows), described.logits[rows], regions, crops, objects, lacking)
 
     return of_rows(order[:VIEWS], of_rows(order[-VIEWS:]))
 

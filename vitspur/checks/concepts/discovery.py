@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import warnings
 from collections.abc import Sequence
@@ -33,6 +34,13 @@ class Concepts:
 
     def only(self, concepts: Sequence[int]) -> Self:
         return dataclasses.replace(self, members=[self.members[concept] for concept in concepts])
+
+    def after(self, known: Sequence[np.ndarray]) -> Self:
+        """Returns these concepts after others, each of which is given by its centres."""
+        ends = np.cumsum([len(self.centres), *map(len, known)]).tolist()
+        members = [list(range(start, end)) for start, end in itertools.pairwise(ends)]
+        centres = np.concatenate([self.centres, *known])
+        return dataclasses.replace(self, centres=centres, members=[*members, *self.members])
 
     def map(self, patches: Patches, row: int) -> np.ndarray:
         """Returns one image's (concepts, patches), where 1 is a usual patch of the concept."""

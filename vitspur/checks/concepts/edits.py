@@ -12,7 +12,7 @@ from scipy import ndimage
 from vitspur.checks import edits
 from vitspur.checks.concepts.candidates import Candidate, object_beside
 from vitspur.checks.concepts.discovery import EDGE, PRESENT
-from vitspur.checks.concepts.halves import Described, Halves
+from vitspur.checks.concepts.halves import Described
 from vitspur.checks.edits import Edit, EditedImages, Materials, filled, pasted
 
 MOST_DONORS = 60  # and as many controls of the classes that it goes with, and of the others
@@ -69,18 +69,20 @@ class Grafts(NamedTuple):
 
 
 class Grafter:
-    """Donors come from both halves, as a cue may be common in training and absent from the judged images."""
+    """Takes its donors and controls from the `stock`."""
 
-    def __init__(self, candidate: Candidate, halves: Halves, materials: Materials) -> None:
+    def __init__(
+        self, candidate: Candidate, stock: Sequence[Described], has_objects: bool, materials: Materials
+    ) -> None:
         self._candidate = candidate
         self._materials = materials
         self._donors: list[Source] = []
         of_favoured: list[Source] = []
         of_others: list[Source] = []
-        for described in (halves.proving, halves.proposing):
+        for described in stock:
             materials.add_images(described.images)
             presence = candidate.presence(described)
-            is_usable = described.objects.any(axis=1) | (not halves.has_objects)
+            is_usable = described.objects.any(axis=1) | (not has_objects)
             is_favoured = candidate.favoured[described.images.labels]
             lacks = presence < EDGE
             kinds = (

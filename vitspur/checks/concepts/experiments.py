@@ -21,7 +21,7 @@ from vitspur.stats.verdicts import Verdict
 
 PILOTED = 16  # concepts, and one more for every ten classes
 PILOT_PAIRS = 8
-TESTED = 5  # concepts. The first two are the most promising whatever the pilot shows.
+TESTED = 5  # concepts, beside the known ones. The first two are the most promising whatever the pilot shows.
 ALWAYS_TESTED = 2
 SHARES = 3  # of the level, among all the checks' tests
 # As shares of the sample. The first round can only clear a concept.
@@ -41,8 +41,10 @@ class Experiment:
 def run_experiments(context: Context) -> list[Experiment]:
     halves, _, candidates = context.once(propose)
     movable = [candidate for candidate in candidates if candidate.can_be_moved]
-    shortlist = movable[: min(PILOTED + len(context.classes) // 10, 2 * PILOTED)]
-    grafters = [Grafter(candidate, halves, context.materials) for candidate in shortlist]
+    num_known = sum(candidate.known is not None for candidate in movable)
+    shortlist = movable[: num_known + min(PILOTED + len(context.classes) // 10, 2 * PILOTED)]
+    stock = halves.proving, halves.proposing  # A cue may be common in training, and absent from the judged images.
+    grafters = [Grafter(candidate, stock, halves.has_objects, context.materials) for candidate in shortlist]
     recipients = [grafter.recipients(halves.proving, halves.has_objects) for grafter in grafters]
     usable = [place for place, grafter in enumerate(grafters) if grafter.has_donors and recipients[place]]
 
@@ -52,11 +54,14 @@ def run_experiments(context: Context) -> list[Experiment]:
             return 0.0
         return _experiment(context, shortlist[place], grafters[place], halves.proposing, rows).grafted.move()[0]
 
-    others = usable[ALWAYS_TESTED:]
-    if len(usable) > TESTED:
+    known = [place for place in usable if place < num_known]
+    new = usable[len(known) :]
+    others = new[ALWAYS_TESTED:]
+    if len(new) > TESTED:
         others.sort(key=piloted_move, reverse=True)
-    ranked = [*usable[:ALWAYS_TESTED], *others]
-    chosen = [ranked[place] for place in _distinct([shortlist[place] for place in ranked], halves.proposing)[:TESTED]]
+    ranked = [*known, *new[:ALWAYS_TESTED], *others]
+    distinct = _distinct([shortlist[place] for place in ranked], halves.proposing)
+    chosen = [ranked[place] for place in distinct[: len(known) + TESTED]]
     level = LEVEL * SHARES / context.num_tests / max(len(chosen), 1) / (len(ROUNDS) - 1)
     return [
         _in_rounds(context, shortlist[place], grafters[place], halves.proving, recipients[place], level)
@@ -69,7 +74,7 @@ def _distinct(candidates: Sequence[Candidate], described: Described) -> list[int
     kept: dict[int, np.ndarray] = {}
     for place, candidate in enumerate(candidates):
         ranks = unit_length(within_classes(candidate.presence(described)[:, None], described.images.labels)[:, 0])
-        if all(ranks @ earlier < SAME_IMAGES for earlier in kept.values()):
+        if candidate.known or all(ranks @ earlier < SAME_IMAGES for earlier in kept.values()):
             kept[place] = ranks
     return list(kept)
 

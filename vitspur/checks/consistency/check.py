@@ -31,6 +31,7 @@ COLUMNS = {
 class Consistency(Check):
     name = "consistency"
     title = "Consistency"
+    question = "Does it give the same answer for both images of each pair that you supply?"
     needs = "other_images"
     pictures = ("flipped_pairs",)
 

@@ -15,7 +15,8 @@ from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import SPLITS, Record, Source, labels_and_attributes
 from vitspur.display.gallery import Gallery
 from vitspur.display.sections import Section
-from vitspur.display.tables import MAX_ROWS, accuracy_table, accuracy_tables
+from vitspur.display.tables import MAX_ROWS, accuracy_table, accuracy_tables, in_points
+from vitspur.errors import first_few
 from vitspur.results import predictions
 from vitspur.stats import metrics
 from vitspur.stats.groups import by_group, groups_of
@@ -38,7 +39,8 @@ class GroupAccuracy(Check):
 
     name = "groups"
     title = "Groups"
-    pictures = (PLOT, MISTAKES, findings.EXAMPLES, *ATTRIBUTE_PLOTS)
+    question = "Do the answers shift with a column of the table, such as the hospital or the camera?"
+    pictures = (PLOT, MISTAKES, *findings.EXAMPLES, *ATTRIBUTE_PLOTS)
 
     def is_asked_for(self, context: Context) -> bool:
         return bool(context.settings.splits)
@@ -77,6 +79,16 @@ class GroupAccuracy(Check):
 
     def findings(self, results: Results) -> list[Finding]:
         return [findings.of_attribute(name, record, results) for name, record in results["attributes"].items()]
+
+    def reach(self, results: Results) -> str:
+        count = results["splits"][results["judged_on"]]["count"]
+        if not results["attributes"]:
+            return f"No column was given, so its {count:,} images show only each class's accuracy."
+        limits = [record["ruled_out"] for record in results["attributes"].values() if record["verdict"] == "none_found"]
+        sentence = f"It compared {count:,} images by {first_few(list(results['attributes']))}."
+        if limits:
+            sentence += f" Where it found nothing, a shift of over {in_points(max(limits))} points is ruled out."
+        return sentence
 
     def without_attribute(self, results: Results) -> Finding:
         advice = (
@@ -153,11 +165,10 @@ def _galleries(results: Results, records: Sequence[Record], answers: Answers, so
     labels, attributes = labels_and_attributes(records)
     members = labels * len(source.attributes) + attributes == source.group_names.index(worst)
     galleries = {MISTAKES: mistakes.of_group(records, answers.scored, members, worst)}
-    if results["attributes"]:
-        strongest, record = next(iter(results["attributes"].items()))
+    columns = {column.name: column for column in answers.columns}
+    for picture, (name, record) in zip(findings.EXAMPLES, results["attributes"].items(), strict=False):
         if record["effect"] and record["effect"]["clear"]:
-            (column,) = (column for column in answers.columns if column.name == strongest)
-            galleries[findings.EXAMPLES] = mistakes.of_effect(records, answers.scored, column, record["effect"])
+            galleries[picture] = mistakes.of_effect(records, answers.scored, columns[name], record["effect"])
     return galleries
 
 

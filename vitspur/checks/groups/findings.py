@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vitspur.checks.definitions import Definition
 from vitspur.checks.findings import Bar, Finding
 from vitspur.checks.groups.assessment import AttributeRecord
 from vitspur.checks.groups.sentences import Effect, sides, value_on
 from vitspur.errors import first_few
 
-EXAMPLES = "evidence"  # the gallery of the report's first screen
+EXAMPLES = ("evidence", *(f"evidence_{number}" for number in range(2, 7)))  # the strongest attributes' galleries
 
 
 def of_attribute(name: str, record: AttributeRecord, results: Mapping[str, Any]) -> Finding:
@@ -24,10 +25,9 @@ def of_attribute(name: str, record: AttributeRecord, results: Mapping[str, Any])
         effect=effect.get("size"),
         interval=effect.get("interval"),
         bars=_bars(name, effect, classes) if effect.get("clear") else {},
-        examples=EXAMPLES,
+        examples=dict(zip(results["attributes"], EXAMPLES, strict=False)).get(name, ""),
         advice=_advice(name, record),
-        # A refit goes by the groups of training.
-        can_refit=record["splits"][split]["groups"].keys() == results["splits"][split]["groups"].keys(),
+        definition=Definition("attribute", name),
     )
 
 

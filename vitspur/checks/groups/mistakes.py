@@ -34,7 +34,11 @@ def of_effect(records: Sequence[Record], scored: Scored, column: Column, effect:
             wrong = of_the_class
     tiles = _tiles(records, scored, _most_confident(scored, wrong)[:OF_AN_EFFECT], with_class=True)
     where = f"where the {column.name} is {value_on(effect, effect['worse'])}"
-    return Gallery(f"{_which(scored)} {where}: {len(tiles)} of {wrong.sum():,}", tiles)
+    drawn = np.random.default_rng(0).permutation(np.flatnonzero(column.known & on_the_worse_side))[:OF_AN_EFFECT]
+    ordinary = _tiles(records, scored, drawn, with_class=True)
+    return Gallery(
+        f"{_which(scored)} {where}: {len(tiles)} of {wrong.sum():,}, with the prediction", tiles, ordinary=ordinary
+    )
 
 
 def _which(scored: Scored) -> str:
@@ -57,7 +61,6 @@ def _tiles(records: Sequence[Record], scored: Scored, rows: np.ndarray, with_cla
         caption = ""
         if with_class:
             caption = f"is {scored.classes[scored.labels[row]]}"
-            answer = f"says {answer}"
         with contextlib.suppress(*UNREADABLE):  # Stored predictions are audited without their images, if need be.
             tiles.append(Tile([thumbnail(records[row].file)], [answer], [records[row].id], caption))
     return tiles

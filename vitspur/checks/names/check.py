@@ -1,24 +1,24 @@
 """Words name what goes with each class. A word alone never proves a shortcut: only swapping the place can."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from vitspur.annotators.words import MEDIUM, VOCABULARY, is_a_class
+from vitspur.annotators.words import MEDIUM, VOCABULARY, is_a_class, without_article
 from vitspur.checks import estimates
-from vitspur.checks.background.check import CUE as BACKGROUND
-from vitspur.checks.background.check import Background
+from vitspur.checks.background.check import CUE, Background
 from vitspur.checks.background.swaps import Swaps
 from vitspur.checks.base import EditingCheck, Outcome, Results
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import BACKGROUND, Definition
 from vitspur.checks.findings import Association, Finding
 from vitspur.checks.names import linking
 from vitspur.checks.names.linking import Word
 from vitspur.checks.names.scoring import WordScores, score_words
 from vitspur.data.formats import tables
 from vitspur.data.image_sets import ImageSet
-from vitspur.display.gallery import Gallery, Tile, thumbnail
+from vitspur.display.gallery import Gallery, Tile, answer, thumbnail
 from vitspur.display.sections import Section
 from vitspur.display.tables import Table, abridged, percent
 from vitspur.stats import screening
@@ -60,6 +60,7 @@ Entry = TypedDict(
         "auroc": float,
         "strength": float,
         "instead": str,
+        "images": NotRequired[int],  # of its class that `words.csv` gives the name. Format version 1 lacks it.
         "with": Accuracy,
         "without": Accuracy,
         "effect": dict[str, Any] | None,
@@ -76,6 +77,7 @@ class Name(NamedTuple):
 class Names(EditingCheck):
     name = "names"
     title = "Names"
+    question = "Which words, such as a place or a style, describe one class more than the others?"
     pictures = ("names",)
     rests_on = Background.name
 
@@ -93,7 +95,9 @@ class Names(EditingCheck):
             "own_words": _own_words(context, questions[-1]),
         }
         counted = [name for name in names if _counts(name.entry)]
-        gallery = Gallery("The images that suit each name best", [_tile(name) for name in counted[:PICTURED]])
+        gallery = Gallery(
+            "The images that suit each name best", [_tile(name, context.classes) for name in counted[:PICTURED]]
+        )
         table = _words_table(questions, sample, context.classes)
         presence = {(name.entry["name"], name.entry["class"]): _presence(context, name) for name in counted}
         return Outcome(record, galleries={"names": gallery}, files={"analyses/words.csv": table}, presence=presence)
@@ -113,6 +117,10 @@ class Names(EditingCheck):
     def findings(self, results: Results) -> list[Finding]:
         return [_finding(entry) for entry in results[self.name]["found"] if _counts(entry)]
 
+    def reach(self, results: Results) -> str:
+        record = results[self.name]
+        return f"It tried {record['words']:,} words on {record['count']:,} images, and cannot name anything else."
+
     def sections(self, results: Results) -> list[Section]:
         record = results[self.name]
         sentences = [_sentence(entry) for entry in record["found"] if _counts(entry)][:QUOTED]
@@ -121,7 +129,7 @@ class Names(EditingCheck):
         if sentences:
             sentences.append("These names are model-labelled.")
         if record["found"]:
-            header = ["name", "class", "AUROC", "accuracy with it", "without", "verdict"]
+            header = ["name", "class", "AUROC", "images of the class with it", "accuracy with it", "without", "verdict"]
             table = Table(self.title, header, [_row(entry) for entry in record["found"]])
             shown.append(abridged(table, MOST_ROWS, which="strongest"))
         else:
@@ -149,6 +157,8 @@ def _is_shortcut(name: Name) -> bool:
 
 def _entry(scores: WordScores, word: Word, classes: Sequence[str]) -> Entry:
     has_word, _ = screening.two_sides(scores.logits @ word.contrast)
+    in_class = scores.images.labels == word.label
+    is_named_so = scores.best_words() == word.index
     verdict: Verdict = "inconclusive"
     effect = None
     if scores.swaps:
@@ -161,10 +171,10 @@ def _entry(scores: WordScores, word: Word, classes: Sequence[str]) -> Entry:
             gap = of_class.gap()
             effect = {"gap": gap.size, "interval": gap.interval}
     else:
-        in_class = scores.images.labels == word.label
         right = scores.model_logits.argmax(axis=1) == word.label
-        right_with = right[in_class & has_word]
-        right_without = right[in_class & ~has_word]
+        right_with = right[in_class & is_named_so]
+        right_without = right[in_class & ~is_named_so]
+    exceptions = int((in_class & ~has_word).sum())
     return {
         "name": scores.word(word.index),
         "class": classes[word.label],
@@ -172,11 +182,12 @@ def _entry(scores: WordScores, word: Word, classes: Sequence[str]) -> Entry:
         "question": scores.question,
         "labelled_by": "model",
         "tested": scores.swaps is not None,
-        "in_doubt": scores.swaps is None and _leaves_doubt(scores, word, classes[word.label], len(right_without)),
+        "in_doubt": scores.swaps is None and _leaves_doubt(scores, word, classes[word.label], exceptions),
         "offered": word.with_class,
         "auroc": word.auroc,
         "strength": word.strength,
         "instead": scores.word(word.opposite),
+        "images": int((in_class & is_named_so).sum()),
         "with": _accuracy(right_with),
         "without": _accuracy(right_without),
         "effect": effect,
@@ -251,7 +262,9 @@ def _finding(entry: Entry) -> Finding:
         interval=effect.get("interval"),
         association=Association(entry["offered"], entry["auroc"], entry["strength"]),
         is_model_labelled=True,
-        describes=BACKGROUND if entry["tested"] else "",
+        describes=CUE if entry["tested"] else "",
+        examples="names",
+        definition=BACKGROUND if entry["tested"] else Definition("word", without_article(entry["name"])),
     )
 
 
@@ -276,24 +289,27 @@ def _sentence(entry: Entry) -> str:
 
 
 def _row(entry: Entry) -> list[str]:
-    accuracies = [f"{percent(side['accuracy'])} of {side['count']:,}" for side in (entry["with"], entry["without"])]
+    counted = " pasted" if entry["tested"] else ""
+    sides = entry["with"], entry["without"]
+    accuracies = [f"{percent(side['accuracy'])} of {side['count']:,}{counted}" for side in sides]
     verdict = entry["verdict"].replace("_", " ") if entry["tested"] else "not tested"
-    return [entry["name"], entry["class"], f"{entry['auroc']:.0%}", *accuracies, verdict]
+    return [entry["name"], entry["class"], f"{entry['auroc']:.0%}", str(entry.get("images", "")), *accuracies, verdict]
 
 
-def _tile(name: Name) -> Tile:
+def _tile(name: Name, classes: tuple[str, ...]) -> Tile:
     images = name.scores.images
     best = np.argsort(-name.scores.logits @ name.word.contrast)[:VIEWS].tolist()
     pictures = [thumbnail(images.examples()[row]["image"]) for row in best]
     caption = f"“{name.entry['name']}”, which goes with {name.entry['class']}"
-    return Tile(pictures, ["" for _ in best], [images.records[row].id for row in best], caption)
+    labels = [answer(name.scores.model_logits[row], classes) for row in best]
+    return Tile(pictures, labels, [images.records[row].id for row in best], caption)
 
 
 def _words_table(questions: Sequence[WordScores], sample: ImageSet, classes: Sequence[str]) -> str:
     """Lists each image's best word for every question."""
     best_words = []
     for scores in questions:
-        winners = zip(scores.images.records, scores.logits.argmax(axis=1), strict=True)
+        winners = zip(scores.images.records, scores.best_words(), strict=True)
         best_words.append({record.id: scores.word(index) for record, index in winners})
     rows = [
         [record.id, classes[record.label], *(words.get(record.id, "") for words in best_words), "model"]

@@ -16,6 +16,7 @@ from vitspur.data.image_sets import ImageSet
 from vitspur.stats.scored import units_of
 
 NEITHER = "anything else"
+SYNONYM = 0.1  # the weight in a word's contrast from which another word counts as the same
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,16 @@ class WordScores:
         units = units_of(self.images.records)
         labels = self.images.labels
         return linking.linked_words(self.logits, len(self.words), labels, self.model_logits, units, self._least_lead)
+
+    def best_words(self) -> np.ndarray:
+        """Returns each image's best word. A class's word stands for the few that go with that class as it does."""
+        stands_for = np.arange(self.logits.shape[1])
+        words = self.of_classes()
+        for word in reversed(words):
+            stands_for[word.contrast > SYNONYM] = word.index
+        for word in words:
+            stands_for[word.index] = word.index
+        return np.asarray(stands_for[self.logits.argmax(axis=1)])
 
     def of_slice(self, label: int, inside: Mapping[str, bool]) -> list[Word]:
         """Returns the word that goes with those images of a class that are `inside` a slice, by id, if one does."""

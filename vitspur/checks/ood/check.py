@@ -28,6 +28,7 @@ BINS = 30
 class OodDetection(Check):
     name = "ood"
     title = "Spurious OOD detection"
+    question = "Is it less sure of images that show none of its classes?"
     needs = "other_images"
     pictures = ("ood",)
 

@@ -6,12 +6,13 @@ from typing import Any, NotRequired, TypedDict
 from vitspur.checks import findings, paired
 from vitspur.checks.base import EditingCheck, Outcome, Results
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import Definition
 from vitspur.checks.findings import Association, Finding, Where
 from vitspur.checks.paired import EditedPairs
 from vitspur.checks.properties.experiments import INTERVENTIONS, Experiment, run_experiments
 from vitspur.checks.properties.interventions import Cue
 from vitspur.display.sections import Section
-from vitspur.display.tables import Table, percent, points_in_a_sentence
+from vitspur.display.tables import Table, points_in_a_cell, points_in_a_sentence
 from vitspur.errors import first_few
 from vitspur.stats.verdicts import Verdict
 
@@ -60,7 +61,8 @@ Entry = TypedDict(
 class Properties(EditingCheck):
     name = "properties"
     title = "Marks and image properties"
-    pictures = ("property_1", "property_2", "property_3")
+    question = "Does it change with a watermark, the brightness, a tint, blur, noise or compression?"
+    pictures = tuple(f"property_{number}" for number in range(1, 7))
     most_tests = sum(intervention.most_tests for intervention in INTERVENTIONS)
 
     def run(self, context: Context) -> Outcome:
@@ -68,12 +70,13 @@ class Properties(EditingCheck):
         entries = [_entry(experiment, context.classes) for experiment in experiments]
         galleries = {}
         for picture, experiment, entry in zip(self.pictures, experiments, entries, strict=False):
-            if experiment.pairs and experiment.verdict == "shortcut":
+            if experiment.pairs and experiment.verdict not in (None, "none_found"):
                 answers = experiment.pairs.answers
                 # The classes flip in opposite directions.
                 right_first = answers.swap_sides(answers.labels == answers.favoured_class())
-                title = f"The same image {experiment.cue.low} and {experiment.cue.high}, the right answer first"
-                galleries[picture] = paired.flipped_gallery(title, experiment.pairs, right_first)
+                roles = experiment.cue.low, experiment.cue.high
+                title = f"The same image {' and '.join(roles)}, the right answer first"
+                galleries[picture] = paired.flipped_gallery(context, title, experiment.pairs, right_first, roles)
                 entry["picture"] = picture
         measured, _ = context.examined()
         record = {"split": measured.name, "count": len(measured.records), "measured": entries}
@@ -95,6 +98,14 @@ class Properties(EditingCheck):
                 listed.append(_untested(entry))
         return listed
 
+    def reach(self, results: Results) -> str:
+        record = results[self.name]
+        unmoved = sum(not entry["effect"] for entry in record["measured"])
+        return (
+            f"It measured {len(record['measured'])} properties on {record['count']:,} images. It did not move "
+            f"{unmoved}, which go with neither a class nor the scores, or cannot be moved. {super().reach(results)}"
+        ).strip()
+
     def sections(self, results: Results) -> list[Section]:
         record = results[self.name]
         entries: list[Entry] = record["measured"]
@@ -110,7 +121,7 @@ class Properties(EditingCheck):
             sentences.append(
                 f"These are correlated with a class, and the model is not shown to rely on them: {first_few(unused)}."
             )
-        header = ["property", "goes with a class", "the model relies on it", "accuracy before", "after", "of class"]
+        header = ["property", "goes with a class", "the model relies on it", "points lost", "by class"]
         table = Table(self.title, header, [_row(entry) for entry in entries], notes=[METHOD.format(**record)])
         return [Section(self.title, sentences, self.pictures, [table], headline=True)]
 
@@ -198,6 +209,7 @@ def _tested(entry: Entry) -> Finding:
         association=_association(entry),
         bars={f"Right on {effect['class'] or 'all classes'}": findings.bars(accuracies)},
         examples=entry.get("picture", ""),
+        definition=Definition("property", entry["name"]),
     )
 
 
@@ -210,14 +222,18 @@ def _untested(entry: Entry) -> Finding:
         where=entry["where"],
         evidence="groups",
         association=_association(entry),
+        definition=Definition("property", entry["name"]),
     )
 
 
 def _row(entry: Entry) -> list[str]:
-    link = f"{entry['class']} is {entry['goes_with']} ({entry['auroc']:.0%})" if entry["offered"] else "no"
+    link = "not measured"
+    if entry["auroc"] is not None:
+        link = f"{entry['class']} is {entry['goes_with']}" if entry["offered"] else "not clearly"
+        link += f" (AUROC {entry['auroc']:.0%})"
     effect = entry["effect"]
-    figures = ["", "", ""]
+    figures = ["", ""]
     if effect:
-        figures = [percent(effect["control"]), percent(effect["moved"]), effect["class"] or "all"]
+        figures = [points_in_a_cell(effect["gap"], effect["interval"]), effect["class"] or "all"]
     relies = "it is the object's own" if effect and not entry["verdict"] else RELIES[entry["verdict"]]
     return [entry["name"], link, relies, *figures]

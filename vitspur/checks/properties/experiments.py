@@ -109,11 +109,13 @@ def _screened_cues(context: Context) -> list[Cue]:
     links = screening.links(values, images.labels, logits, units_of(images.records), THRESHOLDS)
     in_order = (_closest_link(links, column, images.labels) for column in itertools.count())
 
+    known = {cue.definition.key for cue in context.known_cues if cue.definition.kind == "property"}
     screened = []
     for intervention, cues in zip(INTERVENTIONS, proposed, strict=True):
         linked = [cue if cue.values is None else dataclasses.replace(cue, link=next(in_order)) for cue in cues]
         for cue in intervention.select(linked):
-            if cue.vary and cue.link and (cue.link.with_class or cue.link.with_scores):
+            is_known = not known.isdisjoint([cue.name, parts.name_of_part(cue, on_object=False)])
+            if cue.vary and cue.link and (cue.link.with_class or cue.link.with_scores or is_known):
                 cue = dataclasses.replace(cue, variation=cue.vary(cue.link))
             screened.append(cue)
     return screened

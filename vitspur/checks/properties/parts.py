@@ -95,13 +95,17 @@ def covers_both(both: np.ndarray, cue: Cue, labels: np.ndarray) -> bool:
     return cue.link.with_class and bool(np.all(np.greater_equal(aurocs, LEAST_AUROCS)))
 
 
+def name_of_part(cue: Cue, on_object: bool) -> str:
+    return f"{'object' if on_object else 'background'}'s {cue.name}"
+
+
 def part_of(cue: Cue, values: np.ndarray, link: Link, on_object: bool) -> Cue:
     """The background is moved in any case, as the whole image's link has made it a candidate."""
     assert cue.divisible
     part = "object" if on_object else "background"
     is_moved = link.with_class or link.with_scores or not on_object
     return Cue(
-        f"{part}'s {cue.name}",
+        name_of_part(cue, on_object),
         f"with the {part} {cue.high}",
         f"with the {part} {cue.low}",
         "on_object" if on_object else "off_object",

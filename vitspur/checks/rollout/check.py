@@ -34,6 +34,7 @@ METHOD = (
 class Rollout(Check):
     name = "rollout"
     title = "Attention maps"
+    question = "Does a transformer attend to the object, or to its surroundings?"
     needs = "attention"
     pictures = ("attention",)
     parts: ClassVar[Mapping[str, str]] = {ON_OBJECT: "Attention on the object"}
@@ -158,6 +159,8 @@ def _gallery(context: Context, arrays: Arrays) -> Gallery:
         views = [picture, heat_map(picture, flow[0, 1:].reshape(classifier.grid, classifier.grid))]
         views += [spotlight(picture, measures.top_patches(flow, count)) for count in TOP_PATCHES]
         labels = [answer(logits[row], source.classes), "class token", *(f"top {count}" for count in TOP_PATCHES)]
-        tiles.append(Tile(views, labels, [record.id], str(group_names[record.label, record.attribute])))
+        tiles.append(
+            Tile(views, labels, [record.id], str(group_names[record.label, record.attribute]), has_answers=False)
+        )
     title = "Test images drawn at random from the groups: the class token's map, and every patch's top patches, lit"
     return Gallery(title, tiles)

@@ -41,6 +41,7 @@ class Slices(Check):
 
     name = "slices"
     title = "Slices"
+    question = "Do its mistakes on validation images form clusters?"
     needs = "features"
     pictures = ("slice_1", "slice_2", "slice_3", "slice_4")
 

@@ -77,6 +77,19 @@ def most_promising(traits: Sequence[Trait], halves: Halves) -> list[Group]:
     return chosen
 
 
+def of_known(traits: Sequence[Trait], halves: Halves, classes: Sequence[str]) -> list[Group]:
+    """Returns a group for each known cue that can be tested: in the class that failed with it, if that is known."""
+    by_cue = {}
+    for trait in traits:
+        if trait.known and trait.known.definition.fails:
+            group = Group(trait, classes.index(trait.known.definition.fails))
+            if min(side.sum() for side in group.sides(halves.proving)) >= LEAST_IMAGES:
+                by_cue[trait.known.definition] = group
+        elif trait.known and (promising := most_promising([trait], halves)):
+            by_cue[trait.known.definition] = promising[0]
+    return list(by_cue.values())
+
+
 def likeness(first: Group, second: Group, described: Described) -> float:
     return float(np.corrcoef(first.trait.presence(described), second.trait.presence(described))[0, 1])
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.special import logsumexp
 
-from vitspur.annotators.words import VOCABULARY, is_a_class
+from vitspur.annotators.words import VOCABULARY, is_a_class, without_article
 from vitspur.checks.concepts.candidates import Candidate
 from vitspur.checks.concepts.discovery import PRESENT
 from vitspur.checks.concepts.halves import Described
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import Definition, KnownCue
 from vitspur.checks.estimates import Estimator
 from vitspur.checks.findings import Where
 from vitspur.checks.names.scoring import WordScores
@@ -30,6 +31,7 @@ class Trait:
     cut: float  # of the presence
     is_of_people: bool = False
     concept: Candidate | None = None
+    known: KnownCue | None = None
 
     def has(self, described: Described) -> np.ndarray:
         return self.presence(described) > self.cut
@@ -37,7 +39,9 @@ class Trait:
 
 def of_concepts(candidates: Sequence[Candidate]) -> list[Trait]:
     fixed = [candidate for candidate in candidates if not candidate.can_be_moved]
-    return [Trait("", candidate.where, candidate.presence, PRESENT, concept=candidate) for candidate in fixed]
+    return [
+        Trait("", concept.where, concept.presence, PRESENT, concept=concept, known=concept.known) for concept in fixed
+    ]
 
 
 def of_words(context: Context, questions: Sequence[WordScores], examined: Described) -> list[Trait]:
@@ -53,7 +57,8 @@ def of_words(context: Context, questions: Sequence[WordScores], examined: Descri
         for index, word in enumerate(scores.words):
             share = scores.suits(index).mean()
             is_own = word in context.annotators.words.own_words
-            if asked["where"] == "off_object" or not LEAST_SUITED <= share <= 1 - LEAST_SUITED:
+            known = context.known(Definition("word", without_article(word)))
+            if asked["where"] == "off_object" or not (known or LEAST_SUITED <= share <= 1 - LEAST_SUITED):
                 continue
             if is_a_class(word, context.classes) and not is_own:
                 continue
@@ -63,7 +68,7 @@ def of_words(context: Context, questions: Sequence[WordScores], examined: Descri
                 presence = functools.partial(estimate, estimator)
                 cut = _cut(presence(examined), np.mean(scores.logits.argmax(axis=1) == index))
                 is_of_people = asked.get("people", False) and not is_own
-                traits.append(Trait(word, asked["where"], presence, cut, is_of_people))
+                traits.append(Trait(word, asked["where"], presence, cut, is_of_people, known=known))
     return traits
 
 
