@@ -57,6 +57,7 @@ setup(
         "sentencepiece>=0.2,<0.3",
         "tensorboard>=2.19,<3",
         "tensorflow-datasets>=4.9.10,<4.10",
+        "threadpoolctl>=3.2,<4",
     ],
     extras_require={
         "tpu": ["jax[tpu]>=0.10.2,<0.13"],

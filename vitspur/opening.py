@@ -64,7 +64,7 @@ def _from_run(text: str, head: str) -> OutsideModel:
     squashing = preprocessing.squashing(model.image_size, model.normalisation)
     classifier = OutsideNetwork(path.resolve().name, model, squashing)
     name = folder.finished()[0]["model"]["name"]
-    classifier.origin = Origin("export", None, name, export.record_of(folder, refitted))
+    classifier.origin = Origin("export", None, name, export.record_of(folder, model, refitted))
     which = f"refitted head, {refitted}" if refitted else "trained head"
     classifier.card = dataclasses.replace(classifier.card, runs=f"run in JAX with its {which}")
     return classifier

@@ -30,7 +30,7 @@ def repair(name, train, val, holdout=None, trained=None, seed=0):
     (method,) = (method for method in planning.REPAIRS if method.name == name)
     features = {"train": train, "val": val, "holdout": holdout}
     pool = Pool(train, val, [], [], None, seed)
-    return method.fit(RepairInputs(features.get, pool, trained, None, "", Evidence(), seed))
+    return method.fit(RepairInputs(features.get, pool, trained, None, None, "", Evidence(), seed))
 
 
 def worst_group(predicted, sample):
@@ -79,7 +79,7 @@ def test_ridge_is_weighted_least_squares_with_the_best_penalty_left_one_out(clas
 
     best = min(ridge.PENALTIES, key=left_out_error)
     head, settings = ridge.fit(sample)
-    assert settings == {"penalty": pytest.approx(best)}
+    assert settings == pytest.approx({"penalty": best, "error": left_out_error(best)})
     np.testing.assert_allclose(np.vstack(head), solve(best, weights) / left_out_error(best), atol=1e-6)
 
 
@@ -161,7 +161,7 @@ def test_cross_validation_finds_no_skill_in_noise(name):
     rng = np.random.default_rng(0)
     val, other = (Sample(rng.normal(size=(n, 300)), np.arange(n) % 2, np.arange(n) // 2 % 2) for n in (80, 40))
     fitted = repair(name, other, val, holdout=other, trained=Head(np.zeros((300, 2)), np.zeros(2)))
-    assert (fitted.val_predictions == val.labels).mean() < 0.62
+    assert (fitted.pool_logits[-len(val) :].argmax(axis=1) == val.labels).mean() < 0.62
     assert name != "ridge" or (fitted.head.predict(val.features) == val.labels).mean() > 0.9
 
 
@@ -169,7 +169,7 @@ def test_cross_validation_finds_no_skill_in_noise(name):
 def test_class_methods_never_read_the_attribute(name):
     first, second = (repair(name, TRAIN, val) for val in (VAL, VAL.without_attributes()))
     np.testing.assert_array_equal(first.head.kernel, second.head.kernel)
-    np.testing.assert_array_equal(first.val_predictions, second.val_predictions)
+    np.testing.assert_array_equal(first.pool_logits, second.pool_logits)
 
 
 @pytest.mark.parametrize("seed", range(8))

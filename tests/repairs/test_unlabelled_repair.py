@@ -47,7 +47,7 @@ def test_swaps_repair_a_head_that_saw_no_counter_example(tmp_path, command):
     assert true_worst_group(run / "predictions/test.csv", places) < 0.3
     assert true_worst_group(run / "refit" / found["refitted_head"] / "test.csv", places) >= 0.9
     assert found["refitted_head"] in ("swap", "combined") and found["refit"]["swap"]["attribute_from"] == []
-    assert "out of reach" in found["repair"]["skipped"]["words"] and "Repair by words: skipped" in done.stderr
+    assert "out of reach" in found["repair"]["skipped"]["graft"] and "Repair by graft: skipped" in done.stderr
     said = " ".join(command("export", f"--workdir={run}", f"--output={tmp_path / 'model'}").stdout.split())
     assert "in cross-validation the worst of" in said and "ordinary images from 100.0% to" in said
 
@@ -55,7 +55,7 @@ def test_swaps_repair_a_head_that_saw_no_counter_example(tmp_path, command):
 def test_groups_from_words_are_written_and_can_be_corrected(tmp_path, command, colour_words):
     table, settings, places = hidden(tmp_path, (44, 6, 6, 44))
     run = tmp_path / "run"
-    assert command(*train_flags(table, run, **settings, refit__method="words")).status == 0
+    assert command(*train_flags(table, run, **settings | {"eval__sample": 100}, refit__method="words")).status == 0
     groups = read(run / "groups.csv")
     assert {row["labelled_by"] for row in groups} == {"model"} and len(groups) == 100
     assert all((row["attribute"] in ("ocean", "not forest")) == (places[row["id"]] == "1") for row in groups)

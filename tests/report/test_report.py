@@ -88,7 +88,7 @@ def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, pat
     page.goto(address)
 
     assert problems == []
-    assert page.locator("script, b").count() == 0
+    assert page.locator("script").count() == 1 and page.locator("b").count() == 0
     assert page.locator("details[open]").count() == 0
     page.evaluate("document.querySelectorAll('details').forEach(one => { one.open = true })")
     assert page.evaluate("document.images.length > 1 && [...document.images].every(image => image.naturalWidth > 0)")
@@ -99,7 +99,7 @@ def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, pat
         assert text.startswith("</title><script>") and found["splits"]["test"]["worst_group_name"] in text
     else:
         assert all(f"{label}/{attribute}" in text for label in CLASSES for attribute in ATTRIBUTES)
-        assert " ".join(page.locator("header .warning, .verdict p").all_inner_texts()) == found["finding"]
+        assert " ".join(page.locator("header .warning, .verdict p").all_inner_texts()[::-1]) == found["finding"]
         assert page.locator("section .gallery").count() == 3 and page.locator("header .gallery").count() == 1
         assert str(hostile.parent) not in page.content()
 

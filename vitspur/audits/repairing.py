@@ -1,5 +1,6 @@
 """A repair finds the cues, tries each remedy, writes the model back if one is clearly better, and audits the result."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +9,23 @@ import numpy as np
 from vitspur import files, pipeline
 from vitspur.audits import examining, training_data, verifying
 from vitspur.audits.examining import Done, Subject
+from vitspur.checks import conclusion
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import KnownCue
 from vitspur.classifiers.base import Ability, Classifier
 from vitspur.classifiers.last_layer import NoLastLayerError
 from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.outside_network import OutsideNetwork
 from vitspur.classifiers.reheaded import Backbone, Reheaded
+from vitspur.data.image_sets import ImageSet
 from vitspur.errors import InputError, VitspurError, without_folders
 from vitspur.pipeline import Examination
 from vitspur.repairs import before_and_after, contest, mending, writing
-from vitspur.repairs.mending import Mended
+from vitspur.repairs.mending import Mended, Remedy
 from vitspur.repairs.planning import LEAST_PER_CLASS
 from vitspur.repairs.tuning import Tuner
 from vitspur.results import audit_folder
+from vitspur.results.audit_folder import ORIGINAL, TRAINING_DATA
 
 NOT_IN_A_REPAIR: tuple[Ability, ...] = ("features", "attention", "masking")
 
@@ -44,26 +49,40 @@ def repair(subject: Subject) -> Done:
         if isinstance(model, OutsideNetwork) and request.tune
         else None
     )
-    as_it_came = Reheaded(backbone, backbone.scorer(backbone.head))
-    fitting = training_data.of_records(_with(subject.context, as_it_came), subject.rows.for_fitting)
-    columns = training_data.attributes(fitting, contest.originals(fitting).records)
+    judging = _for_a_repair(subject.context, Reheaded(backbone, backbone.scorer(backbone.head)))
+    fitting = training_data.of_records(judging, subject.rows.for_fitting)
+    originals = contest.originals(fitting)
     workdir = examining.workdir_of(subject)
-    output = Path(request.output).expanduser()
 
     # The model moves into its folder last, so that a folder which has one has a finished report too.
     with (
-        files.filling(output, last=writing.main_file(model).parts[0]) as model_draft,
+        files.filling(Path(request.output).expanduser(), last=writing.main_file(model).parts[0]) as model_draft,
         audit_folder.drafting(workdir, subject.stored_config, request.outputs) as draft,
     ):
-        mended = mending.mend(fitting, backbone, columns, subject.config.refit.sample, tuner)
-        written = _write_and_check(subject, backbone, mended, fitting, model_draft) if mended.chosen else {}
-        originals = contest.originals(fitting)
-        note = training_data.write(
-            draft / audit_folder.TRAINING_DATA, fitting, subject.rows, originals, mended.evidence
-        )
-        examination, results = _audit_both(subject, as_it_came, backbone, mended, draft)
-        results["repaired"] |= written
+        has_test_images = set(originals.ids).isdisjoint(judging.dataset.images("test").ids)
+        before = None if has_test_images else pipeline.examine(judging)
+        flagged = conclusion.flagged(before.results) if before else []
+        columns = training_data.attributes(fitting, originals.records)
+        mended = mending.mend(fitting, backbone, columns, flagged, subject.config.refit.sample, tuner)
+        written = _write_and_check(subject, backbone, mended, originals, model_draft)
+        note = training_data.write(draft / TRAINING_DATA, fitting, subject.rows, originals, mended.evidence)
+
+        judging = judging.knowing(mended.evidence.cues)
+        if before is None or not _has_tested(before, mended.evidence.cues):
+            before = pipeline.examine(judging)
+        examination = before
+        results = examining.results_of(subject, before)
+        changes = {}
+        if mended.chosen:
+            with audit_folder.drafting(draft / ORIGINAL, subject.stored_config) as inner_draft:
+                examining.write(subject, before, results, inner_draft)
+            examination = _audit_the_result(judging, before, backbone, mended.chosen, has_test_images)
+            changes = before_and_after.record(before.results, examination.results, not has_test_images)
+            results = examining.results_of(subject, examination)
         results["notes"].append(note)
+        results["repair"] = mended.comparison
+        results["refitted_head"] = mended.chosen.name if mended.chosen else None
+        results["repaired"] = written | changes
         page = examining.write(subject, examination, results, draft)
     return Done(results, workdir, page)
 
@@ -103,17 +122,18 @@ def _backbone(model: OutsideModel, context: Context) -> Backbone:
     return backbone
 
 
-def _with(context: Context, classifier: Classifier, draft: Path | None = None) -> Context:
-    other = context.with_classifier(classifier, draft / "analyses" if draft else None)
+def _for_a_repair(context: Context, classifier: Classifier) -> Context:
+    other = context.with_classifier(classifier)
     other.lacks = {**dict.fromkeys(NOT_IN_A_REPAIR, "a repair runs only what decides the verdict"), **context.lacks}
     return other
 
 
 def _write_and_check(
-    subject: Subject, backbone: Backbone, mended: Mended, fitting: Context, draft: Path
+    subject: Subject, backbone: Backbone, mended: Mended, originals: ImageSet, draft: Path
 ) -> dict[str, Any]:
     """Returns what the results say of the written model."""
-    assert mended.chosen
+    if not mended.chosen:
+        return {"output": None}
     model = backbone.model
     remedy = mended.chosen
     record = {"name": remedy.name, "method": remedy.method, "against": mended.comparison["against"]}
@@ -122,7 +142,7 @@ def _write_and_check(
     main_file = writing.main_file(model)
     path = draft / main_file if main_file.suffix.lower() == ".onnx" else draft
     again = verifying.reopened(model, path, subject.request.options)
-    images = verifying.sample(contest.originals(fitting))
+    images = verifying.sample(originals)
     difference = verifying.difference(remedy.scorer(images), backbone.of_the_classes(verifying.logits(again, images)))
     if difference is None:
         raise VitspurError(
@@ -131,37 +151,22 @@ def _write_and_check(
         )
     return {
         "output": without_folders(subject.request.output),
+        "method": remedy.method,
         "files": sorted(path.name for path in draft.iterdir()),
         "left_out": left_out,
         "checked": {"how": again.card.runs, "images": len(images.records), "difference": difference},
     }
 
 
-def _audit_both(
-    subject: Subject, as_it_came: Classifier, backbone: Backbone, mended: Mended, draft: Path
-) -> tuple[Examination, dict[str, Any]]:
-    """Tests the same cues on both models. Returns the audit of the repaired one, or of the only one."""
-    known = {cue.definition: cue for cue in (*mended.evidence.cues, *subject.context.known_cues)}
+def _has_tested(examination: Examination, cues: Sequence[KnownCue]) -> bool:
+    tested = {finding.definition for finding in conclusion.of_each_cue(examination.results)}
+    return all(cue.definition in tested for cue in cues)
 
-    def examine(classifier: Classifier, folder: Path) -> tuple[Examination, dict[str, Any]]:
-        context = _with(subject.context, classifier, folder)
-        context.known_cues = list(known.values())
-        examination = pipeline.examine(context)
-        return examination, examining.results_of(subject, examination)
 
-    remedy = mended.chosen
-    entries = {"repair": mended.comparison, "refitted_head": remedy.name if remedy else None}
-    if not remedy:
-        examination, results = examine(as_it_came, draft)
-        return examination, results | entries | {"repaired": {"output": None}}
-
-    with audit_folder.drafting(draft / audit_folder.ORIGINAL, subject.stored_config) as inner_draft:
-        examination, before = examine(as_it_came, inner_draft)
-        examining.write(subject, examination, before, inner_draft)
-    # Without test images, the judged ones were fitted on. Each is then answered by a fit that did not see it.
-    is_cross_fitted = not remedy.held_out.keys().isdisjoint(subject.context.dataset.images("test").ids.tolist())
-    repaired = Reheaded(backbone, remedy.scorer, remedy.held_out if is_cross_fitted else None)
-    repaired.name = f"{as_it_came.name} (repaired)"
-    examination, after = examine(repaired, draft)
-    record = before_and_after.record(before, after) | {"method": remedy.method, "is_cross_fitted": is_cross_fitted}
-    return examination, after | entries | {"repaired": record}
+def _audit_the_result(
+    judging: Context, before: Examination, backbone: Backbone, remedy: Remedy, has_test_images: bool
+) -> Examination:
+    """Tests every cue again. Images that were fitted on are each answered by a fit that left them out."""
+    repaired = Reheaded(backbone, remedy.scorer, None if has_test_images else remedy.held_out)
+    repaired.name = f"{repaired.name} (repaired)"
+    return pipeline.examine(judging.knowing(conclusion.flagged(before.results)).with_classifier(repaired))

@@ -11,7 +11,7 @@ from vitspur.audits.rows import Rows
 from vitspur.checks import conclusion
 from vitspur.checks.base import Results
 from vitspur.checks.context import Context
-from vitspur.checks.definitions import Definition, KnownCue
+from vitspur.checks.definitions import Definition
 from vitspur.checks.edits import Copies
 from vitspur.data import image_sets, store
 from vitspur.data.formats import images as image_files
@@ -20,8 +20,7 @@ from vitspur.data.image_sets import ImageSet
 from vitspur.data.records import Column, Record
 from vitspur.errors import InputError, first_few
 from vitspur.repairs import evidence, inferred_groups, search
-from vitspur.repairs.evidence import Evidence
-from vitspur.stats.verdicts import FLAGGED
+from vitspur.repairs.evidence import Evidence, Kind
 
 FLAG = "--write-training-data"
 FORMAT_VERSION = 2
@@ -64,20 +63,16 @@ def attributes(context: Context, records: Sequence[Record]) -> list[Column]:
     return [column for column in columns if context.decision(Definition("attribute", column.name)) != "expected"]
 
 
-def gather(context: Context, audited: Results, sample_size: int) -> Evidence:
+def gather(context: Context, audited: Results, sample_size: int, with_words: bool) -> Evidence:
     """Works against what an audit has flagged, and whatever more the training images show."""
     images = context.dataset.images("train")
-    known = {cue.definition: cue for cue in context.known_cues}
-    for finding in conclusion.of_each_cue(audited):
-        if finding.definition and finding.verdict in FLAGGED:
-            known[finding.definition] = KnownCue(finding.definition, finding.cue, "shortcut")
-    context.known_cues = list(known.values())
     classifier = context.classifier
     features = None if "features" in context.lacks else classifier.labelled_features(images)
+    kinds: list[Kind] = [*evidence.USUAL_KINDS, "words"] if with_words else [*evidence.USUAL_KINDS]
     found = None
     if "other_images" not in context.lacks:
-        found = search.search(context, images, classifier.logits, sample_size)
-    return evidence.gather(context, found, evidence.USUAL_KINDS, images, attributes(context, images.records), features)
+        found = search.search(context, images, classifier.logits, sample_size, conclusion.flagged(audited))
+    return evidence.gather(context, found, kinds, images, attributes(context, images.records), features)
 
 
 def write(folder: Path, context: Context, rows: Rows, images: ImageSet, gathered: Evidence) -> str:
@@ -98,7 +93,8 @@ def write(folder: Path, context: Context, rows: Rows, images: ImageSet, gathered
     files.write_atomically(folder / "weights.csv", _weights_table(records, context.classes, gathered))
     for name, table in inferred_groups.as_file(records, context.classes, gathered).items():
         files.write_atomically(folder / name, table)
-    groupings = [name for name, grouping in (("cues", gathered.groups), ("xrm", gathered.by_xrm)) if grouping]
+    by_kind = {"cues": gathered.balance, "words": gathered.by_words, "xrm": gathered.by_xrm}
+    groupings = [name for name, grouping in by_kind.items() if grouping]
     about = {"made_from": made_from, "against": against, "edited": counts, "groups": groupings}
     files.write_json(folder / ABOUT, {"format_version": FORMAT_VERSION, **about, "skipped": gathered.skipped})
 

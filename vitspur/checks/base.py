@@ -55,7 +55,7 @@ class Check(abc.ABC):
 
     name: str
     title: str
-    question: str  # that it answers, in plain words
+    question = ""  # that it answers, in plain words
     needs: Ability | None = None
     pictures: Sequence[str] = ()  # the names of all the figures and galleries that it may make
     parts: ClassVar[Mapping[str, str]] = {}  # the titles of what it may skip by itself, by name
@@ -135,7 +135,7 @@ class EditingCheck(Check):
 
     def why_not(self, context: Context) -> Outcome | None:
         outcome = super().why_not(context)
-        if outcome is None and not context.split_to_edit:
+        if outcome is None and not context.has_images_to_edit:
             return Outcome.failed(f"there are under {LEAST_TO_EDIT} validation or test images")
         return outcome
 

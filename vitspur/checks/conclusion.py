@@ -8,7 +8,7 @@ import numpy as np
 
 from vitspur.checks import review
 from vitspur.checks.base import Outcome, Results
-from vitspur.checks.definitions import Definition
+from vitspur.checks.definitions import Definition, KnownCue
 from vitspur.checks.findings import Finding
 from vitspur.checks.groups import sentences
 from vitspur.checks.groups.check import MISTAKES
@@ -92,6 +92,12 @@ def of_each_cue(results: Results) -> list[Finding]:
         if finding.definition:
             distinct.setdefault(finding.definition, finding)
     return list(distinct.values())
+
+
+def flagged(results: Results) -> list[KnownCue]:
+    """Returns the shortcuts and the suspects, for another audit or a repair to take up."""
+    findings = [finding for finding in of_each_cue(results) if finding.verdict in verdicts.FLAGGED]
+    return [KnownCue(finding.definition, finding.cue) for finding in findings if finding.definition]
 
 
 def cues(results: Results) -> list[dict[str, Any]]:

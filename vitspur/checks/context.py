@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import logging
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -115,6 +115,14 @@ class Context:
         other._examines_all = True
         return other
 
+    def knowing(self, cues: Iterable[KnownCue]) -> Self:
+        """Returns a context that tests these cues too. One that it knows already keeps its name and its decision."""
+        other = copy.copy(self)
+        new = {cue.definition: cue for cue in cues if not self.known(cue.definition)}
+        other.known_cues = [*self.known_cues, *new.values()]
+        other._work = {}
+        return other
+
     def known(self, definition: Definition) -> KnownCue | None:
         return next((cue for cue in self.known_cues if cue.definition == definition), None)
 
@@ -151,9 +159,12 @@ class Context:
     @property
     def split_to_edit(self) -> str | None:
         """Returns validation if it can, as it is unseen and yet usually as skewed as training; or else test."""
-        splits = ("val", "test", "train") if self._examines_all else ("val", "test")
-        large_enough = (split for split in splits if len(self.dataset.records(split)) >= LEAST_TO_EDIT)
+        large_enough = (split for split in ("val", "test") if len(self.dataset.records(split)) >= LEAST_TO_EDIT)
         return next(large_enough, None)
+
+    @property
+    def has_images_to_edit(self) -> bool:
+        return self._examines_all or self.split_to_edit is not None
 
     def sample(self, count: int) -> tuple[ImageSet, np.ndarray]:
         """Returns images to edit, with their logits. They are as even over the classes as can be.

@@ -16,6 +16,7 @@ from vitspur.data.formats import images
 from vitspur.display.figures import short
 
 SIDE = 320  # pixels
+SIDE_IN_A_FIGURE = 192
 LEAST_CHANGE = 2  # levels of 255
 MOST_CHANGED = 0.9  # of a picture, for a change to have a region
 # The most images that a figure has side by side.
@@ -78,6 +79,7 @@ class Gallery:
                 extent = (x + 0.01, x + side - 0.01, bottom - 0.02, bottom - side)
                 region = tile.region(place)
                 drawn = picture if region is None else outlined(picture, region)
+                drawn = images.squash(Image.fromarray(drawn), SIDE_IN_A_FIGURE)
                 axes.imshow(drawn, extent=extent, aspect="auto", interpolation="none")  # A PDF keeps the pixels.
                 write(x + side / 2, bottom + LINE / 2 - 0.02, label, side)
         return figure

@@ -26,7 +26,7 @@ class Story:
     table: Table | None = None
 
 
-def record(before: Results, after: Results) -> dict[str, Any]:
+def record(before: Results, after: Results, is_cross_fitted: bool) -> dict[str, Any]:
     """Takes two audits of the same images, and lists each cue that either flags or that the repair worked against."""
     old, new = ({cue.definition: cue for cue in conclusion.of_each_cue(results)} for results in (before, after))
     known = {cue.definition: cue for cue in review.known_cues(after) if cue.decision != "expected"}
@@ -36,7 +36,7 @@ def record(before: Results, after: Results) -> dict[str, Any]:
         {"name": name, "before": _measured(old.get(definition)), "after": _measured(new.get(definition))}
         for definition, name in names.items()
     ]
-    return {"before": _figures(before), "after": _figures(after), "cues": cues}
+    return {"before": _figures(before), "after": _figures(after), "cues": cues, "is_cross_fitted": is_cross_fitted}
 
 
 def story(results: Results) -> Story | None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import KnownCue
 from vitspur.checks.names.grouping import Grouping
 from vitspur.data import image_sets
 from vitspur.data.image_sets import ImageSet
@@ -40,6 +41,7 @@ class Terms:
     sample_size: int
     is_frozen: bool | None  # None if that is not known
     given_in: str = ""
+    flagged: Sequence[KnownCue] = ()  # by an audit of images that are no test images
 
 
 def originals(context: Context) -> ImageSet:
@@ -56,7 +58,7 @@ def prepare(context: Context, terms: Terms, trained: Head, features: Callable[[s
     found = None
     if any(evidence.INTERVENTIONS[kind] for kind in terms.kinds):
         logits = baseline.logits((train + val).features, np.arange(len(images.records)))
-        found = search.search(context, images, lambda sample: logits[sample.rows], terms.sample_size)
+        found = search.search(context, images, lambda sample: logits[sample.rows], terms.sample_size, terms.flagged)
     gathered = evidence.gather(context, found, terms.kinds, images, terms.columns, train + val)
     for kind, reason in gathered.skipped.items():
         log.info("Repair by %s: skipped, as %s.", kind, reason)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from vitspur.checks.context import Context
+from vitspur.checks.definitions import KnownCue
 from vitspur.checks.names.grouping import Grouping
 from vitspur.classifiers.reheaded import Backbone, Scorer
 from vitspur.data.records import Column
@@ -44,14 +45,27 @@ class Mended:
 
 
 def mend(
-    context: Context, backbone: Backbone, columns: Sequence[Column], sample_size: int, tuner: Tuner | None
+    context: Context,
+    backbone: Backbone,
+    columns: Sequence[Column],
+    flagged: Sequence[KnownCue],
+    sample_size: int,
+    tuner: Tuner | None,
 ) -> Mended:
     """The context has the training and validation images, and no others. `columns` are their attributes."""
     given = Grouping(columns[0].values, columns[0].codes) if len(columns) == 1 else None
     is_trusted = planning.has_trusted_groups(context.dataset.source)
-    terms = Terms(evidence.USUAL_KINDS, columns if is_trusted else [], given, is_trusted, sample_size, is_frozen=None)
+    terms = Terms(
+        evidence.USUAL_KINDS,
+        columns if is_trusted else [],
+        given,
+        is_trusted,
+        sample_size,
+        is_frozen=None,
+        flagged=flagged,
+    )
     inputs = contest.prepare(context, terms, backbone.head, functools.cache(functools.partial(_sample, context, given)))
-    is_flagged = bool(inputs.evidence.cues) or _relies_on_an_attribute(context, inputs, terms.columns)
+    is_flagged = bool(flagged or inputs.evidence.cues) or _relies_on_an_attribute(context, inputs, terms.columns)
     has_evidence = is_flagged and inputs.evidence.can_judge
 
     fits = contest.fit(_repairs(inputs) if has_evidence else [], inputs)

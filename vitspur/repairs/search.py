@@ -35,16 +35,23 @@ class Search:
     failures: Mapping[str, str]  # the reason for each check that did not run, though it was asked for
 
 
-def search(context: Context, images: ImageSet, logits_of: Callable[[ImageSet], np.ndarray], sample_size: int) -> Search:
-    """`logits_of` is asked about a subset of the images."""
+def search(
+    context: Context,
+    images: ImageSet,
+    logits_of: Callable[[ImageSet], np.ndarray],
+    sample_size: int,
+    flagged: Sequence[KnownCue] = (),
+) -> Search:
+    """`logits_of` is asked about a subset of the images. The `flagged` cues are repaired whatever they show here."""
     rows = _sample(images, sample_size)
     sample = images.subset(rows)
-    context = context.editing(sample, logits_of(sample))
+    context = context.knowing(flagged).editing(sample, logits_of(sample))
     outcomes = {check.name: check.why_not(context) or check.run(context) for check in CHECKS}
     records: dict[str, Any] = {name: outcome.record for name, outcome in outcomes.items()}
     records["known_cues"] = [cue.record() for cue in context.known_cues]
 
-    cues = {cue.definition: cue for cue in context.known_cues if cue.decision == "shortcut"}
+    marked = [cue for cue in context.known_cues if cue.decision == "shortcut"]
+    cues = {cue.definition: cue for cue in (*marked, *flagged) if cue.definition.kind != "attribute"}
     for finding in conclusion.of_each_cue(records):
         if finding.definition and _needs_repair(finding):
             cues.setdefault(finding.definition, KnownCue(finding.definition, finding.cue))

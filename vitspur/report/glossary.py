@@ -3,7 +3,7 @@
 import re
 
 TERMS = {
-    "shortcut": "Something that goes with a class in the data without being what the class is, and that sways the model.",
+    "shortcut": "Something that goes with a class in the data, is not what the class is, and sways the model.",
     "suspect": "A kind of image that the model fails on. Only a person can say whether it belongs to the class.",
     "cue": "Anything in an image, or any column of the table, that a model could go by.",
     "points": "Percentage points of accuracy: from 90% to 70% is 20 points.",

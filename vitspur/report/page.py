@@ -85,8 +85,9 @@ class Page:
                 "Date": datetime.date.today().isoformat(),
                 "Made by": f"vitspur {vitspur.__version__}",
             },
-            "on_cards": {card.gallery_name for card in self.cards},
+            "on_cards": {card.gallery_name for card in self.cards if card.gallery},
             "style": _own_file("page.css"),
+            "blank": _address(Image.new("1", (1, 1)), "png"),
             "script": script,
             "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         }

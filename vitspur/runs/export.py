@@ -15,6 +15,7 @@ from vitspur.results.run_folder import RunFolder
 from vitspur.runs import stored_model
 from vitspur.weights import exported, google
 from vitspur.weights.further_formats import FORMATS
+from vitspur.weights.pretrained import Pretrained
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
         raise InputError(f"transformers has no classifier that pools as {name} does. Take it out of --format.")
 
     model, head = stored_model.final(folder, trained_head)
-    run = record_of(folder, head) | {"safetensors_sha256": exported.digest(model)}
+    run = record_of(folder, model, head)
     described = exported.describe(model, name, run)
     same_model = exported.stored_description(output) == described
     with files.filling(output, last=exported.CONFIG, may_hold_files=same_model) as draft:
@@ -57,7 +58,7 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
     return Export(described, notes, sections.gains_and_costs(results) if head else "")
 
 
-def record_of(folder: RunFolder, refitted_head: str) -> dict[str, Any]:
+def record_of(folder: RunFolder, model: Pretrained, refitted_head: str) -> dict[str, Any]:
     """Returns what an export's config says of the run that it came from."""
     config, results = folder.finished()
     provenance = config["provenance"]
@@ -70,6 +71,7 @@ def record_of(folder: RunFolder, refitted_head: str) -> dict[str, Any]:
         "precision": provenance["precision"],
         "notes": results["notes"],
         "data_fingerprint": provenance["data"]["fingerprint"],
+        "safetensors_sha256": exported.digest(model),
         "vitspur": provenance["versions"]["vitspur"],
     }
 

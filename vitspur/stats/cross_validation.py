@@ -3,9 +3,12 @@
 The classes weigh the same, since a head that nearly always names the commonest class could show no shortcut.
 """
 
+import contextlib
 import warnings
+from typing import cast
 
 import numpy as np
+import threadpoolctl
 from scipy.special import log_softmax
 
 from vitspur.stats.heads import Head, Standardiser
@@ -33,6 +36,11 @@ def fold_heads(features: np.ndarray, labels: np.ndarray, folds: np.ndarray, clas
     }
 
 
+def one_thread() -> contextlib.AbstractContextManager[object]:
+    """L-BFGS takes turns in NumPy's BLAS and SciPy's, whose idle threads spin: on two cores it is 13 times slower."""
+    return cast(contextlib.AbstractContextManager[object], threadpoolctl.threadpool_limits(1))
+
+
 def _path(
     features: np.ndarray, labels: np.ndarray, classes: int, strengths: tuple[float, ...], balanced: bool = True
 ) -> list[Head]:
@@ -48,7 +56,8 @@ def _path(
     standardise = Standardiser.of(features)
     model = LogisticRegression(class_weight="balanced" if balanced else None, max_iter=1000, warm_start=True)
     for strength in strengths:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # As in DFR's fit.
+        # The warning is as in DFR's fit.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), one_thread():
             model.set_params(C=strength).fit(standardise(features), labels)
         fitted = np.vstack([model.coef_.T, model.intercept_])
         weights[:, seen] = fitted * [-0.5, 0.5] if len(seen) == 2 else fitted

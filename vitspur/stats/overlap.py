@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vitspur.stats.cross_validation import one_thread
 from vitspur.stats.heads import Standardiser
 
 MOST_WEIGHT = 50.0  # times its class's mean, so that one wrong label cannot decide a fit
@@ -26,7 +27,9 @@ def overlap(cues: np.ndarray, labels: np.ndarray) -> Overlap:
     own_class = np.arange(len(labels)), labels
     sizes = np.bincount(labels)
     standardised = Standardiser.of(cues)(cues)
-    probabilities = LogisticRegression(max_iter=1000).fit(standardised, labels).predict_proba(standardised).clip(1e-9)
+    with one_thread():
+        model = LogisticRegression(max_iter=1000).fit(standardised, labels)
+    probabilities = model.predict_proba(standardised).clip(1e-9)
     weights = (1 - (probabilities**2).sum(axis=1)).clip(1e-9) / probabilities[own_class]
     weights = np.minimum(weights, MOST_WEIGHT * (np.bincount(labels, weights) / sizes)[labels])
     weights /= np.bincount(labels, weights)[labels]
