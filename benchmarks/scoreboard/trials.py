@@ -39,13 +39,15 @@ class Trial:
     network: ResNet
     head: Head
 
-    def write(self, folder: Path) -> tuple[Path, Path]:
+    def write(self, folder: Path, with_truth: bool = False) -> tuple[Path, Path]:
         """Returns the table and the model."""
         model = self.network.save(self.head, sorted({row.label for row in self.rows}), folder / "model")
+        columns = list(self.rows[0].truth) if with_truth else []
         with (folder / "data.csv").open("w", newline="") as file:
             table = csv.writer(file)
-            table.writerow(["path", "label", "split"])
-            table.writerows([row.path, row.label, row.split] for row in self.rows)
+            table.writerow(["path", "label", "split", *columns])
+            for row in self.rows:
+                table.writerow([row.path, row.label, row.split, *(int(row.truth[name]) for name in columns)])
         return folder / "data.csv", model
 
 
@@ -64,9 +66,9 @@ def all_trials(data: Path, work: Path) -> dict[str, Callable[[], Trial]]:
     }
 
 
-def lesions(data: Path, work: Path, trap: str) -> Trial:
+def lesions(data: Path, work: Path, trap: str, with_test: bool = False) -> Trial:
     rows = _rows(data / "lesions/table.csv", trap, dict.fromkeys(ARTEFACTS, "1"))
-    return _fitted(work, [row for row in rows if row.split != "test"])
+    return _fitted(work, [row for row in rows if with_test or row.split != "test"])
 
 
 def faces(data: Path, work: Path) -> Trial:
@@ -86,6 +88,14 @@ def birds(data: Path, work: Path) -> Trial:
     rows = _birds(data / "birds50/waterbird_complete95_forest2water2")
     test = [row for row in rows if row.split == "test"]
     return dataclasses.replace(_fitted(work, rows), rows=random.Random(0).sample(test, BIRDS_AUDITED))
+
+
+def skewed_birds(data: Path, work: Path, share: float) -> Trial:
+    """The source's validation split has no shortcut, so a `share` of the training rows takes its place."""
+    rows = [row for row in _birds(data / "birds50/waterbird_complete95_forest2water2") if row.split != "val"]
+    training = [row.path for row in rows if row.split == "train"]
+    drawn = set(random.Random(0).sample(training, round(share * len(training))))
+    return _fitted(work, [dataclasses.replace(row, split="val") if row.path in drawn else row for row in rows])
 
 
 def uncorrelated_birds(data: Path, work: Path) -> Trial:

@@ -184,7 +184,7 @@ def test_training_data_for_a_model_from_elsewhere(skewed, tmp_path, colour_words
         ("a", "forest", "model"),
         ("b", "ocean", "model"),
     }
-    assert json.loads((tmp_path / "new/about.json").read_text())["format_version"] == 1 and snapshot(skewed) == before
+    assert json.loads((tmp_path / "new/about.json").read_text())["format_version"] == 2 and snapshot(skewed) == before
     with pytest.raises(InputError, match="is not empty"):
         audit(by_place, skewed, tmp_path / "audit", "background", **options)
 

@@ -102,7 +102,9 @@ def audit(subject: Subject) -> Done:
         examination = pipeline.examine(context.with_classifier(classifier, draft / "analyses"))
         results = results_of(subject, examination)
         if of_training:
-            evidence = training_data.gather(of_training, examination.results, subject.config.refit.sample, with_words=bool(request.training_data))
+            evidence = training_data.gather(
+                of_training, examination.results, subject.config.refit.sample, with_words=bool(request.training_data)
+            )
             flag = training_data.FLAG if request.training_data else "--output"
             with files.filling(Path(folder).expanduser(), last=training_data.ABOUT, flag=flag) as data_draft:
                 images = of_training.dataset.images("train")

@@ -26,6 +26,9 @@ def weighted(
     model = Ridge(settings["penalty"] * count) if settings else RidgeCV(PENALTIES * count)
     model.fit(features.astype(np.float64), targets.astype(float), weights / weights.mean())
     if not settings:
-        settings = {"penalty": float(model.alpha_ / count), "error": max(float(-model.best_score_ * targets.shape[1]), 1e-3)}
+        settings = {
+            "penalty": float(model.alpha_ / count),
+            "error": max(float(-model.best_score_ * targets.shape[1]), 1e-3),
+        }
     # Over the squared error, the outputs are log-odds: exactly so for two Gaussian classes of one covariance.
     return Head(model.coef_.T / settings["error"], model.intercept_ / settings["error"]), settings
