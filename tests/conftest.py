@@ -230,3 +230,12 @@ def no_internet(server, monkeypatch):
     """Sends every https request to the loopback server, which turns it down."""
     monkeypatch.setenv("https_proxy", server.url)
     return server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)

@@ -67,15 +67,6 @@ def hostile(tmp_path_factory):
     return folder / "study"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
-
-
 @pytest.mark.parametrize("width", [1280, 360])
 @pytest.mark.parametrize("path", ["runs/vit_test_table_seed0/report.html", "mine.html"])
 def test_a_page_stands_alone_and_names_stay_text(hostile, browser, tmp_path, path, width):

@@ -1,5 +1,6 @@
 """A repair finds the cues, tries each remedy, writes the model back if one is clearly better, and audits the result."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from vitspur.classifiers.reheaded import Backbone, Reheaded
 from vitspur.data.image_sets import ImageSet
 from vitspur.errors import InputError, VitspurError, without_folders
 from vitspur.pipeline import Examination
-from vitspur.repairs import before_and_after, contest, mending, writing
+from vitspur.repairs import before_and_after, contest, mending, search, writing
 from vitspur.repairs.mending import Mended, Remedy
 from vitspur.repairs.planning import LEAST_PER_CLASS
 from vitspur.repairs.tuning import Tuner
@@ -112,7 +113,10 @@ def _backbone(model: OutsideModel, context: Context) -> Backbone:
         has_features = isinstance(model, OutsideNetwork) or (model.tap and model.tap.caught)
         features = backbone.features(images) if has_features else np.empty((0, 0))
         fits = features.shape[1] == len(backbone.head.kernel)
-        if not fits or verifying.difference(backbone.head.logits(features), backbone.of_the_classes(logits)) is None:
+        if (
+            not fits
+            or verifying.difference(backbone.head.logits(features), backbone.of_the_classes(logits), model) is None
+        ):
             raise NoLastLayerError("its scores are not those of its last linear layer")
     except NoLastLayerError as reason:
         raise InputError(
@@ -125,6 +129,8 @@ def _backbone(model: OutsideModel, context: Context) -> Backbone:
 def _for_a_repair(context: Context, classifier: Classifier) -> Context:
     other = context.with_classifier(classifier)
     other.lacks = {**dict.fromkeys(NOT_IN_A_REPAIR, "a repair runs only what decides the verdict"), **context.lacks}
+    deciding = [name for name in context.settings.interventions if name in (check.name for check in search.CHECKS)]
+    other.settings = dataclasses.replace(context.settings, interventions=deciding)
     return other
 
 
@@ -143,7 +149,9 @@ def _write_and_check(
     path = draft / main_file if main_file.suffix.lower() == ".onnx" else draft
     again = verifying.reopened(model, path, subject.request.options)
     images = verifying.sample(originals)
-    difference = verifying.difference(remedy.scorer(images), backbone.of_the_classes(verifying.logits(again, images)))
+    difference = verifying.difference(
+        remedy.scorer(images), backbone.of_the_classes(verifying.logits(again, images)), again
+    )
     if difference is None:
         raise VitspurError(
             f"The repaired model, {again.card.runs}, does not give the logits that it was fitted to give, so nothing "

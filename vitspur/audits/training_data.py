@@ -17,10 +17,11 @@ from vitspur.data import image_sets, store
 from vitspur.data.formats import images as image_files
 from vitspur.data.formats import tables
 from vitspur.data.image_sets import ImageSet
-from vitspur.data.records import Column, Record
+from vitspur.data.records import Column, Record, labels_and_attributes
 from vitspur.errors import InputError, first_few
 from vitspur.repairs import evidence, inferred_groups, search
 from vitspur.repairs.evidence import Evidence, Kind
+from vitspur.stats.overlap import overlap
 
 FLAG = "--write-training-data"
 FORMAT_VERSION = 2
@@ -116,8 +117,10 @@ def _of_the_first(count: int, copies: Copies) -> Copies:
 
 def _weights_table(records: Sequence[Record], classes: Sequence[str], gathered: Evidence) -> str:
     balance = gathered.balance
-    weights = balance.weights[: len(records)] if balance else np.ones(len(records))
-    weights = weights / weights.mean() if len(records) else weights
+    labels = labels_and_attributes(records)[0]
+    weights = np.ones(len(records))
+    if balance and len(set(labels)) > 1:  # Anew, as validation may be less skewed.
+        weights = overlap(balance.measures[: len(records)], labels).weights
     rows = []
     for row, record in enumerate(records):
         label = classes[record.label]

@@ -41,13 +41,12 @@ def logits(model: OutsideModel, images: ImageSet) -> np.ndarray:
     return model.own_logits(names, prepared, images.name)
 
 
-def difference(expected: np.ndarray, found: np.ndarray) -> float | None:
+def difference(expected: np.ndarray, found: np.ndarray, model: OutsideModel) -> float | None:
     """Returns the largest difference in a log-probability, or None if that is more than rounding explains."""
-    if expected.shape != found.shape:
-        return None
-    first, second = (log_softmax(side, axis=1).clip(LEAST_LOG_PROBABILITY) for side in (expected, found))
+    floor = LEAST_LOG_PROBABILITY if model.gives_probabilities else -np.inf
+    first, second = (log_softmax(side, axis=1).clip(floor) for side in (expected, found))
     largest = float(np.abs(first - second).max())
-    return largest if largest <= TOLERANCE * max(1.0, float(np.ptp(expected, axis=1).max())) else None
+    return largest if largest <= TOLERANCE * max(1.0, -float(first.min())) else None
 
 
 def _has_its_library(folder: Path) -> bool:

@@ -45,6 +45,10 @@ class OutputReader:
         self._within_0_and_1 = True
 
     @property
+    def gives_probabilities(self) -> bool:
+        return self._outputs == "probabilities"
+
+    @property
     def is_unclear(self) -> bool:
         """Tells whether the scores so far only rank the classes, and give no probabilities."""
         return not self._is_stated and self._outputs == "logits" and self._within_0_and_1

@@ -86,6 +86,10 @@ class OutsideModel(Classifier):
         return np.stack(cache.Arrays("features").for_each(self._cache_key, images.digests, compute))
 
     @property
+    def gives_probabilities(self) -> bool:
+        return self._reader.gives_probabilities
+
+    @property
     def has_unclear_scores(self) -> bool:
         return self._reader.is_unclear
 

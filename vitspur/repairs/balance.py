@@ -19,16 +19,17 @@ MOST_VALUES = 50  # of an attribute. The rarer ones count as one.
 
 @dataclasses.dataclass(frozen=True)
 class Balance:
+    measures: np.ndarray  # (images, measures)
     weights: np.ndarray
     sides: Grouping  # whether an image's cues, taken together, speak for its class
     by_cue: Sequence[Grouping]  # for each attribute, and each cue that an image plainly has or lacks
-    num_measures: int
+    num_cues: int
     has_attributes: bool
     is_model_labelled: bool
 
     @property
     def is_of_one_cue(self) -> bool:
-        return self.num_measures == len(self.by_cue) == 1
+        return self.num_cues == len(self.by_cue) == 1
 
     @property
     def groups(self) -> Grouping:
@@ -53,10 +54,11 @@ def balance(
         measures += np.hsplit(presence, presence.shape[1])
     if not measures:
         return None
-    weights, is_against = overlap(np.hstack(measures), labels)
+    table = np.hstack(measures)
+    weights, is_against = overlap(table, labels)
     is_model_labelled = len(measures) > len(columns) or any(column.model_labelled for column in columns)
     sides = Grouping(SIDES, is_against.astype(int))
-    return Balance(weights, sides, by_cue, len(measures), bool(columns), is_model_labelled)
+    return Balance(table, weights, sides, by_cue, len(measures), bool(columns), is_model_labelled)
 
 
 def _one_hot(column: Column) -> np.ndarray:

@@ -38,6 +38,9 @@ LEAST_ON_RIM = 0.85
 # The masks may miss one class's objects. A concept is then not believed to be off them,
 LEAST_MASKED = 1 / 3  # if the masks beside it are smaller than it, and than this much of their usual area,
 MOST_CENTRAL = 2 / 3  # or if more than this of it lies in the middle quarter of the images.
+# A concept is part of another if it lies on or beside it, unless it is so small that it may be a mark on it.
+LEAST_WITHIN = 0.8
+LEAST_OF_THE_WHOLE = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +94,7 @@ def propose(context: Context) -> Proposal:
     promise = (links.correlation.clip(0) + (links.auroc - 0.5).clip(0)) * (has | lacks).mean(axis=0)[:, None]
     promise[:, np.bincount(labels, minlength=promise.shape[1]) == 0] = -1
 
+    expected = [concepts.only([index]) for index, cue in enumerate(known) if cue.decision == "expected"]
     candidates = []
     most_promising = len(known) + np.argsort(-promise[len(known) :].max(axis=1))
     for index in [*range(len(known)), *most_promising.tolist()]:
@@ -103,6 +107,8 @@ def propose(context: Context) -> Proposal:
         at = index, label
         concept = concepts.only([index])
         having = np.flatnonzero(has[:, index])[:PLACED_BY].tolist()
+        if not cue and any(_is_part(concept, other, proposing, having) for other in expected):
+            continue
         where, can_be_moved = _place(concept, proposing, having, divided.has_objects)
         candidate = Candidate(
             concept,
@@ -145,6 +151,15 @@ def _favoured(has: np.ndarray, labels: np.ndarray, label: int, num_classes: int)
     favoured = (shares >= max(USUAL, 1.5 * has.mean())) & (num_classes > 2)
     favoured[label] = True
     return favoured if not favoured[labels].all() else np.arange(num_classes) == label
+
+
+def _is_part(concept: Concepts, whole: Concepts, described: Described, rows: list[int]) -> bool:
+    """Tells a concept that is only the rim or one look of another, as clusters of other images may cut it up anew."""
+    own, others = (
+        np.array([discovery.region(one.map(described.patches, row)[0]) for row in rows]) for one in (concept, whole)
+    )
+    touched = ndimage.binary_dilation(others, np.ones((1, 3, 3)))
+    return bool(touched[own].mean() >= LEAST_WITHIN and own.sum() >= LEAST_OF_THE_WHOLE * others.sum())
 
 
 def _place(concept: Concepts, described: Described, rows: list[int], has_objects: bool) -> tuple[Where, bool]:
