@@ -21,6 +21,7 @@ from vitspur.repairs.choosing import TRAINED, HeadRecord, Judge
 from vitspur.repairs.evidence import Kind
 from vitspur.repairs.pool import LEAST_IN_GROUP, Pool
 from vitspur.stats.heads import Head, Sample
+from vitspur.stats.overlap import overlap
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ def compare(
     held_out = {TRAINED: baseline.logits(pool.features, pool.origins)}
     held_out |= {key: head.pool_logits for key, head in heads.items() if not (head.saw_training and judges_training)}
     least = 1 if groups_from == "the attribute" else LEAST_IN_GROUP
-    judge = pool.judge(classes, groupings, judged, least)
+    judge = pool.judge(classes, groupings, _weights(inputs, judged), judged, least)
     records = choosing.compare(judge, pool.labels, judged & pool.is_original, held_out)
     has_stand_in = baseline.has_stand_in and bool(judges_training)
     if has_stand_in:
@@ -137,6 +138,18 @@ def _groupings(inputs: RepairInputs, terms: Terms) -> tuple[list[tuple[Grouping,
     return [], "nothing"
 
 
+def _weights(inputs: RepairInputs, judged: np.ndarray) -> np.ndarray | None:
+    """Returns weights that balance the cues among the judged originals, unless the groups of one cue do that."""
+    balance = inputs.evidence.balance
+    pool = inputs.pool
+    rows = np.flatnonzero(judged & pool.is_original)
+    if balance is None or balance.is_of_one_cue or len(set(pool.labels[rows])) < 2:
+        return None
+    weights = np.zeros(len(balance.weights))
+    weights[rows] = overlap(balance.measures[rows], pool.labels[rows]).weights
+    return weights
+
+
 def _has_plenty_of_counter_examples(inputs: RepairInputs, judged: np.ndarray) -> bool:
     """A head can learn to see through an edit and still use the real cue, so real images judge where they can."""
     balance = inputs.evidence.balance
@@ -152,10 +165,10 @@ def _has_plenty_of_counter_examples(inputs: RepairInputs, judged: np.ndarray) ->
 def _mark_those_worse_on_validation(
     records: Mapping[str, HeadRecord], judge: Judge, pool: Pool, held_out: Mapping[str, np.ndarray]
 ) -> None:
-    """The trained head may be better than its stand-in. That shows on validation, if it has some of every group."""
-    groups = {name: rows[~pool.of_training[rows]] for name, rows in judge.groups.items()}
-    if min(map(len, groups.values())) < LEAST_IN_GROUP:
+    """The trained head may be better than its stand-in. That shows on validation, if it has some of each group."""
+    judge = judge.among(~pool.of_training)
+    if judge.smallest < LEAST_IN_GROUP:
         return
-    on_val = choosing.compare(Judge(groups, judge.units), pool.labels, ~pool.of_training, held_out)
+    on_val = choosing.compare(judge, pool.labels, ~pool.of_training, held_out)
     for name, record in records.items():
         record["worse_on_val"] = on_val[name]["interval"][1] < 0

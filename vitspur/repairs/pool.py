@@ -16,6 +16,7 @@ FOLDS = 20
 FOLDS_OF_MANY = 5
 MANY_IMAGES = 5000
 LEAST_IN_GROUP = 3  # A smaller inferred group is as likely a mistake, and would weigh as much as any other.
+BALANCED = ", with the cues balanced"  # follows a class's name
 
 # For each fold, its mask over the originals, and a head that was not fitted on it.
 FoldHeads = Sequence[tuple[np.ndarray, Head]]
@@ -100,9 +101,14 @@ class Pool:
         return logits
 
     def judge(
-        self, classes: Sequence[str], groupings: Sequence[tuple[Grouping, int]], rows: np.ndarray, least: int
+        self,
+        classes: Sequence[str],
+        groupings: Sequence[tuple[Grouping, int]],
+        weights: np.ndarray | None,
+        rows: np.ndarray,
+        least: int,
     ) -> Judge:
-        """Returns the groups among `rows`: each class by each grouping, and under each edit.
+        """Returns the groups among `rows`: each class by each grouping, under the `weights`, and under each edit.
 
         A grouping comes with the fewest images that a group of it needs. Any other group needs `least`.
         """
@@ -110,6 +116,8 @@ class Pool:
         for grouping, least_of_these in groupings:
             codes = np.where(self.is_original, grouping.codes[self.origins], NO_GROUP)
             parts |= {f"/{name}": (codes == code, least_of_these) for code, name in enumerate(grouping.names)}
+        if weights is not None:
+            parts[BALANCED] = self.is_original, least
         names = np.array(["", *(one_set.name for one_set in self.copies)])[self._edits]
         parts |= {f" {one_set.name}": (names == one_set.name, least) for one_set in self.copies}
         groups = {}
@@ -118,7 +126,13 @@ class Pool:
             for label in np.flatnonzero(np.bincount(self.labels[members]) >= needed).tolist():
                 groups[classes[label] + part] = members[self.labels[members] == label]
         units = self._originals.units
-        return Judge(dict(sorted(groups.items())), None if units is None else units[self.origins])
+        balanced = [name + BALANCED for name in classes if name + BALANCED in groups]
+        return Judge(
+            dict(sorted(groups.items())),
+            None if units is None else units[self.origins],
+            {} if weights is None else {name: weights[groups[name]] for name in balanced},
+            edited=[name for name, members in groups.items() if not self.is_original[members[0]]],
+        )
 
     def _without_tiny(self, grouping: Grouping) -> np.ndarray:
         """Returns the codes, with an image that has no group, or a tiny one, in its class's largest."""

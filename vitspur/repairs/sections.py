@@ -13,7 +13,8 @@ REFIT_NOTE = (
 )
 GAIN_NOTE = (
     "Every image is scored by a head that saw neither it nor its original. The gain is in the midpoint of the worst "
-    "group and the groups' mean, where a close call counts in part, with a 90% interval. "
+    "group and the groups' mean, where a close call counts in part, with a 90% interval. With several cues it goes by "
+    "each class under weights that balance them, and by any edited groups. "
     "Ordinary images are the unedited ones, as they come."
 )
 STAND_IN = "On the training images, which the trained head has learnt, a cross-validated plain head stands in for it."
