@@ -73,19 +73,23 @@ class Suspects(EditingCheck):
         if isinstance(questions, Outcome):
             return questions
         kinds = traits.of_words(context, questions, halves.examined), traits.of_concepts(candidates)
-        tried, level = _groups_to_try(context, kinds, halves)
-        level *= self.most_tests / context.num_tests
+        tried = _groups_to_try(context, kinds, halves)
+        of_words = of_concepts = LEVEL * self.most_tests / context.num_tests / max(len(tried), 1)
+        if not set(halves.proposing.images.ids).isdisjoint(halves.proving.images.ids):
+            # A repair's search: images that picked a group test it too, so all that they could have picked count.
+            # It gives no verdict, so it shares its level with no other check.
+            of_words, of_concepts = (LEVEL / 2 / max(len(kind) * len(context.classes), 1) for kind in kinds)
 
         entries: list[Entry] = []
         settled: list[Group] = []  # Another trait that divides the images alike adds nothing to these.
         galleries = {}
         presence = {}
-        for picture, group in zip(PICTURES, _in_order(tried, halves.proving, level), strict=False):
+        for picture, group in zip(PICTURES, _in_order(tried, halves.proving, of_words), strict=False):
             known = group.trait.known
             likenesses = (abs(groups.likeness(group, other, halves.proposing)) for other in settled)
             if not known and any(likeness >= SAME_TRAIT for likeness in likenesses):
                 continue
-            verdict = group.verdict(halves.proving, level)
+            verdict = group.verdict(halves.proving, of_words if group.trait.word else of_concepts)
             if verdict or (known and known.decision == "expected"):
                 settled.append(group)
             if known and not verdict:
@@ -118,17 +122,14 @@ class Suspects(EditingCheck):
         return [Section(self.title, sentences, self.pictures, tables, [METHOD.format(**record)], headline=True)]
 
 
-def _groups_to_try(context: Context, kinds: Sequence[Sequence[Trait]], halves: Halves) -> tuple[list[Group], float]:
-    """Returns the known groups and the most promising others, and the level at which to test each."""
+def _groups_to_try(context: Context, kinds: Sequence[Sequence[Trait]], halves: Halves) -> list[Group]:
+    """Returns the known groups, and the most promising others."""
     proven = _proven(context, halves.proposing)
     tried = groups.of_known([trait for kind in kinds for trait in kind], halves, context.classes)
     for kind in kinds:
         unexplained = [trait for trait in kind if not (trait.known or _follows(trait, proven, halves.proposing))]
         tried += groups.most_promising(unexplained, halves)
-    if set(halves.proposing.images.ids).isdisjoint(halves.proving.images.ids):
-        return tried, LEVEL / max(len(tried), 1)
-    # Images that picked a group also test it, so every group that they could have picked counts.
-    return tried, LEVEL / max(sum(map(len, kinds)) * len(context.classes), 1)
+    return tried
 
 
 def _in_order(tried: Sequence[Group], proving: Described, level: float) -> list[Group]:
