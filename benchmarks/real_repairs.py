@@ -34,6 +34,7 @@ from trials import Row, Trial
 import vitspur
 from vitspur import files
 
+FEW_TEST_ROWS = 12
 TIMED_IMAGES = 1500
 VALIDATION = 0.2  # of the birds' training rows
 
@@ -91,22 +92,18 @@ def repaired(maker: Callable[[], Trial], folder: Path, with_columns: bool) -> di
 
 
 def tuned(maker: Callable[[], Trial], folder: Path) -> dict:
-    """Trains a head on a frozen DINOv2-S, and repairs that without --tune and with it."""
+    """Trains a head on a frozen DINOv2-S, and repairs that with --tune. To save time it sees only a few test rows."""
     trial = maker()
-    table_path, _ = trial.write(folder)
-    settings = {"data.source": table_path, "train.frozen": True, "eval.analyses": "", "eval.slices": "off"}
-    command(
-        "train", "--config=own_data", f"--workdir={folder / 'run'}", *(f"--config.{k}={v}" for k, v in settings.items())
-    )
-    command("export", f"--workdir={folder / 'run'}", f"--output={folder / 'export'}")
     test = [row for row in trial.rows if row.split == "test"]
-    figures = {"before": scored(by_jax(folder / "export", test), test)}
-    for name, blocks in (("head", 0), ("after", 1)):
-        done = vitspur.repair(
-            folder / "export", table_path, folder / name, workdir=folder / f"{name}_report", tune=blocks
-        )
-        figures[name] = scored(by_jax(done.output or folder / "export", test), test)
-    return summary(done.results) | figures
+    rows = [*(row for row in trial.rows if row.split != "test"), *random.Random(0).sample(test, FEW_TEST_ROWS)]
+    table_path, _ = dataclasses.replace(trial, rows=rows).write(folder)
+    settings = {"data.source": table_path, "train.frozen": True, "eval.analyses": "", "eval.slices": "off"}
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    command("train", "--config=own_data", f"--workdir={folder / 'run'}", *flags)
+    command("export", f"--workdir={folder / 'run'}", f"--output={folder / 'export'}")
+    done = vitspur.repair(folder / "export", table_path, folder / "repaired", workdir=folder / "repair", tune=1)
+    exports = {"before": folder / "export", "after": done.output or folder / "export"}
+    return summary(done.results) | {name: scored(by_jax(export, test), test) for name, export in exports.items()}
 
 
 def timed(maker: Callable[[], Trial], folder: Path) -> dict:
@@ -171,8 +168,8 @@ def table(rows: dict[str, dict]) -> str:
                 [name, f"audit {row['seconds']['audit']} s", f"repair {row['seconds']['repair']} s", "", "", ""]
             )
             continue
-        after = cell(row["after"]) + (f" (without --tune: {cell(row['head'])})" if "head" in row else "")
-        lines.append([name, cell(row["before"]), after, str(row["chosen"]), ", ".join(row["against"]), row["verdict"]])
+        figures = [cell(row["before"]), cell(row["after"])]
+        lines.append([name, *figures, str(row["chosen"]), ", ".join(row["against"]), row["verdict"]])
     for suffix in ("", "_columns"):
         if traps := [row for name, row in rows.items() if fnmatch.fnmatch(name, f"trap?{suffix}")]:
             means = [f"{statistics.fmean(row[side]['auroc'] for row in traps):.3f}" for side in ("before", "after")]

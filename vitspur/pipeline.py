@@ -23,6 +23,7 @@ from vitspur.data.store import Dataset
 from vitspur.display import figures
 from vitspur.display.gallery import Gallery
 from vitspur.display.sections import Section
+from vitspur.errors import first_few
 from vitspur.progress import Progress
 from vitspur.report import cards, checklist, contents, lead, privacy
 from vitspur.report.page import Known, Page
@@ -107,7 +108,7 @@ def examine(context: Context, earlier: Results | None = None) -> Examination:
     for outcome in outcomes.values():
         results["skipped"] |= outcome.skipped_parts
     if context.known_cues:
-        results["known_cues"] = [cue.record() for cue in context.known_cues]
+        results["known_cues"] = [cue.stored() for cue in context.known_cues]
     results["checks"] = [_status(check, outcomes[check.name], results, check in kept) for check in CHECKS]
     results["cues"] = conclusion.cues(results)
     concluded = conclusion.conclude(results, outcomes)
@@ -122,7 +123,14 @@ def warnings(results: Results, dataset: Dataset) -> list[str]:
         for split, result in results["splits"].items()
         if (name := only_prediction(result))
     ]
-    return [*one_class, *assessment.warnings(results), *preparation.warnings(dataset)]
+    untested = [f"“{cue.name}”" for cue in conclusion.reviewed_but_not_met(results) if cue.decision == "shortcut"]
+    of_the_review = []
+    if untested:
+        of_the_review.append(
+            f"The review marks {first_few(untested)} as a shortcut, which could not be tested here: too few of these "
+            "images have it, or its check did not run."
+        )
+    return [*one_class, *of_the_review, *assessment.warnings(results), *preparation.warnings(dataset)]
 
 
 def write(examination: Examination, results: Results, supplement: Supplement, folder: WrittenFiles) -> Written:

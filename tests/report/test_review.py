@@ -154,7 +154,8 @@ def test_a_column_can_be_expected_and_other_decisions_are_kept(here, audit, open
     squares.table(here)
     flags = f"--model={squares.onnx_model('old', BY_GROUND)}", "--data=data.csv", "--attribute-column=place", "--quick"
     earlier = {"name": "sky", "decision": "shortcut", "definition": {"kind": "background"}}
-    assert audit(*flags, "--fail-on-shortcut", review_of(earlier))[0].status == 3
+    printed, _ = audit(*flags, "--fail-on-shortcut", review_of(earlier))
+    assert printed.status == 3 and "“sky” as a shortcut, which could not be tested" in printed.stderr
     page = opened("audit/report.html")
     page.get_by_label("Expected").check()
     assert [cue["name"] for cue in save(page)["cues"]] == ["sky", "place"]

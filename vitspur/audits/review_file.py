@@ -71,7 +71,7 @@ def _cue(record: Any, taken: Sequence[str]) -> KnownCue:
     name = record.get("name")
     if not isinstance(name, str) or not 0 < len(name.strip()) <= LONGEST_NAME or _has_controls(name):
         raise ValueError(f"its name must be one line of text, of up to {LONGEST_NAME} letters.")
-    return KnownCue(_definition(record.get("definition")), unused_name(name.strip(), taken), decision)
+    return KnownCue(_definition(record.get("definition")), unused_name(name.strip(), taken), decision, True)
 
 
 def _definition(record: Any) -> Definition:

@@ -148,4 +148,4 @@ def _write_images(sets: Sequence[Copies], folder: Path, context: Context) -> str
 
 def _pngs(images: ImageSet) -> Iterator[bytes]:
     examples = images.examples()
-    return threads.in_order(lambda row: image_files.encode_png(examples[row]["image"]), range(len(examples)))
+    return threads.in_order(lambda row: image_files.encode_png(examples[row]["image"], effort=1), range(len(examples)))

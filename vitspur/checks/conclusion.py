@@ -100,6 +100,11 @@ def flagged(results: Results) -> list[KnownCue]:
     return [KnownCue(finding.definition, finding.cue) for finding in findings if finding.definition]
 
 
+def reviewed_but_not_met(results: Results) -> list[KnownCue]:
+    met = {finding.definition for finding in of_each_cue(results)}
+    return [cue for cue in review.known_cues(results) if cue.is_reviewed and cue.definition not in met]
+
+
 def cues(results: Results) -> list[dict[str, Any]]:
     """Lists the cues by their verdict, and then by their effect. Words stand for the cue that they describe."""
     findings = [finding for finding in further_findings(results) if finding.is_a_cue]

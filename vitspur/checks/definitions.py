@@ -46,13 +46,19 @@ class KnownCue:
     definition: Definition
     name: str
     decision: Decision | None = None  # a person's
+    is_reviewed: bool = False  # A review may also only rename it.
+
+    def stored(self) -> dict[str, Any]:
+        """Returns its entry of the results."""
+        return self.record() | {"reviewed": self.is_reviewed}
 
     def record(self) -> dict[str, Any]:
+        """Returns its entry of a review."""
         return {"name": self.name, "decision": self.decision, "definition": self.definition.record()}
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Self:
-        return cls(Definition.of(record["definition"]), record["name"], record.get("decision"))
+        return cls(Definition.of(record["definition"]), record["name"], record["decision"], record["reviewed"])
 
 
 def packed(centres: np.ndarray) -> tuple[str, ...]:

@@ -48,7 +48,7 @@ def search(
     context = context.knowing(flagged).editing(sample, logits_of(sample))
     outcomes = {check.name: check.why_not(context) or check.run(context) for check in CHECKS}
     records: dict[str, Any] = {name: outcome.record for name, outcome in outcomes.items()}
-    records["known_cues"] = [cue.record() for cue in context.known_cues]
+    records["known_cues"] = [cue.stored() for cue in context.known_cues]
 
     marked = [cue for cue in context.known_cues if cue.decision == "shortcut"]
     cues = {cue.definition: cue for cue in (*marked, *flagged) if cue.definition.kind != "attribute"}

@@ -31,7 +31,7 @@ class Card:
 
 def cards(results: Results, galleries: Mapping[str, Gallery]) -> list[Card]:
     further = conclusion.further_findings(results)
-    reviewed = {cue.definition for cue in review.known_cues(results) if cue.decision}
+    reviewed = {cue.definition for cue in review.known_cues(results) if cue.is_reviewed}
 
     def card(finding: Finding) -> Card:
         assert finding.definition
@@ -57,8 +57,7 @@ def cards(results: Results, galleries: Mapping[str, Gallery]) -> list[Card]:
 
 def earlier_review(results: Results) -> dict[str, Any]:
     """Returns the review to which the page adds its cards. It keeps the decisions on cues that were not met here."""
-    met = {finding.definition for finding in conclusion.of_each_cue(results)}
-    others = [cue.record() for cue in review.known_cues(results) if cue.decision and cue.definition not in met]
+    others = [cue.record() for cue in conclusion.reviewed_but_not_met(results)]
     return {"format": definitions.FORMAT, "format_version": definitions.FORMAT_VERSION, "cues": others}
 
 

@@ -167,9 +167,9 @@ def _sixteen_bit_colours(file: bytes | Path) -> np.ndarray | None:
     return None
 
 
-def encode_png(pixels: np.ndarray) -> bytes:
+def encode_png(pixels: np.ndarray, effort: int = 6) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG")
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=effort)
     return buffer.getvalue()
 
 
