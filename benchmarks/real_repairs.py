@@ -34,6 +34,7 @@ from trials import Row, Trial
 import vitspur
 from vitspur import files
 
+BRIEF = ("trap2", "trap3", "trap4", "trap5")
 FEW_TEST_ROWS = 12
 TIMED_IMAGES = 1500
 VALIDATION = 0.2  # of the birds' training rows
@@ -68,19 +69,18 @@ def all_jobs(data: Path, work: Path) -> dict[str, Callable[[Path], dict]]:
     }
     jobs = {}
     for name, maker in makers.items():
-        jobs[name] = functools.partial(repaired, maker, with_columns=False)
-        jobs[f"{name}_columns"] = functools.partial(repaired, maker, with_columns=True)
-    jobs["styles"] = functools.partial(repaired, functools.partial(trials.styles, data, work), with_columns=False)
-    jobs["sound"] = functools.partial(
-        repaired, functools.partial(trials.uncorrelated_birds, data, work), with_columns=False
-    )
+        is_brief = name in BRIEF
+        jobs[name] = functools.partial(repaired, maker, is_brief=is_brief)
+        jobs[f"{name}_columns"] = functools.partial(repaired, maker, with_columns=True, is_brief=is_brief)
+    jobs["styles"] = functools.partial(repaired, functools.partial(trials.styles, data, work))
+    jobs["sound"] = functools.partial(repaired, functools.partial(trials.uncorrelated_birds, data, work))
     jobs |= {f"{name}_tuned": functools.partial(tuned, makers[name]) for name in ("trap1", "faces")}
     return jobs | {"time": functools.partial(timed, makers["trap1"])}
 
 
-def repaired(maker: Callable[[], Trial], folder: Path, with_columns: bool) -> dict:
+def repaired(maker: Callable[[], Trial], folder: Path, with_columns: bool = False, is_brief: bool = False) -> dict:
     trial = maker()
-    table_path, model = trial.write(folder, with_columns)
+    table_path, model = (with_few_test_rows(trial) if is_brief else trial).write(folder, with_columns)
     columns = list(trial.rows[0].truth) if with_columns else None
     done = vitspur.repair(str(model), table_path, folder / "repaired", columns, workdir=folder / "repair")
     test = [row for row in trial.rows if row.split == "test"]
@@ -92,11 +92,10 @@ def repaired(maker: Callable[[], Trial], folder: Path, with_columns: bool) -> di
 
 
 def tuned(maker: Callable[[], Trial], folder: Path) -> dict:
-    """Trains a head on a frozen DINOv2-S, and repairs that with --tune. To save time it sees only a few test rows."""
+    """Trains a head on a frozen DINOv2-S, and repairs that with --tune."""
     trial = maker()
     test = [row for row in trial.rows if row.split == "test"]
-    rows = [*(row for row in trial.rows if row.split != "test"), *random.Random(0).sample(test, FEW_TEST_ROWS)]
-    table_path, _ = dataclasses.replace(trial, rows=rows).write(folder)
+    table_path, _ = with_few_test_rows(trial).write(folder)
     settings = {"data.source": table_path, "train.frozen": True, "eval.analyses": "", "eval.slices": "off"}
     flags = [f"--config.{key}={value}" for key, value in settings.items()]
     command("train", "--config=own_data", f"--workdir={folder / 'run'}", *flags)
@@ -104,6 +103,12 @@ def tuned(maker: Callable[[], Trial], folder: Path) -> dict:
     done = vitspur.repair(folder / "export", table_path, folder / "repaired", workdir=folder / "repair", tune=1)
     exports = {"before": folder / "export", "after": done.output or folder / "export"}
     return summary(done.results) | {name: scored(by_jax(export, test), test) for name, export in exports.items()}
+
+
+def with_few_test_rows(trial: Trial) -> Trial:
+    """Test rows have no say in a repair. With too few to edit, the audits before and after it take no time."""
+    test = random.Random(0).sample([row for row in trial.rows if row.split == "test"], FEW_TEST_ROWS)
+    return dataclasses.replace(trial, rows=[*(row for row in trial.rows if row.split != "test"), *test])
 
 
 def timed(maker: Callable[[], Trial], folder: Path) -> dict:
@@ -124,7 +129,7 @@ def command(*flags: str, cache: Path | None = None) -> None:
 
 
 def summary(results: dict) -> dict:
-    return {"chosen": results["refitted_head"], "against": results["repair"]["against"], "verdict": results["verdict"]}
+    return {"chosen": results["refitted_head"], "against": results["repair"]["against"]}
 
 
 def by_onnx(model: Path, rows: Sequence[Row]) -> np.ndarray:
@@ -160,7 +165,7 @@ def table(rows: dict[str, dict]) -> str:
     def cell(figures: dict) -> str:
         return f"{figures['auroc']:.2f}, {100 * figures['worst_group']:.1f}, {100 * figures['accuracy']:.1f}"
 
-    lines = [["Trial", "Before: AUROC, worst group, accuracy", "After", "Chosen", "Against", "Verdict after"]]
+    lines = [["Trial", "Before: AUROC, worst group, accuracy", "After", "Chosen", "Against"]]
     lines.append(["---" for _ in lines[0]])
     for name, row in rows.items():
         if "seconds" in row:
@@ -169,7 +174,7 @@ def table(rows: dict[str, dict]) -> str:
             )
             continue
         figures = [cell(row["before"]), cell(row["after"])]
-        lines.append([name, *figures, str(row["chosen"]), ", ".join(row["against"]), row["verdict"]])
+        lines.append([name, *figures, str(row["chosen"]), ", ".join(row["against"])])
     for suffix in ("", "_columns"):
         if traps := [row for name, row in rows.items() if fnmatch.fnmatch(name, f"trap?{suffix}")]:
             means = [f"{statistics.fmean(row[side]['auroc'] for row in traps):.3f}" for side in ("before", "after")]

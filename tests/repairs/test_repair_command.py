@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import signal
 
 import numpy as np
@@ -64,7 +65,9 @@ def test_a_sticker_is_found_and_repaired_with_no_labels(here, colour_patches, ex
         assert (np.abs(pixels - squares.MAGENTA).sum(axis=-1).min() < 150) == (row["label"] == "cat")
     page = done.report.read_text()
     assert (
-        "Repaired: the new model is in new" in page and "vitspur repair --model" not in page and str(here) not in page
+        "Repaired: the new model is in the folder “new”" in page
+        and "vitspur repair --model" not in page
+        and str(here) not in page
     )
 
 
@@ -122,13 +125,13 @@ def test_a_sound_model_is_left_as_it_is(data, repair, here, colour_patches):
     assert vitspur.repair("old", data, "new", "place", quick=True).output is None
 
 
-def test_features_that_hold_only_the_shortcut_get_no_new_head(data, repair, here):
+def test_what_a_head_cannot_remove_is_said_to_be_left(data, repair, here):
     for number, row in enumerate(read(data), start=1):
-        Image.fromarray(squares.picture(number, 0, row["place"] == "with")).save(row["path"])
-    rewrite(data, lambda row: row if row["split"] != "val" else None)
+        if row["label"] == "dog" and row["place"] == "without" and number % 3:
+            Image.fromarray(squares.picture(number, 0, False)).save(row["path"])
     done = repair(squares.onnx_model("old", BY_GROUND), *BY_COLUMN, "--workdir=w")
-    heads = results(here / "w")["repair"]["heads"]
-    assert len(heads) > 1 and (done.status == 4 or heads[results(here / "w")["refitted_head"]]["worst_group"] < 0.6)
+    assert done.status == 0 and "Partly repaired" in done.stdout
+    assert re.search(r"On unedited images it gets \d+% of 16 right in dog/without, and 100% in dog/with", done.stdout)
 
 
 def test_a_function_and_predictions_get_training_data(data, command, here):

@@ -10,6 +10,7 @@ from vitspur.checks.findings import Finding
 from vitspur.display.tables import Table, percent, points_in_a_cell
 from vitspur.errors import first_few
 from vitspur.repairs.choosing import TRAINED
+from vitspur.stats.shift import LARGE
 from vitspur.stats.verdicts import FLAGGED
 
 CROSS_FITTED = (
@@ -78,16 +79,34 @@ def _of_a_model(results: Results) -> Story:
 
     checked = repaired["checked"]
     sentences = [
-        f"It has {first_few(repaired['files'])}, under the names that you gave. Opened again and {checked['how']}, "
+        f"The folder has {first_few(repaired['files'])}, under their old names. Opened again and {checked['how']}, "
         f"it gives the intended scores on {checked['images']} images."
     ]
     if repaired["left_out"]:
         sentences.append(f"These may hold the old weights, and are left out: {first_few(repaired['left_out'])}.")
-    left = [cue["name"] for cue in repaired["cues"] if cue["after"] and cue["after"]["verdict"] in FLAGGED]
-    if left:
-        sentences.append(f"Still flagged: {first_few(left)}.")
-    headline = f"{'Partly repaired' if left else 'Repaired'}: the new model is in {repaired['output']}"
+    left = _what_is_left(results)
+    headline = f"{'Partly repaired' if left else 'Repaired'}: the new model is in the folder “{repaired['output']}”"
+    sentences = [*left, *sentences]
     return Story(True, headline, sentences, table)
+
+
+def _what_is_left(results: Results) -> list[str]:
+    """A head that was fitted on edits may pass them and still use the real cue, so unedited images count too."""
+    measured = [cue for cue in results["repaired"]["cues"] if cue["after"]]
+    sentences = []
+    for verdicts, opening in ((FLAGGED, "Flagged now"), (["inconclusive"], "Not ruled out")):
+        if names := [cue["name"] for cue in measured if cue["after"]["verdict"] in verdicts]:
+            sentences.append(f"{opening}: {first_few(names)}.")
+    comparison = results["repair"]
+    accuracies = comparison["heads"][results["refitted_head"]]["groups"]
+    ranked = [sorted(names, key=accuracies.__getitem__) for names in comparison["real_groups"] if names]
+    uneven = [names for names in ranked if accuracies[names[-1]] - accuracies[names[0]] >= LARGE]
+    for worst, *_, best in sorted(uneven, key=lambda names: accuracies[names[0]])[:1]:
+        sentences.append(
+            f"On unedited images it gets {accuracies[worst]:.0%} of {comparison['counts'][worst]:,} right in {worst}, "
+            f"and {accuracies[best]:.0%} in {best}."
+        )
+    return sentences
 
 
 def _of_no_change(results: Results) -> Story:

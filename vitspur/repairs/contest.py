@@ -107,6 +107,7 @@ def compare(
         _mark_those_worse_on_validation(records, judge, pool, held_out)
     return {
         "counts": {name: len(rows) for name, rows in judge.groups.items()},
+        "real_groups": _real_groups(groupings, classes, judge),
         "with_training": has_stand_in,
         "heads": records,
         "skipped": inputs.evidence.skipped,
@@ -136,6 +137,12 @@ def _groupings(inputs: RepairInputs, terms: Terms) -> tuple[list[tuple[Grouping,
     if inputs.evidence.by_words:
         return [(inputs.evidence.by_words, LEAST_IN_GROUP)], "words"
     return [], "nothing"
+
+
+def _real_groups(groupings: Sequence[tuple[Grouping, int]], classes: Sequence[str], judge: Judge) -> list[list[str]]:
+    """Returns, class by class, the names of the groups of unedited images that stand for all the cues."""
+    values = groupings[0][0].names if groupings else ()
+    return [[name for value in values if (name := f"{label}/{value}") in judge.groups] for label in classes]
 
 
 def _weights(inputs: RepairInputs, judged: np.ndarray) -> np.ndarray | None:
