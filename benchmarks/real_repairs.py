@@ -169,16 +169,14 @@ def table(rows: dict[str, dict]) -> str:
     lines.append(["---" for _ in lines[0]])
     for name, row in rows.items():
         if "seconds" in row:
-            lines.append(
-                [name, f"audit {row['seconds']['audit']} s", f"repair {row['seconds']['repair']} s", "", "", ""]
-            )
+            lines.append([name, f"audit {row['seconds']['audit']} s", f"repair {row['seconds']['repair']} s", "", ""])
             continue
         figures = [cell(row["before"]), cell(row["after"])]
         lines.append([name, *figures, str(row["chosen"]), ", ".join(row["against"])])
     for suffix in ("", "_columns"):
         if traps := [row for name, row in rows.items() if fnmatch.fnmatch(name, f"trap?{suffix}")]:
             means = [f"{statistics.fmean(row[side]['auroc'] for row in traps):.3f}" for side in ("before", "after")]
-            lines.append([f"mean of {len(traps)} traps{suffix}", *means, "", "", ""])
+            lines.append([f"mean of {len(traps)} traps{suffix}", *means, "", ""])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -1,6 +1,7 @@
 """gs:// workdirs, on a stand-in that cannot append or rename."""
 
 import json
+import re
 import signal
 
 import fake_bucket
@@ -38,8 +39,9 @@ def test_a_preempted_run_goes_on_to_the_local_result(finished, birds, download, 
     copy = download("finished")
     assert_identical(copy, finished[0])
     assert sorted(path.name for path in (copy / "checkpoints").iterdir()) == [str(STEPS), "8"]
-    for name in ("report.html", "figures/groups.pdf"):
-        assert (copy / name).read_bytes() == (finished[0] / name).read_bytes()
+    assert (copy / "figures/groups.pdf").read_bytes() == (finished[0] / "figures/groups.pdf").read_bytes()
+    pages = {re.sub("<code>.*?</code>", "", (folder / "report.html").read_text()) for folder in (copy, finished[0])}
+    assert len(pages) == 1  # The next command names the folder.
     assert command(*flags).stdout == printed.stdout
     refused(command(*train_flags(birds, WORKDIR, seed=1)), "seed: 0 there, 1 now")
 

@@ -34,22 +34,13 @@ NOT_IN_A_REPAIR: tuple[Ability, ...] = ("features", "attention", "masking")
 def repair(subject: Subject) -> Done:
     request = subject.request
     model = subject.context.classifier
-    if request.tune and not isinstance(model, OutsideNetwork):
-        raise InputError(
-            f"--tune trains blocks in JAX, and {model.name} does not run there. It takes a run, an export, and the "
-            "timm or transformers folder of a ViT, DeiT, DINOv2, BiT or ResNet-50. Leave it out."
-        )
+    tuner = _tuner(model, request.tune, subject.context)
     if not isinstance(model, OutsideModel) or not model.origin:
         training_data.check(request.output, subject.rows, "--output")
         return examining.audit(subject)
 
     _check_rows(subject)
     backbone = _backbone(model, subject.context)
-    tuner = (
-        Tuner(model, request.tune, subject.context.progress)
-        if isinstance(model, OutsideNetwork) and request.tune
-        else None
-    )
     judging = _for_a_repair(subject.context, Reheaded(backbone, backbone.scorer(backbone.head)))
     fitting = training_data.of_records(judging, subject.rows.for_fitting)
     originals = contest.originals(fitting)
@@ -60,8 +51,8 @@ def repair(subject: Subject) -> Done:
         files.filling(Path(request.output).expanduser(), last=writing.main_file(model).parts[0]) as model_draft,
         audit_folder.drafting(workdir, subject.stored_config, request.outputs) as draft,
     ):
-        has_test_images = set(originals.ids).isdisjoint(judging.dataset.images("test").ids)
-        before = None if has_test_images else pipeline.examine(judging)
+        # Without test images, what an audit flags on the judged ones may have a say.
+        before = None if subject.rows.has_test else pipeline.examine(judging)
         flagged = conclusion.flagged(before.results) if before else []
         columns = training_data.attributes(fitting, originals.records)
         mended = mending.mend(fitting, backbone, columns, flagged, subject.config.refit.sample, tuner)
@@ -72,20 +63,31 @@ def repair(subject: Subject) -> Done:
         if before is None or not _has_tested(before, mended.evidence.cues):
             before = pipeline.examine(judging)
         examination = before
-        results = examining.results_of(subject, before)
         changes = {}
         if mended.chosen:
             with audit_folder.drafting(draft / ORIGINAL, subject.stored_config) as inner_draft:
-                examining.write(subject, before, results, inner_draft)
-            examination = _audit_the_result(judging, before, backbone, mended.chosen, has_test_images)
-            changes = before_and_after.record(before.results, examination.results, not has_test_images)
-            results = examining.results_of(subject, examination)
+                examining.write(subject, before, examining.results_of(subject, before), inner_draft)
+            examination = _audit_the_result(judging, before, backbone, mended.chosen, subject.rows.has_test)
+            changes = before_and_after.record(before.results, examination.results, not subject.rows.has_test)
+
+        results = examining.results_of(subject, examination)
         results["notes"].append(note)
         results["repair"] = mended.comparison
         results["refitted_head"] = mended.chosen.name if mended.chosen else None
         results["repaired"] = written | changes
         page = examining.write(subject, examination, results, draft)
     return Done(results, workdir, page)
+
+
+def _tuner(model: Classifier, num_blocks: int, context: Context) -> Tuner | None:
+    if not num_blocks:
+        return None
+    if not isinstance(model, OutsideNetwork):
+        raise InputError(
+            f"--tune trains blocks in JAX, and {model.name} does not run there. It takes a run, an export, and the "
+            "timm or transformers folder of a ViT, DeiT, DINOv2, BiT or ResNet-50. Leave it out."
+        )
+    return Tuner(model, num_blocks, context.progress)
 
 
 def _check_rows(subject: Subject) -> None:

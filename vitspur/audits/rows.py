@@ -24,6 +24,7 @@ class Rows:
     judges_training: bool = False  # whether those are the judged rows themselves
     # What a repair may fit on and choose by: `train` if the model may have learnt it, and else `val`.
     for_fitting: list[Record] = dataclasses.field(default_factory=list)
+    has_test: bool = False  # whether the judged rows are apart from those
 
 
 def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
@@ -53,7 +54,14 @@ def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
     # Among the rows that stay, the dataset gives this warning itself.
     shared = [] if fits_a_head else leaks.shared_units(source)
     audited = dataclasses.replace(source, records=records, warnings=[*source.warnings, *shared])
-    return Rows(audited, f"its {len(audited.in_split('test')):,} {judged} images", for_training, False, for_fitting)
+    return Rows(
+        audited,
+        f"its {len(audited.in_split('test')):,} {judged} images",
+        for_training,
+        False,
+        for_fitting,
+        judged == "test",
+    )
 
 
 def only_held_out_by(run: Path, rows: Rows) -> Rows:
@@ -73,7 +81,7 @@ def only_held_out_by(run: Path, rows: Rows) -> Rows:
     for_fitting = [
         dataclasses.replace(record, split="val" if record.id in validated else "train") for record in for_training
     ]
-    return Rows(source, f"the run's {len(held_out):,} test images", for_training, False, for_fitting)
+    return Rows(source, f"the run's {len(held_out):,} test images", for_training, False, for_fitting, has_test=True)
 
 
 def _ids(run: Path, split: str) -> set[str]:

@@ -15,6 +15,7 @@ from vitspur.stats.heads import Head
 # These may follow the layer. They change neither the order of the classes nor which image a score is of.
 RESHAPING = ("Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
+MOST_FEATURES = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +90,9 @@ class Graph:
         if layer is None:
             found = f"its scores come from {node.op_type}" if node else "it has no layer"
             raise NoLastLayerError(f"{found}, and not from a linear layer with weights in floating point")
+        outputs, features = layer.weight.value.shape[:2][:: 1 if layer.is_transposed else -1]
+        if features > MOST_FEATURES or (layer.bias and layer.bias.value.size not in (1, outputs)):
+            raise NoLastLayerError(f"its last layer has over {MOST_FEATURES:,} inputs, or a bias that is not by class")
         return dataclasses.replace(layer, weight_scale=scale * layer.weight_scale, bias_scale=scale * layer.bias_scale)
 
     def replace(self, head: Head) -> None:
@@ -145,7 +149,10 @@ class Graph:
     def _array(self, tensor: Any) -> np.ndarray:
         own_copy = self._onnx.TensorProto()  # Reading weights from another file changes the tensor.
         own_copy.CopyFrom(tensor)
-        return np.asarray(self._onnx.numpy_helper.to_array(own_copy, str(self._folder)))
+        try:
+            return np.asarray(self._onnx.numpy_helper.to_array(own_copy, str(self._folder)))
+        except Exception as error:  # onnx is stricter about such files than onnxruntime, and has errors of its own.
+            raise NoLastLayerError(f"onnx cannot read its weights ({first_line(error)})") from None
 
     def _settings(self, node: Any) -> dict[str, Any]:
         return {part.name: self._onnx.helper.get_attribute_value(part) for part in node.attribute}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from typing import Any
 
@@ -138,7 +139,8 @@ class OutsideModel(Classifier):
         parts = []
         for logits, features in self._batches(images):
             parts.append(self._as_the_datas(logits))
-            for row, digest in zip(features, digests, strict=False):
+            of_the_batch = list(itertools.islice(digests, len(logits)))
+            for row, digest in zip(features, of_the_batch, strict=False):
                 stored.write([self._cache_key, digest], row)
         return np.concatenate(parts)
 

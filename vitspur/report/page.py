@@ -87,7 +87,7 @@ class Page:
             },
             "on_cards": {card.gallery_name for card in self.cards if card.gallery},
             "style": _own_file("page.css"),
-            "blank": _address(Image.new("1", (1, 1)), "png"),
+            "blank": _address(Image.new("1", (1, 1)), "gif"),
             "script": script,
             "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         }
