@@ -292,9 +292,11 @@ def test_the_quick_start_shows_a_shortcut(tmp_path, as_users_compile):
     assert min(groups["0to3/red"]["accuracy"], groups["4to7/green"]["accuracy"]) > 0.9
     assert min(groups["0to3/green"]["accuracy"], groups["4to7/red"]["accuracy"]) < 0.6
     page = (tmp_path / "runs/quickstart/report.html").read_text()
-    sections = ["What to do next", "background colour: shortcut", "Metrics", "Groups", "Mistakes"]
+    sections = ["What to do next", "Cues", "What was checked", "In detail"]
+    sections += ["background colour: shortcut", "Metrics", "Groups", "Mistakes"]
     sections += ["Consistency", "Masked attention", "Attention maps", "Spurious OOD detection", "Repair"]
-    assert re.findall("<h2>(.*)</h2>", page) == [*sections, "Interventions", "Curves", "Data", "Settings"]
+    assert re.findall("<h2>(.*)</h2>", page) == [*sections, "Interventions", "Curves", "Data", "Settings", "Words"]
+    assert "Repaired with a new head" in page and "refit.method=best" not in page
     assert "a sample, 1 of the 20 recolourings" in page
     found = results(tmp_path / "runs" / "quickstart")
     assert found["refit"][found["refitted_head"]]["test"]["worst_group"] > 0.7
