@@ -90,6 +90,7 @@ def test_the_weights_balance_every_column(data, repair, here):
         assert abs(shares[0] - shares[1]) < 0.15
 
 
+@pytest.mark.slow
 def test_the_test_rows_have_no_say(here, colour_patches):
     data = squares.table(here, "sticker")
     model = squares.onnx_model("old", BY_OBJECT / 4 + BY_STICKER, bias=-6)

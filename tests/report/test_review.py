@@ -117,6 +117,7 @@ def test_a_picture_enlarges_and_flips_by_keyboard(stickers, opened):
     assert page.locator(".cue").first.get_by_text("Ordinary examples").is_visible()
 
 
+@pytest.mark.slow
 def test_a_review_goes_from_the_page_to_next_months_model(stickers, opened, audit, command, here):
     page = opened(stickers)
     card = page.locator(".cue").first
