@@ -33,7 +33,7 @@ NOT_IF_QUICK: tuple[Ability, ...] = ("features", "attention", "masking", "other_
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """Holds an audit whose inputs have all been read, and whose model has answered the judged images."""
+    """Holds an audit whose data and review have been read, and whose model is open."""
 
     request: Request
     config: ConfigDict

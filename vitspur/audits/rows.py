@@ -41,7 +41,7 @@ def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
         unseen = for_training or (records if splits == {"val"} or named == "val" else [])
         for_fitting = [dataclasses.replace(record, split="val") for record in unseen]
         whole = dataclasses.replace(source, records=records)
-        return Rows(whole, f"all {len(records):,} images", for_training, True, for_fitting)
+        return Rows(whole, f"all {len(records):,} images", for_training, judges_training=True, for_fitting=for_fitting)
 
     judged = "test" if "test" in splits else "val"
     for_training = leaks.safe_to_train_on(source)
@@ -58,9 +58,8 @@ def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
         audited,
         f"its {len(audited.in_split('test')):,} {judged} images",
         for_training,
-        False,
-        for_fitting,
-        judged == "test",
+        for_fitting=for_fitting,
+        has_test=judged == "test",
     )
 
 
@@ -81,7 +80,9 @@ def only_held_out_by(run: Path, rows: Rows) -> Rows:
     for_fitting = [
         dataclasses.replace(record, split="val" if record.id in validated else "train") for record in for_training
     ]
-    return Rows(source, f"the run's {len(held_out):,} test images", for_training, False, for_fitting, has_test=True)
+    return Rows(
+        source, f"the run's {len(held_out):,} test images", for_training, for_fitting=for_fitting, has_test=True
+    )
 
 
 def _ids(run: Path, split: str) -> set[str]:

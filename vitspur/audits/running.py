@@ -68,17 +68,17 @@ def run(request: Request, changes: Mapping[str, Any], progress: Progress = silen
         audited = rows.read(config, needs_images=not request.predictions, fits_a_head=request.fits_a_head)
     # Else JAX takes three quarters of a GPU at its first use, and starves a model that another library runs there.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from vitspur.audits import examining, repairing
+    from vitspur.audits import examining
 
     with explaining_out_of_memory(TO_SAVE_MEMORY):
         subject = examining.open_subject(request, config, changes, audited, progress)
         if not request.output:
             return Audit(*examining.audit(subject))
+        from vitspur.audits import repairing  # An audit need not wait for the optimiser and the writers.
+
         done = repairing.repair(subject)
-    is_written = (
-        "training_data" in done.results if "repaired" not in done.results else done.results["repaired"]["output"]
-    )
-    return Repair(*done, Path(request.output).expanduser() if is_written else None)
+    is_left_as_it_is = "repaired" in done.results and not done.results["repaired"]["output"]
+    return Repair(*done, None if is_left_as_it_is else Path(request.output).expanduser())
 
 
 def _check_output(request: Request) -> None:

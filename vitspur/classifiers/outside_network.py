@@ -87,7 +87,6 @@ class OutsideNetwork(OutsideModel):
 
 
 def _with_two_outputs(model: Pretrained) -> Pretrained:
-    """Puts a logit of 0 before the only one, so that the softmax of both is its sigmoid."""
-    head = {name: np.concatenate([np.zeros_like(part), part], axis=-1) for name, part in model.params["head"].items()}
+    head = Head(**model.params["head"]).with_two_outputs()._asdict()
     two_outputs = model.network.clone(num_classes=2)
     return dataclasses.replace(model, network=two_outputs, params=model.params | {"head": head}, class_names=())

@@ -25,13 +25,13 @@ class Backbone:
         self.layer = model.last_layer()
         if (self._targets >= 0).sum() > len(model.class_map.classes):
             raise NoLastLayerError("--class-map adds several of its classes up, which no one linear layer can do")
-        if len(self._with_two_outputs(self.layer.head).bias) != len(self._targets):
+        if len(self.layer.head.with_two_outputs().bias) != len(self._targets):
             raise NoLastLayerError("its last linear layer does not give one score for each class")
 
     @property
     def head(self) -> Head:
         """Returns its own head, for the data's classes."""
-        kernel, bias = self._with_two_outputs(self.layer.head)
+        kernel, bias = self.layer.head.with_two_outputs()
         return Head(kernel[:, self._outputs], bias[self._outputs])
 
     def features(self, images: ImageSet) -> np.ndarray:
@@ -48,7 +48,7 @@ class Backbone:
     def as_its_own(self, head: Head) -> Head:
         """Returns the whole last layer. Classes that are left out keep their weights, and the rest their mean."""
         parts = []
-        for old, new in zip(self._with_two_outputs(self.layer.head), head, strict=True):
+        for old, new in zip(self.layer.head.with_two_outputs(), head, strict=True):
             part = old.astype(np.float32)
             mean = part[..., self._outputs].mean(axis=-1, keepdims=True)
             part[..., self._outputs] = new - new.mean(axis=-1, keepdims=True) + mean
@@ -64,12 +64,6 @@ class Backbone:
         """Returns the model's output for each of the data's classes."""
         kept = np.flatnonzero(self._targets >= 0)
         return kept[np.argsort(self._targets[kept])]
-
-    @staticmethod
-    def _with_two_outputs(head: Head) -> Head:
-        if len(head.bias) > 1:
-            return head
-        return Head(*(np.concatenate([np.zeros_like(part), part], axis=-1) for part in head))
 
 
 class Reheaded(Classifier):
@@ -94,10 +88,9 @@ class Reheaded(Classifier):
         return self._backbone.features(images)
 
     def _compute(self, images: ImageSet, kinds: Set[str], mask: AttentionMask | None) -> Outputs:
-        scorers = [self._held_out.get(record.id, self._scorer) for record in images.records]
-        rows_of = {
-            scorer: [row for row, own in enumerate(scorers) if own is scorer] for scorer in dict.fromkeys(scorers)
-        }
+        rows_of: dict[Scorer, list[int]] = {}
+        for row, record in enumerate(images.records):
+            rows_of.setdefault(self._held_out.get(record.id, self._scorer), []).append(row)
         if len(rows_of) > 1:
             self._backbone.features(images)  # In one pass, and not in one for each fold.
         logits = np.concatenate([scorer(images.subset(rows)) for scorer, rows in rows_of.items()])

@@ -101,7 +101,8 @@ def _what_is_left(results: Results) -> list[str]:
     accuracies = comparison["heads"][results["refitted_head"]]["groups"]
     ranked = [sorted(names, key=accuracies.__getitem__) for names in comparison["real_groups"] if names]
     uneven = [names for names in ranked if accuracies[names[-1]] - accuracies[names[0]] >= LARGE]
-    for worst, *_, best in sorted(uneven, key=lambda names: accuracies[names[0]])[:1]:
+    if uneven:
+        worst, *_, best = min(uneven, key=lambda names: accuracies[names[0]])
         sentences.append(
             f"On unedited images it gets {accuracies[worst]:.0%} of {comparison['counts'][worst]:,} right in {worst}, "
             f"and {accuracies[best]:.0%} in {best}."

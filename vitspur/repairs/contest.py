@@ -56,11 +56,12 @@ def prepare(context: Context, terms: Terms, trained: Head, features: Callable[[s
     train = features("train")
     val = features("val")
     baseline = Baseline(trained, train, val, seed, terms.is_frozen)
+    both = train + val
     found = None
     if any(evidence.INTERVENTIONS[kind] for kind in terms.kinds):
-        logits = baseline.logits((train + val).features, np.arange(len(images.records)))
+        logits = baseline.logits(both.features, np.arange(len(both)))
         found = search.search(context, images, lambda sample: logits[sample.rows], terms.sample_size, terms.flagged)
-    gathered = evidence.gather(context, found, terms.kinds, images, terms.columns, train + val)
+    gathered = evidence.gather(context, found, terms.kinds, images, terms.columns, both)
     for kind, reason in gathered.skipped.items():
         log.info("Repair by %s: skipped, as %s.", kind, reason)
 

@@ -103,7 +103,9 @@ def _relies_on_an_attribute(context: Context, inputs: RepairInputs, columns: Seq
     scored = Scored(context.classes, originals.labels, logits.argmax(axis=1), logits, units_of(originals.records))
     is_val = ~pool.of_training[pool.is_original]
     # Whether the model has learnt them or not, the training images may hide what validation shows.
-    parts = [np.ones_like(is_val), *([is_val] if 0 < is_val.mean() < 1 else [])]
+    parts = [np.ones_like(is_val)]
+    if is_val.any() and not is_val.all():
+        parts.append(is_val)
     tests = (
         attributes.run_tests(scored[rows], [column._replace(codes=column.codes[rows]) for column in columns])
         for rows in parts

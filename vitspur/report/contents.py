@@ -36,11 +36,12 @@ def further_sections(results: Results) -> list[Section]:
 
 def _as_reviewed(check: Check, results: Results) -> list[Section]:
     """A section still has what was measured, but does not call a shortcut what a person expects."""
-    expected = [finding for finding in review.findings_of(check, results) if finding.decision == "expected"]
+    findings = review.findings_of(check, results)
+    expected = [finding for finding in findings if finding.decision == "expected"]
     sections = check.sections(results)
     if not expected:
         return sections
-    others = [finding for finding in review.findings_of(check, results) if finding.verdict in FLAGGED]
+    others = [finding for finding in findings if finding.verdict in FLAGGED]
     sentences = [finding.sentence for finding in (*others, *expected)]
     return [dataclasses.replace(section, title=check.title, sentences=sentences) for section in sections]
 

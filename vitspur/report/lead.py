@@ -116,7 +116,7 @@ def _steps(conclusion: Conclusion, results: Results, folder_name: str) -> list[S
 def _of_an_audit(finding: Finding, results: Results) -> list[Step]:
     advice = [Step(text) for text in finding.advice or _usual_advice(finding)]
     flags = results["audit"]["flags"]
-    review = [f"--review={results['audit']['review']}"] if results["audit"]["review"] else []
+    review = _review_flags(results)
     has_a_model = any(flag.startswith(("--model=", "--predictions=")) for flag in flags)
     if finding.verdict in FLAGGED and has_a_model:
         needs_review = finding.verdict == "suspect"
@@ -140,7 +140,7 @@ def _of_an_audit(finding: Finding, results: Results) -> list[Step]:
 def _after_a_repair(finding: Finding, results: Results) -> list[Step]:
     repaired = results["repaired"]
     flags = [flag for flag in results["audit"]["flags"] if not flag.startswith(("--model=", "--head="))]
-    review = [f"--review={results['audit']['review']}"] if results["audit"]["review"] else []
+    review = _review_flags(results)
     gate = _command("audit", f"--model={repaired['output']}", *flags, *review, "--fail-on-shortcut")
     steps = [Step("Serve the new files in place of the old, and hold them to the test on new images:", gate)]
     if finding.verdict in FLAGGED:
@@ -177,6 +177,11 @@ def _usual_advice(finding: Finding) -> list[str]:
         f"Look at the pictures. If “{finding.cue}” should not decide the class, note it in a column of the table, add "
         "images that go against it, and ask again."
     ]
+
+
+def _review_flags(results: Results) -> list[str]:
+    name = results["audit"]["review"]
+    return [f"--review={name}"] if name else []
 
 
 def _command(*words: str) -> str:

@@ -18,7 +18,7 @@ from PIL import Image
 import vitspur
 from vitspur.display.gallery import SIDE, Gallery, outline
 from vitspur.display.sections import Section
-from vitspur.display.tables import Table, abridged
+from vitspur.display.tables import abridged
 from vitspur.report import glossary
 from vitspur.report.cards import Card
 from vitspur.report.checklist import Item
@@ -77,7 +77,7 @@ class Page:
         environment.filters["picture"] = functools.partial(_picture, side=detail.side)
         environment.filters["region"] = _region
         environment.filters["plot"] = functools.partial(_plot, width=detail.plot_width)
-        environment.filters["shortened"] = functools.partial(_shortened, rows=detail.rows)
+        environment.filters["shortened"] = functools.partial(abridged, limit=detail.rows)
         script = _own_file("page.js")
         values = vars(self) | {
             "facts": {
@@ -120,7 +120,3 @@ def _plot(png: bytes, width: int | None) -> str:
     image = Image.open(io.BytesIO(png)).convert("RGB")
     image.thumbnail((width, 4 * width))
     return _address(image.quantize(64), "png")
-
-
-def _shortened(table: Table, rows: int | None) -> Table:
-    return abridged(table, rows)

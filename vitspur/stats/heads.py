@@ -22,6 +22,12 @@ class Head(NamedTuple):
     def predict(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(self.logits(features).argmax(axis=-1))
 
+    def with_two_outputs(self) -> "Head":
+        """Puts a logit of 0 before a binary model's only one, so that the softmax of both is its sigmoid."""
+        if len(self.bias) > 1:
+            return self
+        return Head(*(np.concatenate([np.zeros_like(part), part], axis=-1) for part in self))
+
 
 class Standardiser(NamedTuple):
     mean: np.ndarray
