@@ -17,7 +17,7 @@ import our_side
 
 from vitspur.devices import compiling, hardware, sharding
 from vitspur.models import zoo
-from vitspur.training import optimizer, steps
+from vitspur.training import optimizers, steps
 
 MODELS = ("vit_b16", "dinov2_s14", "bit_m_r50x1", "resnet50")
 COUNT = 8
@@ -40,7 +40,7 @@ def compute(name: str, size: int, device: jax.Device, dtype: str, passes: int = 
     params = our_side.random_params(network, size)
     batch = our_side.random_batch(COUNT, size)
     mesh = jax.sharding.Mesh(np.array([device]), ("data",))
-    sgd = optimizer.sgd(lambda _: 0.002, 1.0)
+    sgd = optimizers.sgd(lambda _: 0.002, 1.0)
     state = steps.place_initial_state(params, sgd, steps.state_shapes(params, sgd, mesh, sharded=False))
     logits = np.asarray(our_side.forward(network, mesh)(state.params, batch["image"]))
 

@@ -14,7 +14,7 @@ from flax import traverse_util
 from vitspur.devices import compiling, hardware, sharding
 from vitspur.models import zoo
 from vitspur.models.layers import Params, matmul_precision
-from vitspur.training import memory, optimizer, steps
+from vitspur.training import memory, optimizers, steps
 
 LEARNING_RATE = 0.001
 CLIP_NORM = 1.0
@@ -56,7 +56,7 @@ def side(network: zoo.Network, params: Params, batch: sharding.Batch) -> Side:
     micro_batch = memory.estimate_memory(network, size, mesh).largest_micro_batch(hardware.memory_limit())
     for_training = sharding.BatchLayout(mesh, count, micro_batch).put_train(batch)
     for_inference = sharding.BatchLayout(mesh, count, count).put_eval(batch)
-    sgd = optimizer.sgd(lambda _: LEARNING_RATE, CLIP_NORM)
+    sgd = optimizers.sgd(lambda _: LEARNING_RATE, CLIP_NORM)
     train_step = steps.make_train_step(network, zoo.CENTRED, sgd, mesh)
     eval_step = forward(network, mesh)
     state = steps.place_initial_state(params, sgd, steps.state_shapes(params, sgd, mesh, sharded=False))

@@ -11,7 +11,7 @@ from our_side import CLIP_NORM, LEARNING_RATE, Side
 from vitspur.devices import sharding
 from vitspur.models import zoo
 from vitspur.models.layers import Params
-from vitspur.training import optimizer
+from vitspur.training import optimizers
 from vitspur.weights import for_transformers
 from vitspur.weights.pretrained import Pretrained
 
@@ -26,7 +26,7 @@ def side(network: zoo.Network, params: Params, batch: sharding.Batch, on_gpu: bo
         model = transformers.AutoModelForImageClassification.from_pretrained(Path(folder, "model"))
     device = "cuda" if on_gpu else "cpu"
     model.to(device, memory_format=torch.channels_last if on_gpu else torch.preserve_format)
-    sgd = torch.optim.SGD(model.parameters(), LEARNING_RATE, momentum=optimizer.MOMENTUM, fused=on_gpu or None)
+    sgd = torch.optim.SGD(model.parameters(), LEARNING_RATE, momentum=optimizers.MOMENTUM, fused=on_gpu or None)
     images = torch.from_numpy(batch["image"]).to(device).permute(0, 3, 1, 2)
     labels = torch.from_numpy(batch["label"]).long().to(device)
     torch.backends.cudnn.benchmark = True

@@ -14,9 +14,17 @@ from helpers import ROOT, results, train_flags
 # A module may import its own layer and those after it.
 LAYERS = """
 main __main__ commands api tfds study audits opening runs pipeline report training repairs checks annotators classifiers
-results display stats devices data weights models configs config
-download cache own_folders files buckets processes threads progress errors shorthands
+results display stats devices data weights models config_files configs config
+download cache own_folders files buckets processes threads progress user_code errors shorthands
 """.split()  # noqa: SIM905
+TINY_CONFIG = """
+from vitspur.config import defaults, update
+
+
+def get_config():
+    update(config := defaults(), {settings})
+    return config
+"""
 
 
 @pytest.mark.slow
@@ -34,11 +42,19 @@ def test_the_wheel_trains_from_another_folder(birds, tmp_path):
         env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         return subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
 
-    found = python("-c", "from vitspur.commands.config_flags import *; print(shipped_configs()['quickstart'])")
+    found = python("-c", "from vitspur.config_files import *; print(shipped_configs()['quickstart'])")
     assert found.stdout.strip() == str(tmp_path / "site/vitspur/configs/quickstart.py")
     done = python("-m", "vitspur", *train_flags(birds, "run"))
     assert done.returncode == 0, done.stderr
     assert results(tmp_path / "run")["splits"]["test"]["count"] == 23
+
+    settings = {"model.name": "vit_test", "data.source": str(birds), "data.image_size": 32, "train.steps": 4}
+    (tmp_path / "tiny.py").write_text(TINY_CONFIG.format(settings=settings | {"train.batch_size": 10}))
+    done = python(shutil.copy(ROOT / "examples/spectral_decoupling.py", tmp_path), "tiny.py")
+    assert done.returncode == 0, done.stderr
+    assert "spectral decoupling: average" in done.stdout
+    losses = [results(tmp_path / "runs" / name)["splits"]["test"]["loss"] for name in ("plain", "decoupled")]
+    assert losses[0] != losses[1]
 
 
 def test_imports_point_one_way():

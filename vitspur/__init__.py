@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vitspur.api import audit, compare, load, repair
+    from vitspur.api import audit, compare, load, repair, train
 
 __version__ = "0.4.0"
-__all__ = ["audit", "compare", "load", "repair"]
+__all__ = ["audit", "compare", "load", "repair", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,9 @@
-"""`vitspur.load` returns a model to use from Python. `vitspur.audit` and `vitspur.repair` take any model."""
+"""These are the package's functions: `train`, `load`, `audit`, `repair` and `compare`."""
 
+import copy
 import dataclasses
 import itertools
+import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,26 +12,34 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 from PIL import Image
 from scipy.special import softmax
 
+from vitspur import config_files
 from vitspur.audits import comparison, running
 from vitspur.audits.request import Request
 from vitspur.audits.running import Audit, Repair
 from vitspur.classifiers.cards import both_names
 from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.classifiers.preprocessing import UnsupportedError, of_weights
-from vitspur.config import CHOICES, check_bit_depth, defaults, flatten
+from vitspur.config import CHOICES, OWN_FUNCTIONS, check_bit_depth, defaults, flatten, update, validate
+from vitspur.data.crops import Augmentation
 from vitspur.data.formats import depths, images, scores
 from vitspur.data.formats.framing import Framing
 from vitspur.devices import compiling, hardware
 from vitspur.errors import InputError, suggest
 from vitspur.models import zoo
+from vitspur.models.layers import Params
 from vitspur.models.rollout import rollout
 from vitspur.models.vit import VisionTransformer
+from vitspur.results import kept
+from vitspur.results.run_folder import RunFolder
+from vitspur.runs.finished import Run
 from vitspur.shorthands import AUDIT_NAMES
-from vitspur.weights import adapt, exported, loading, stated
+from vitspur.training.losses import OwnLoss
+from vitspur.weights import adapt, exported, loading, naming, stated
 from vitspur.weights.pretrained import Pretrained
 
 log = logging.getLogger(__name__)
@@ -62,7 +72,7 @@ class Model:
         head = pretrained.params.get("head")
         self._has_head = head is not None and (pretrained.from_a_run or np.any(head["kernel"]))
         self._forward = compiling.inference(self.network.run, static_argnames=("features_only", "attention_metric"))
-        self._rollout = compiling.jit(lambda params, pixels: rollout(self._transformer().attention(params, pixels)))
+        self._rollout = compiling.jit(self._roll_out)
 
     def preprocess(self, pictures: Iterable[ImageLike]) -> np.ndarray:
         """Returns files or Pillow images, brought to the model's size and normalised."""
@@ -106,6 +116,10 @@ class Model:
         """Returns attention rollout, (batch, tokens, tokens), with the class token first."""
         return self._run(self._rollout, pixels)
 
+    def _roll_out(self, params: Params, pixels: jax.Array) -> jax.Array:
+        network = self._transformer()
+        return rollout(network.attention(params, pixels), network.registers)
+
     def _open(self, picture: ImageLike) -> Image.Image:
         try:
             return depths.decode(picture if isinstance(picture, Image.Image) else Path(picture), self.bit_depth)
@@ -141,7 +155,7 @@ def load(
     """Returns a model with the head that its weights file has.
 
     Args:
-        name: as `model.name`, such as "vit_b16"; or a folder that `vitspur export` wrote.
+        name: as `model.name`, such as "vit_b16", a hub name or a model's folder. An export is one.
         weights: a path, URL, hub name or export, or "random". By default the model's published weights.
         image_size: in pixels. By default the size that the weights were made for.
         precision: "float32" (in full, on every device), "bfloat16" or "auto".
@@ -154,26 +168,69 @@ def load(
     check_bit_depth(bit_depth, "bit_depth")
     if precision not in CHOICES["precision"]:
         raise InputError(f"precision cannot be {precision!r}. {suggest(precision, CHOICES['precision'])}")
-    is_models_name = name in zoo.MODELS
-    name = os.fspath(name)
+    if not isinstance(name, str):  # A path is never a model's name.
+        name = str(Path(name).expanduser().absolute())
     weights = os.fspath(weights or "")
-    if not weights and not is_models_name:
-        weights = name
-        name = _exported_model(weights)
-    elif not weights and (Path(name) / exported.WEIGHTS).is_file() and exported.stored_description(Path(name)):
+    if (
+        name in zoo.MODELS
+        and not weights
+        and (Path(name) / exported.WEIGHTS).is_file()
+        and exported.stored_description(Path(name))
+    ):
         raise InputError(f"{name} is both a model's name and an export here. Write ./{name}, or rename that folder.")
     if image_size is not None:
-        zoo.check_image_size(name, image_size)
+        naming.check_image_size(name, image_size)
     pretrained, _ = loading.load(name, weights)
     framing = None if preprocessing == "squash" else _own_framing(pretrained)
     own_size = framing.size[0] if framing and framing.size else pretrained.usual_size or pretrained.image_size
-    is_vit = pretrained.network.family.name == "vit"  # It runs at the size of its position grid.
-    image_size = image_size or (pretrained.image_size if is_vit else own_size)
+    image_size = image_size or (pretrained.image_size if pretrained.network.family.runs_at_its_grid else own_size)
     framing = framing.scaled(image_size / own_size) if framing else None
-    zoo.check_image_size(name, image_size)
+    zoo.check_image_size(pretrained.network, name, image_size)
     pretrained = adapt.with_image_size(pretrained, image_size)
     pretrained = adapt.with_settings(pretrained, dtype=np.dtype(hardware.compute_dtype(precision)))
     return Model(dataclasses.replace(pretrained, bit_depth=bit_depth or pretrained.bit_depth), framing)
+
+
+def train(
+    recipe: str | os.PathLike[str] | ConfigDict,
+    workdir: str | os.PathLike[str] | None = None,
+    config: Mapping[str, Any] | None = None,
+    *,
+    loss: OwnLoss | None = None,
+    augmentation: Augmentation | None = None,
+) -> Run:
+    """Does what `vitspur train` does: it starts or resumes the run, or returns it if it is finished.
+
+    Args:
+        recipe: as `--config`, a shipped config's name or a file; or a config itself, which is left as it is.
+        workdir: by default below `runs/`.
+        config: values by config key, such as {"train.steps": 100}.
+        loss: from a batch's logits, labels and groups, as JAX arrays, to one loss for each example.
+        augmentation: from a Pillow image and a NumPy `Generator` to an image, in place of the recipe's crop.
+    """
+    # Not above: `load` and `audit` need not wait for the training stack.
+    from vitspur.runs.experiment import Experiment
+    from vitspur.training import own_functions
+
+    if isinstance(recipe, ConfigDict) and workdir is None:
+        raise InputError("vitspur.train needs a workdir for a config that has no file to name it after.")
+    settings = copy.deepcopy(recipe) if isinstance(recipe, ConfigDict) else config_files.of_a_run(os.fspath(recipe))
+    changes = dict(config or {})
+    given: dict[str, Any] = {"train.loss": loss, "data.augmentation": augmentation}
+    for key in OWN_FUNCTIONS:
+        if given[key] is not None and key in changes:
+            raise InputError(f"{key} is in `config`, and is also given as {OWN_FUNCTIONS[key]}=. Leave one out.")
+        value = changes.pop(key, given[key])
+        given[key] = value if callable(value) else None
+        if value is not None:
+            changes[key] = own_functions.setting_for(value) if callable(value) else value
+    update(settings, _as_settings(changes))
+    validate(settings)
+    place = Path("runs", Path(str(recipe)).stem) if workdir is None else os.fspath(workdir)
+    kept.keep(RunFolder(place).stored_config(), settings, changes)
+    functions = own_functions.OwnFunctions(given["train.loss"], given["data.augmentation"])
+    experiment = Experiment(settings.lock(), place, functions=functions)
+    return Run(json.loads(json.dumps(experiment.run())), experiment.folder.path)
 
 
 def audit(
@@ -251,7 +308,7 @@ def _run(
     if attributes is not None:
         options["attribute_column"] = attributes or "none"
     changes = {AUDIT_NAMES[name]: value for name, value in options.items() if name in AUDIT_NAMES} | dict(config or {})
-    changes = {key: _as_setting(value, flatten(defaults()).get(key)) for key, value in changes.items()}
+    changes = _as_settings(changes)
     texts = {name: _as_text(options[name], ";" if name == "class_names" else ",") for name in options.keys() & of_model}
     request = Request(
         data=os.fspath(data),
@@ -276,7 +333,13 @@ def _folder_of(done: Audit | str | os.PathLike[str]) -> Path:
     return done.workdir if isinstance(done, Audit) else Path(done).expanduser()
 
 
+def _as_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _as_setting(value, flatten(defaults()).get(key)) for key, value in values.items()}
+
+
 def _as_setting(value: Any, default: Any) -> Any:
+    if isinstance(value, np.generic):  # as from a grid that NumPy made
+        value = value.item()
     if isinstance(default, tuple):
         return tuple(filter(None, value.split(",")) if isinstance(value, str) else value)
     return _as_text(value, ",") if isinstance(default, str) else value
@@ -306,14 +369,3 @@ def _not_single_label(model: Pretrained) -> str:
         return ""
     config = stated.config(model.folder)
     return stated.single_label_problem(config, model.network.num_classes, model.folder / stated.CONFIG)
-
-
-def _exported_model(name: str) -> str:
-    folder = Path(name).expanduser()
-    if described := exported.stored_description(folder):
-        return str(described.get("model"))
-    if (folder / "checkpoints").is_dir() and (folder / "config.json").is_file():
-        raise InputError(f"{name} is a run's folder. Make a model of it with `vitspur export`.")
-    if folder.exists():
-        raise InputError(f"{name} is not a folder that `vitspur export` wrote. Other weights need their model's name.")
-    raise InputError(f"{name} is neither an export's folder nor a model's name. {suggest(name, zoo.MODELS)}")

@@ -41,6 +41,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "data.split": ("auto", "official", "seeded"),
     "data.test_colours": ("all", "paper"),
     "data.skip": ("unreadable", "repeated", "unlabelled"),
+    "train.optimizer": ("sgd", "adamw"),
     "train.schedule": ("cosine", "staircase"),
     "train.select": ("last", "best_average", "best_worst_group"),
     "train.loss": (
@@ -59,6 +60,10 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "eval.analyses": ANALYSES,
     "eval.attention_metric": ("chebyshev", "euclidean"),
 }
+
+# These may also name a function of the user's, as `file.py:name`. One that was given in Python is `<python>:name`.
+OWN_FUNCTIONS = {"train.loss": "loss", "data.augmentation": "augmentation"}
+GIVEN_IN_PYTHON = "<python>"
 
 # Both ends are allowed.
 RANGES: dict[str, tuple[float, float]] = {
@@ -187,6 +192,7 @@ def defaults() -> ConfigDict:
             "warmup_steps": 0,
             "batch_size": 512,
             "micro_batch_size": 0,
+            "optimizer": "sgd",
             "learning_rate": 0.03,
             "schedule": "cosine",
             "clip_norm": 1.0,
@@ -197,6 +203,7 @@ def defaults() -> ConfigDict:
             "epoch_curves": False,
             "shard_weights": False,
             "frozen": False,
+            "freeze": (),
             "loss": "erm",
             "sampler": "uniform",
             "swap": 0.0,
@@ -276,8 +283,9 @@ def validate(config: ConfigDict) -> None:
         raise InputError(f"eval.attention_distances is {config.eval.attention_distances}, but must be whole numbers.")
     for key, choices in CHOICES.items():
         for value in _items(values[key]):
-            if value not in choices:
-                raise InputError(f"{key} cannot be {value!r}. {suggest(str(value), choices)}")
+            if value not in choices and not (key in OWN_FUNCTIONS and is_function(value)):
+                or_own = " A function of your own is written file.py:name." if key in OWN_FUNCTIONS else ""
+                raise InputError(f"{key} cannot be {value!r}. {suggest(str(value), choices)}{or_own}")
     for key, (low, high) in RANGES.items():
         if not all(low <= value <= high and value < math.inf for value in _items(values[key])):
             allowed = f"finite and at least {low}" if high == math.inf else f"from {low} to {high:,}"
@@ -293,10 +301,20 @@ def validate(config: ConfigDict) -> None:
         raise InputError(f"train.select={train.select} chooses on validation, so train.eval_every cannot be 0.")
     if train.swap and train.frozen:
         raise InputError("train.swap is for a full fine-tune. With train.frozen, take refit.method=swap instead.")
+    if train.frozen and train.freeze:
+        raise InputError(
+            "train.freeze is for a fine-tune: train.frozen already trains the head alone. Set one of them."
+        )
+    if train.frozen and is_function(config.data.augmentation):
+        raise InputError("With train.frozen, features are computed once, so an augmentation of your own would not run.")
     if config.refit.groups and config.refit.method == "none":
         raise InputError("refit.groups is set, but refit.method is none. Name a method, such as ridge.")
     if config.refit.method == "afr" and not config.data.holdout:
         config.data.holdout = AFR_HOLDOUT
+
+
+def is_function(value: str) -> bool:
+    return value.rpartition(":")[0].endswith((".py", GIVEN_IN_PYTHON))
 
 
 def check_bit_depth(bits: int, key: str) -> None:

@@ -20,6 +20,7 @@ from vitspur.models import zoo
 from vitspur.results.run_folder import RunFolder
 from vitspur.runs import export, stored_model
 from vitspur.weights import adapt, exported, hub, loading, locate, stated, tensor_files
+from vitspur.weights.naming import shareable
 
 CHOICES = {"outputs": ("logits", "probabilities"), "head": ("refitted", "trained")}
 
@@ -63,7 +64,7 @@ def _from_run(text: str, head: str) -> OutsideModel:
         )
     squashing = preprocessing.squashing(model.image_size, model.normalisation)
     classifier = OutsideNetwork(path.resolve().name, model, squashing)
-    name = folder.finished()[0]["model"]["name"]
+    name = shareable(folder.finished()[0]["model"]["name"])
     classifier.origin = Origin("export", None, name, export.record_of(folder, model, refitted))
     which = f"refitted head, {refitted}" if refitted else "trained head"
     classifier.card = dataclasses.replace(classifier.card, runs=f"run in JAX with its {which}")
@@ -83,16 +84,18 @@ def is_run(model: ModelLike) -> bool:
 
 def check_at_hand(name: str, weights: str) -> None:
     """Refuses weights that would have to be downloaded, which `--quick` does not do."""
-    spec = zoo.lookup(name)
     if weights == loading.RANDOM:
         return
-    if weights and (Path(weights).expanduser().exists() or (locate.BY_HAND / weights).exists()):
+    if name not in zoo.MODELS:  # It names its own weights.
+        weights = weights or name
+    if not weights:
+        url = zoo.MODELS[name].url
+        hub_name = zoo.MODELS[name].hub_name
+    elif Path(weights).expanduser().exists() or (locate.BY_HAND / weights).exists():
         return
-    if download.is_url(weights):
-        spec = dataclasses.replace(spec, url=weights, hub_name="")
-    elif weights:
-        spec = dataclasses.replace(spec, url="", hub_name=weights)
-    if spec.published and not locate.at_hand(spec):
+    else:
+        url, hub_name = (weights, "") if download.is_url(weights) else ("", weights)
+    if (url or hub_name) and not locate.at_hand(url, hub_name):
         raise InputError(f"--quick downloads nothing, and the weights of {name} are not at hand. Run it once without.")
 
 
@@ -124,7 +127,7 @@ def _open(text: str, given: Preprocessing | None, offline: bool) -> OutsideModel
 
 def _from_folder(name: str, folder: Path, given: Preprocessing | None) -> OutsideModel:
     if described := exported.stored_description(folder):
-        return _ours(name, str(described.get("model")), str(folder))
+        return _ours(name, str(described.get("model")), str(folder.absolute()))
     stated.refuse_adapter(folder)
     if not any(folder.glob("model.safetensors*")):
         onnx = list(folder.glob("*.onnx"))
@@ -147,7 +150,7 @@ def _from_folder(name: str, folder: Path, given: Preprocessing | None) -> Outsid
 
 def _ours(title: str, name: str, weights: str) -> OutsideModel:
     """Returns an export, or a model of `zoo.MODELS` with its published head, as `vitspur.load` runs them."""
-    model, _ = loading.load(name, weights)
+    model, _ = loading.load(weights or name, "")
     head = model.params.get("head")
     if head is None or not (model.from_a_run or np.any(head["kernel"])):
         raise InputError(f"The weights of {title} were published without a head, so they give no classes.")

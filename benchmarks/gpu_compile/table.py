@@ -28,7 +28,7 @@ from vitspur.runs import planning
 from vitspur.training.memory import estimate_memory
 
 GIB = 2**30
-MODELS = ("vit_b16", "vit_s16", "bit_m_r50x1")
+MODELS = ("vit_b16", "vit_s16", "bit_m_r50x1", "convnext_t")
 ESTIMATE_TOLERANCE = 0.25
 FLOPS_TOLERANCE = 0.1
 # Under bfloat16 the head is still float32, and is far less than this share of the arithmetic.

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, refused, run_afresh, train_flags
 
+from vitspur import config_files
 from vitspur.commands import config_flags
 from vitspur.config import flatten
 from vitspur.data import readers
@@ -25,7 +26,7 @@ param_shapes = functools.cache(zoo.param_shapes)
 traced = set()
 
 
-@pytest.mark.parametrize("name", config_flags.shipped_configs())
+@pytest.mark.parametrize("name", config_files.shipped_configs())
 @pytest.mark.slow
 def test_every_shipped_config_loads_and_its_step_traces(name):
     config = config_flags.load(name, {})
@@ -39,7 +40,7 @@ def test_every_shipped_config_loads_and_its_step_traces(name):
 
     model = Pretrained(spec.network, {}, size, spec.normalisation)
     network = adapt.with_settings(model, num_classes=2, **recipe.network_settings(config)).network
-    sgd = recipe.sgd(config)
+    sgd = recipe.optimizer(config)
     rows = (4, config.train.batch_size // 4)
     weights = np.ones(2, np.float32)
     assert jax.eval_shape(lambda: sgd.update(weights, sgd.init(weights))[0]).shape == (2,)

@@ -235,5 +235,5 @@ def test_a_download_is_at_hand_afterwards(server):
 
     spec = zoo.ModelSpec(SMALL["resnet"], zoo.IMAGENET, url=f"{server.url}/published.npz")
     (server.folder / "published.npz").write_bytes(b"weights")
-    assert locate.at_hand(spec) is None
-    assert locate.locate("", spec) == locate.at_hand(spec)
+    assert locate.at_hand(spec.url, spec.hub_name) is None
+    assert locate.locate("", spec) == locate.at_hand(spec.url, spec.hub_name)

@@ -14,8 +14,8 @@ from jax.sharding import AbstractMesh
 from vitspur.api import Model
 from vitspur.devices import compiling, sharding, streams
 from vitspur.devices.evaluation import EvalStep
-from vitspur.models import bit, layers, vit, zoo
-from vitspur.training import optimizer, steps
+from vitspur.models import bit, convolutions, depthwise, layers, vit, zoo
+from vitspur.training import optimizers, steps
 from vitspur.weights.pretrained import Pretrained
 
 
@@ -37,12 +37,20 @@ def noise(*shape):
 
 
 @pytest.mark.parametrize(("size", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2)])
-def test_a_convolution_as_a_matmul(size, stride):
+@pytest.mark.parametrize(("features", "epsilon"), [(5, None), (3, 0.1)])
+def test_a_convolution_as_a_matmul(size, stride, features, epsilon):
     def conv(kernels):
-        layer = layers.Conv(5, size, stride, jnp.float32, kernels=kernels)
+        layer = convolutions.Conv(features, size, stride, jnp.float32, epsilon, kernels)
         return lambda kernel, x: layer.apply({"params": {"kernel": kernel}}, x)
 
-    assert_same_with_gradients(conv("cpu"), conv("plain"), noise(size, size, 4, 5), noise(2, 7, 6, 4))
+    assert_same_with_gradients(conv("cpu"), conv("plain"), noise(size, size, 4, features), noise(2, 7, 6, 4))
+
+
+@pytest.mark.parametrize("shape", [(6, 12), (1, 1), (3, 60)])
+def test_a_depthwise_convolution_by_shifts(shape):
+    params = {"params": {"kernel": noise(7, 7, 1, 3), "bias": noise(3)}}
+    convs = (depthwise.DepthwiseConv(7, jnp.float32, kernels).apply for kernels in ("cpu", "plain"))
+    assert_same_with_gradients(*convs, params, noise(2, *shape, 3))
 
 
 def test_streams_keep_the_order_of_a_batch():
@@ -57,16 +65,18 @@ def test_streams_keep_the_order_of_a_batch():
 
 @pytest.mark.parametrize("padding", [0, -np.inf])
 def test_pooling_by_slices(padding):
-    pools = (lambda x, kernels=kernels: layers.max_pool(x, padding, kernels) for kernels in ("cpu", "plain"))
+    pools = (lambda x, kernels=kernels: convolutions.max_pool(x, padding, kernels) for kernels in ("cpu", "plain"))
     assert_same_with_gradients(*pools, noise(2, 7, 6, 3) - 1)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-4), (jnp.bfloat16, 1e-2)])
-def test_group_norm_is_flaxs(dtype, tolerance):
-    norms = bit.GroupNorm(4, dtype), nn.GroupNorm(4, epsilon=1e-5, use_fast_variance=False, dtype=dtype)
+@pytest.mark.parametrize("kernels", ["plain", "cpu"])
+def test_group_norm_is_flaxs(dtype, tolerance, kernels):
+    flaxs = nn.GroupNorm(4, epsilon=1e-5, use_fast_variance=False, dtype=dtype)
     params = {"params": {"scale": noise(12), "bias": noise(12)[::-1]}}
     x = (noise(2, 5, 3, 12) + 20).astype(dtype)
-    assert_same_with_gradients(*(norm.apply for norm in norms), params, x, tolerance=tolerance)
+    ours = bit.GroupNormRelu(4, dtype, kernels).apply
+    assert_same_with_gradients(ours, lambda *given: nn.relu(flaxs.apply(*given)), params, x, tolerance=tolerance)
 
 
 def test_fused_attention_gets_its_arguments_right_and_only_what_it_takes(monkeypatch):
@@ -122,7 +132,7 @@ def test_jax_lowers_a_training_step_with_cudnn(monkeypatch):
     monkeypatch.setattr(compiling, "kernels", lambda mesh: "cudnn")
     network = zoo.lookup("vit_ti16").network.clone(num_layers=2, dtype=jnp.bfloat16)
     mesh = sharding.data_mesh()
-    sgd = optimizer.sgd(lambda _: 0.1, 1.0)
+    sgd = optimizers.sgd(lambda _: 0.1, 1.0)
     state = steps.state_shapes(zoo.param_shapes(network, 384), sgd, mesh, sharded=False)
     batch = {"image": np.zeros((4, 384, 384, 3), np.uint8), "label": np.zeros(4, np.int32)}
     batch = sharding.BatchLayout(mesh, 4, 2).put_train(batch)

@@ -12,8 +12,8 @@ from PIL import Image
 
 from vitspur.commands import study_flags
 from vitspur.commands.cli import main
-from vitspur.commands.config_flags import shipped_configs
 from vitspur.config import flatten
+from vitspur.config_files import shipped_configs
 from vitspur.runs import provenance
 from vitspur.runs.experiment import Experiment
 from vitspur.stats.bootstrap import Difference

@@ -62,7 +62,7 @@ def assert_trains_alike(name, weights, reference, pixels, labels, monkeypatch):
     model = adapt.with_new_head(model, ("a", "b"), config.model.head_init, SEED)
     model = adapt.with_settings(model, **recipe.network_settings(config))
     mesh = sharding.data_mesh()
-    sgd = recipe.sgd(config)
+    sgd = recipe.optimizer(config)
     train_step = steps.make_train_step(model.network, model.normalisation, sgd, mesh)
     state = sharding.replicate(steps.initial_state(model.params, sgd), mesh)
     batch = sharding.BatchLayout(mesh, len(labels), len(labels)).put_train({"image": pixels, "label": labels})

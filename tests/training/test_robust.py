@@ -16,7 +16,7 @@ from vitspur.data import sampling
 from vitspur.data.records import Record
 from vitspur.devices import sharding
 from vitspur.models.linear import LinearHead
-from vitspur.training import losses, optimizer, steps
+from vitspur.training import losses, optimizers, steps
 
 # Three classes, two attribute values, and one group that training lacks.
 COUNTS = np.array([[20, 2], [3, 10], [5, 0]])
@@ -70,7 +70,7 @@ def test_each_loss_is_its_definition_in_any_number_of_passes(name, micro_batch):
     by_group = sampling.named("uniform", RECORDS, 0).by_group(RECORDS, COUNTS.shape)
     loss = losses.Loss(name, *by_group, ETA, ADJUSTMENT, TAU)
     mesh = sharding.data_mesh()
-    sgd = optimizer.sgd(lambda _: RATE, 0.0, DECAY)
+    sgd = optimizers.sgd(lambda _: RATE, 0.0, DECAY)
     step = steps.make_train_step(LinearHead(3), lambda x: x, sgd, mesh, loss=loss)
     head = {"kernel": np.zeros((4, 3), np.float32), "bias": np.zeros(3, np.float32)}
     state = sharding.replicate(steps.initial_state({"head": head}, sgd, loss), mesh)
@@ -92,7 +92,7 @@ def test_what_a_sampler_has_balanced_is_not_weighted_again():
 
 def test_decay_spares_resnets_statistics():
     params = {"norm": {name: np.ones(2, np.float32) for name in ("mean", "var", "scale")}}
-    sgd = optimizer.sgd(lambda _: 1.0, 0.0, 0.5)
+    sgd = optimizers.sgd(lambda _: 1.0, 0.0, 0.5)
     updates, _ = sgd.update(jax.tree.map(np.zeros_like, params), sgd.init(params), params)
     assert {name: float(update[0]) for name, update in updates["norm"].items()} == {"mean": 0, "var": 0, "scale": -0.5}
 

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from vitspur.devices import evaluation, sharding, streams
 from vitspur.models import layers, zoo
-from vitspur.training import optimizer, steps
+from vitspur.training import optimizers, steps
 from vitspur.training.memory import estimate_memory
 from vitspur.weights import adapt, loading
 
@@ -36,7 +36,7 @@ def make_batch(count, seed=0):
 
 def train(model, batches, *, micro_batch, clip_norm=0.0, dropout=0.0, rate=0.1, seed=0):
     mesh = sharding.data_mesh()
-    sgd = optimizer.sgd(lambda _: rate, clip_norm)
+    sgd = optimizers.sgd(lambda _: rate, clip_norm)
     step = steps.make_train_step(model.network.clone(dropout_rate=dropout), zoo.CENTRED, sgd, mesh)
     state = jax.device_put(steps.initial_state(model.params, sgd), sharding.replicated(mesh))
     log = []
@@ -123,7 +123,7 @@ def test_dropout_keeps_the_mean_and_is_independent_across_examples_and_sites():
 
 def test_the_state_is_donated_and_bfloat16_keeps_float32_weights(model):
     mesh = sharding.data_mesh()
-    sgd = optimizer.sgd(lambda _: 0.1, 1.0)
+    sgd = optimizers.sgd(lambda _: 0.1, 1.0)
     step = steps.make_train_step(model.network.clone(dtype=jnp.bfloat16), zoo.CENTRED, sgd, mesh)
     before = jax.jit(lambda: steps.initial_state(model.params, sgd), out_shardings=sharding.replicated(mesh))()
     after, measured = step(before, sharding.BatchLayout(mesh, 8, 4).put_train(make_batch(8)), 0)
@@ -137,7 +137,7 @@ def test_the_state_is_donated_and_bfloat16_keeps_float32_weights(model):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_the_step_lowers_for_accelerators_at_the_precision_asked(model, platform, dtype):
     mesh = sharding.data_mesh()
-    sgd = optimizer.sgd(lambda _: 0.1, 1.0)
+    sgd = optimizers.sgd(lambda _: 0.1, 1.0)
     step = steps.make_train_step(model.network.clone(dtype=np.dtype(dtype), dropout_rate=0.1), zoo.CENTRED, sgd, mesh)
     batch = sharding.BatchLayout(mesh, 8, 4).put_train(make_batch(8))
     assert batch["image"].dtype == np.uint8
@@ -148,11 +148,11 @@ def test_the_step_lowers_for_accelerators_at_the_precision_asked(model, platform
 
 
 def test_schedule():
-    rate = optimizer.warmup_cosine(0.03, warmup_steps=500, steps=2000)
+    rate = optimizers.warmup_cosine(0.03, warmup_steps=500, steps=2000)
     expected = {0: 0, 250: 0.015, 500: 0.03, 1000: 0.0225, 1250: 0.015, 2000: 0}
     assert {step: float(rate(step)) for step in expected} == pytest.approx(expected, abs=1e-8)
-    assert float(optimizer.warmup_cosine(0.03, warmup_steps=0, steps=1)(0)) == pytest.approx(0.03)
-    assert float(optimizer.warmup_cosine(0.03, warmup_steps=4, steps=4)(2)) == pytest.approx(0.015)
+    assert float(optimizers.warmup_cosine(0.03, warmup_steps=0, steps=1)(0)) == pytest.approx(0.03)
+    assert float(optimizers.warmup_cosine(0.03, warmup_steps=4, steps=4)(2)) == pytest.approx(0.015)
 
 
 def test_any_batch_fits_any_devices_with_little_padding():
@@ -226,7 +226,7 @@ def test_the_automatic_micro_batch_fits_the_papers_recipe_on_a_small_device():
     network = zoo.lookup("vit_b16").network.clone(num_classes=2, gelu="erf", dropout_rate=0.1)
     limit = 8 << 30
     mesh = sharding.data_mesh()
-    sgd = optimizer.sgd(lambda _: 0.1, 1.0)
+    sgd = optimizers.sgd(lambda _: 0.1, 1.0)
     layout = sharding.BatchLayout(mesh, 512, estimate_memory(network, 384, mesh).largest_micro_batch(limit))
     rows = (layout.passes, layout.pass_size)
     batch = {

@@ -36,7 +36,7 @@ def fetch(model: str, given: str, key: str, beside: str = "") -> Path:
     spec = zoo.lookup(model)
     name = given or spec.hub_name
     try:
-        at_hand = None if given else locate.at_hand(spec)
+        at_hand = None if given else locate.at_hand(spec.url, spec.hub_name)
         path = at_hand or locate.locate(name, spec)
         if beside and not path.with_name(beside).exists():
             huggingface_hub.hf_hub_download(name, beside, revision=path.parent.name)

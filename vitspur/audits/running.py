@@ -1,7 +1,6 @@
 """An audit reads its data here, before the slow imports. `examining` then takes it through the pipeline."""
 
 import dataclasses
-import html
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from vitspur.audits import rows, settings
 from vitspur.audits.request import Request
 from vitspur.classifiers import naming
 from vitspur.data.formats import tables
+from vitspur.display import notebook
 from vitspur.errors import InputError, explaining_out_of_memory
 from vitspur.progress import Progress, silent
 from vitspur.results import audit_folder
@@ -39,11 +39,7 @@ class Audit:
         return f"<Audit, {self.verdict}: {self.results['finding']}>"
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's styles from the notebook's.
-        allowed = "allow-scripts allow-downloads"
-        style = "width: 100%; height: 52rem; border: 1px solid #ddd"
-        page = html.escape(self.page)
-        return f'<iframe sandbox="{allowed}" title="vitspur audit" style="{style}" srcdoc="{page}"></iframe>'
+        return notebook.framed(self.page, "vitspur audit")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -18,10 +18,10 @@ from vitspur.data.records import Source
 from vitspur.data.store import Dataset
 from vitspur.devices import compiling, runtime
 from vitspur.errors import InputError, first_few, without_folders
-from vitspur.models import zoo
 from vitspur.progress import Progress, unseen
 from vitspur.report import titles
 from vitspur.weights import adapt, loading
+from vitspur.weights.naming import check_image_size
 
 FOLDS = 5
 
@@ -59,9 +59,9 @@ def _of_backbone(
 ) -> tuple[Classifier, Dataset]:
     """Cross-validates over the test images, or fits on the training images if the source has those too."""
     runtime.start()
-    zoo.check_image_size(config.model.name, config.data.image_size)
     if request.quick:
         opening.check_at_hand(config.model.name, config.model.weights)
+    check_image_size(config.model.name, config.data.image_size)
     split = "train" if source.in_split("train") else "test"
     folds = splitting.folds(source.in_split(split), FOLDS, config.data.split_seed)
     _check_folds(source, split, folds)

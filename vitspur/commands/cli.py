@@ -84,7 +84,7 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
     elif args.command == "study":
         from vitspur.commands import study
 
-        options = {name: getattr(args, name) for name in ("shard", "dry_run", "report_only")}
+        options = {name: getattr(args, name) for name in ("shard", "dry_run", "report_only", "trials_only")}
         study.run(args.config, overrides, args.workdir, terminal, **options)
     elif args.command == "plan":
         from vitspur.commands import config_flags, plan

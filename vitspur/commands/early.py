@@ -34,11 +34,11 @@ def for_training(config: ConfigDict, given: Collection[str], workdir: str | Path
         ):
             checking.scanned(source.records, "data.source", progress)
 
-    from vitspur.models import zoo
     from vitspur.results.run_folder import RunFolder
     from vitspur.weights import loading, locate, pretrained
+    from vitspur.weights.naming import check_image_size
 
-    zoo.check_image_size(config.model.name, config.data.image_size)
+    check_image_size(config.model.name, config.data.image_size)
     keep_the_runs_settings(config, given, workdir)
     RunFolder(workdir).check_settings(config)
     if config.model.weights not in ("", loading.RANDOM) and (path := locate.on_this_machine(config.model.weights)):

@@ -186,6 +186,7 @@ def _study_flags(command: argparse.ArgumentParser) -> None:
     only = command.add_mutually_exclusive_group().add_argument
     only("--dry-run", action="store_true", help="list the runs and what each still needs; write nothing")
     only("--report-only", action="store_true", help="write the tables from the finished runs; needs no data")
+    only("--trials-only", action="store_true", help="run the sweep on validation, and stop before any test")
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -20,7 +20,7 @@ def run(terminal: Terminal) -> None:
 def _row(name: str, spec: zoo.ModelSpec) -> Sequence[str]:
     if not spec.published:
         return [name, "tiny", "nothing", "no", "random"]
-    path = locate.at_hand(spec)
+    path = locate.at_hand(spec.url, spec.hub_name)
     place = f"at hand, in {locate.BY_HAND}/" if path and path.is_relative_to(locate.BY_HAND) else "at hand, cached"
     if path and spec.url and path.name == locate.SAFETENSORS:
         place += " (the hub's copy)"

@@ -26,6 +26,7 @@ def run(config: ConfigDict, terminal: Terminal) -> None:
 def _inputs_of_the_checks(config: ConfigDict, dataset: Dataset, progress: Progress) -> list[str]:
     from vitspur.checks.listing import CHECKS
     from vitspur.runs import inputs
+    from vitspur.weights import naming
 
-    context = inputs.read(config, dataset, progress).context
+    context = inputs.read(config, dataset, naming.spec(config.model.name).network, progress).context
     return [line for check in CHECKS for line in check.describe_inputs(context)]

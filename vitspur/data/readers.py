@@ -7,26 +7,34 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from vitspur.config import READER_OPTIONS
-from vitspur.data.datasets import celeba, cmnist, digits, own, waterbirds
+from vitspur.data.datasets import celeba, cmnist, digits, from_tfds, own, spawrious, urbancars, waterbirds, wilds
 from vitspur.data.formats import tables
 from vitspur.data.records import Source
 from vitspur.errors import InputError, suggest
 
 # Each takes `data.source`, and by name those of READER_OPTIONS that apply to it.
+# One that takes a `variant` is named with it, as in `tfds:cifar10`.
 READERS: dict[str, Callable[..., Source]] = {
     "waterbirds": waterbirds.read,
     "celeba": celeba.read,
     "cmnist": cmnist.read,
     "digits": digits.read,
     "table": own.read,
+    "wilds": wilds.read,
+    "spawrious": spawrious.read,
+    "urbancars": urbancars.read,
+    "tfds": from_tfds.read,
 }
 
 
 def read(name: str, source: str, **options: Any) -> Source:
-    if name not in READERS:
+    kind, _, variant = name.partition(":")
+    has_variants = kind in READERS and "variant" in inspect.signature(READERS[kind]).parameters
+    if name not in READERS and not has_variants:
         raise InputError(f"data.name cannot be {name!r}. {suggest(name, READERS)}")
+    options = accepted(kind, options) | ({"variant": variant} if has_variants else {})
     with _without_collecting(), tables.each_read_once():
-        return READERS[name](source, **accepted(name, options))
+        return READERS[kind](source, **options)
 
 
 def accepted(name: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from vitspur.data.records import Record
+from vitspur.data.records import Record, Source
 
 
 def shuffled(records: Sequence[Record], seed: int) -> list[Record]:
@@ -40,6 +40,20 @@ def smallest_group(records: Sequence[Record], seed: int) -> list[Record]:
     """Returns the first of the smallest training groups, shuffled."""
     groups = _training_groups(records)
     return shuffled(min((groups[group] for group in sorted(groups)), key=len), seed)
+
+
+def with_drawn_splits(source: Source, val_share: float, test_share: float, seed: int) -> Source:
+    """Returns the source with those of the two splits that it lacks, and says so in its description."""
+    given = {record.split for record in source.records}
+    wanted = {"test": test_share, "val": val_share}
+    shares = {split: share for split, share in wanted.items() if split not in given and share}
+    if not shares:
+        return source
+    drawn = " and ".join(f"{split} ({share:.0%})" for split, share in shares.items())
+    description = f"{source.description}, with {drawn} drawn from each training group (data.split_seed={seed})"
+    if source.unit_name:
+        description += f", each {source.unit_name} in one split"
+    return dataclasses.replace(source, records=draw_from_train(source.records, shares, seed), description=description)
 
 
 def draw_from_train(records: Sequence[Record], shares: Mapping[str, float], seed: int) -> list[Record]:

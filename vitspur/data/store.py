@@ -79,7 +79,7 @@ def store(name: str, source: Source, progress: Progress, bit_depth: int = 0) -> 
         if draft:
             from vitspur.data import tfds_builders
 
-            tfds_builders.BUILDERS[name](content=content, progress=progress).write(draft)
+            tfds_builders.BUILDERS[name.partition(":")[0]](content=content, progress=progress).write(draft)
     return _indexed(content.source, content.digests, content.fingerprint, folder / tfds_layout.VERSION)
 
 

@@ -223,6 +223,33 @@ class VitspurTable(Builder):
     NORMALISES_IMAGES = False
 
 
+class VitspurWilds(Builder):
+    """Camelyon17, iWildCam or FMoW, as WILDS (Koh et al. 2021) splits it."""
+
+    DATASET = "wilds"
+    HOMEPAGE = "https://wilds.stanford.edu"
+
+
+class VitspurSpawrious(Builder):
+    """A benchmark of Spawrious (Lynch et al. 2023)."""
+
+    DATASET = "spawrious"
+    HOMEPAGE = "https://github.com/aengusl/spawrious"
+
+
+class VitspurUrbancars(Builder):
+    """UrbanCars (Li et al. 2023)."""
+
+    DATASET = "urbancars"
+    HOMEPAGE = "https://github.com/facebookresearch/Whac-A-Mole"
+
+
+class VitspurTfds(Builder):
+    """Another TFDS dataset, with one label and one attribute."""
+
+    DATASET = "tfds"
+
+
 BUILDERS = {builder.DATASET: builder for builder in Builder.__subclasses__()}
 
 # Every validation asks again, and a folder's name is the digest of its content.

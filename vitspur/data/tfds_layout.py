@@ -47,4 +47,4 @@ def data_dir() -> Path:
 
 def builder_name(dataset: str) -> str:
     """Returns TFDS's name for a `data.name`."""
-    return f"vitspur_{dataset}"
+    return f"vitspur_{dataset.partition(':')[0]}"

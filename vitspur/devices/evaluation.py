@@ -111,7 +111,7 @@ class EvalStep:
         if attention == "none":
             return {"features": self._network.run(params, pixels, features_only=True, **options)}
         features, layers = self._network.features_and_attention(params, pixels, attention == "rollouts", **options)
-        flow = rollout(layers)
+        flow = rollout(layers, self._network.registers)
         outputs = {"features": features, "attention_maps": class_token_map(flow)}
         if attention == "rollouts":
             outputs["rollouts"] = flow

@@ -10,20 +10,25 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
 from vitspur.models.convnet import STAGE, UNIT, ConvNet
+from vitspur.models.convolutions import Conv, max_pool
+from vitspur.models.cpu_norms import GROUP_EPSILON, group_norm_relu
 from vitspur.models.family import Family, TorchNames
-from vitspur.models.layers import Conv, Kernels, max_pool
+from vitspur.models.layers import Kernels
 
 
-class GroupNorm(nn.Module):
-    """Matches Flax's group norm with these weights' epsilon and a two-pass variance, but is faster on a CPU."""
+class GroupNormRelu(nn.Module):
+    """Matches a ReLU of Flax's group norm, with these weights' epsilon and a two-pass variance."""
 
     groups: int
     dtype: DTypeLike
+    kernels: Kernels = "plain"
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+        if self.kernels == "cpu" and x.dtype == jnp.float32:
+            return group_norm_relu(x, scale, bias, self.groups)
         group_width = x.shape[-1] // self.groups
 
         def group_mean(values: jax.Array) -> jax.Array:
@@ -33,11 +38,11 @@ class GroupNorm(nn.Module):
 
         def normalise(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
             centred = x - group_mean(x.astype(jnp.float32))
-            return (centred * (scale * jax.lax.rsqrt(group_mean(centred**2) + 1e-5)) + bias).astype(self.dtype)
+            return (centred * (scale * jax.lax.rsqrt(group_mean(centred**2) + GROUP_EPSILON)) + bias).astype(self.dtype)
 
         # With less than float32, the backward pass keeps the input and the statistics, and no wider copy.
         sparing = jax.checkpoint(normalise, policy=jax.checkpoint_policies.save_only_these_names("statistics"))
-        return (normalise if x.dtype == jnp.float32 else sparing)(x, scale, bias)
+        return nn.relu((normalise if x.dtype == jnp.float32 else sparing)(x, scale, bias))
 
 
 class Unit(nn.Module):
@@ -52,7 +57,7 @@ class Unit(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         def activate(name: str, x: jax.Array) -> jax.Array:
-            return nn.relu(GroupNorm(self.groups, self.dtype, name=name)(x))
+            return GroupNormRelu(self.groups, self.dtype, self.kernels, name=name)(x)
 
         def conv(name: str, features: int, size: int, stride: int = 1) -> Conv:
             return Conv(features, size, stride, self.dtype, self.weight_epsilon, self.kernels, name=name)
@@ -87,7 +92,7 @@ class BigTransfer(ConvNet):
         x = max_pool(x, 0, kernels)
         for fields in self.unit_fields():
             x = Unit(groups=self.groups, weight_epsilon=self.weight_epsilon, kernels=kernels, **fields)(x)
-        x = nn.relu(GroupNorm(self.groups, jnp.float32, name="final_norm")(x))
+        x = GroupNormRelu(self.groups, jnp.float32, kernels, name="final_norm")(x)
         return self.pool_and_classify(x, dropout_keys, features_only)
 
 

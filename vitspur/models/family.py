@@ -25,6 +25,7 @@ class Family:
     arithmetic: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     google_key: Callable[[str], str] | None = None  # a tensor's name in Google's .npz, if that holds the family
     has_class_token: bool = True  # by which the rollout and the attention masks are defined
+    runs_at_its_grid: bool = False  # Its libraries then take no other image size than its positions were made for.
 
     @property
     def why_no_rollout(self) -> str:

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from vitspur.models.convnet import STAGE, UNIT, ConvNet
+from vitspur.models.convolutions import Conv, max_pool
 from vitspur.models.family import Family, TorchNames
-from vitspur.models.layers import Conv, Kernels, max_pool
+from vitspur.models.layers import Kernels
 
 # These sit in the parameter tree, but are not trained.
 STATISTICS = ("mean", "var")

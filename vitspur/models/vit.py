@@ -33,8 +33,8 @@ def class_tokens(rows: jax.Array, batch: int) -> jax.Array:
     return rows.reshape(batch, -1, rows.shape[-1])[:, 0]
 
 
-def distance_mask(grid: int, distance: ArrayLike, metric: str = "chebyshev") -> jax.Array:
-    """Returns who may attend to whom: patches at most `distance` apart, and the class token."""
+def distance_mask(grid: int, distance: ArrayLike, metric: str = "chebyshev", registers: int = 0) -> jax.Array:
+    """Returns who may attend to whom: patches at most `distance` apart, the class token and the registers."""
     row, column = jnp.divmod(jnp.arange(grid * grid), grid)
     down = jnp.abs(row[:, None] - row)
     across = jnp.abs(column[:, None] - column)
@@ -42,7 +42,7 @@ def distance_mask(grid: int, distance: ArrayLike, metric: str = "chebyshev") -> 
         near = down**2 + across**2 <= jnp.asarray(distance, jnp.float32) ** 2
     else:
         near = jnp.maximum(down, across) <= distance
-    return jnp.pad(near, ((1, 0), (1, 0)), constant_values=True)
+    return jnp.pad(near, (1, registers), constant_values=True)
 
 
 class AddPositionEmbs(nn.Module):
@@ -94,6 +94,7 @@ class MlpBlock(nn.Module):
     mlp_dim: int
     gelu: str
     dtype: DTypeLike
+    gated: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, dropout: Dropout) -> jax.Array:
@@ -104,8 +105,12 @@ class MlpBlock(nn.Module):
             return dropout.applied(gelu(x, self.gelu), kept)
 
         width = x.shape[-1]
-        x = Dense((width,), (self.mlp_dim,), self.dtype)(x)
-        x = activate(x, dropout.at(0).mask(x))
+        if self.gated:
+            gate, x = jnp.split(Dense((width,), (2 * self.mlp_dim,), self.dtype)(x), 2, axis=-1)
+            x = dropout.at(0)(nn.silu(gate) * x)
+        else:
+            x = Dense((width,), (self.mlp_dim,), self.dtype)(x)
+            x = activate(x, dropout.at(0).mask(x))
         x = Dense((self.mlp_dim,), (width,), self.dtype)(x)
         return dropout.at(1)(x)
 
@@ -120,6 +125,7 @@ class Encoder1DBlock(nn.Module):
     layer_scale: bool = False
     kernels: Kernels = "plain"
     padding: int = 0
+    gated_mlp: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, batch: int, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
@@ -134,7 +140,8 @@ class Encoder1DBlock(nn.Module):
         y = attention(queries, tokens, batch, mask)
         x = x + scaled("attention_scale", dropout.at(0)(y))
         y = nn.LayerNorm(self.norm_epsilon)(x)
-        return x + scaled("mlp_scale", MlpBlock(self.mlp_dim, self.gelu, self.dtype)(y, dropout.at(1)))
+        mlp = MlpBlock(self.mlp_dim, self.gelu, self.dtype, self.gated_mlp)
+        return x + scaled("mlp_scale", mlp(y, dropout.at(1)))
 
 
 class Encoder(nn.Module):
@@ -149,13 +156,18 @@ class Encoder(nn.Module):
     layer_scale: bool = False
     kernels: Kernels = "plain"
     pool_patches: bool = False
+    gated_mlp: bool = False
 
     @nn.compact
-    def __call__(self, x: jax.Array, mask: jax.Array | None, dropout: Dropout) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, registers: jax.Array | None, mask: jax.Array | None, dropout: Dropout
+    ) -> jax.Array:
         batch, count, width = x.shape
         x = AddPositionEmbs(name="posembed_input")(x)
+        if registers is not None:  # Attention ignores order, so they go last, where they move no patch's number.
+            x = jnp.concatenate([x, jnp.broadcast_to(registers, (batch, *registers.shape[1:]))], axis=1)
         # cuBLAS and cuDNN want a multiple of 8. Padding once here spares copies around every product of every block.
-        padding = -count % 8 if self.kernels in ON_TENSOR_CORES and self.dtype == jnp.bfloat16 else 0
+        padding = -x.shape[1] % 8 if self.kernels in ON_TENSOR_CORES and self.dtype == jnp.bfloat16 else 0
         if padding:
             x = jnp.pad(x, ((0, 0), (0, padding), (0, 0)))
         x = x.reshape(-1, width)
@@ -173,6 +185,7 @@ class Encoder(nn.Module):
                 layer_scale=self.layer_scale,
                 kernels=self.kernels,
                 padding=padding,
+                gated_mlp=self.gated_mlp,
                 name=f"encoderblock_{layer}",
             )
             x = block(x, batch, mask, dropout.at(layer + 1))
@@ -201,10 +214,14 @@ class VisionTransformer(Runnable):
     dtype: DTypeLike = jnp.float32
     layer_scale: bool = False  # DINOv2 learns a factor for each channel of each residual branch.
     pool_patches: bool = False  # The head of transformers' DINOv2 reads the patches' mean beside the class token.
+    registers: int = 0  # learnt tokens that stand for no patch. DeiT's distillation token is one.
+    gated_mlp: bool = False  # SwiGLU, as in the largest DINOv2
 
     @property
     def family(self) -> Family:
-        return vit_families.DINOV2 if self.layer_scale else vit_families.VIT
+        if self.layer_scale:
+            return vit_families.dinov2(bool(self.registers), self.gated_mlp)
+        return vit_families.DISTILLED_DEIT if self.registers else vit_families.VIT
 
     @nn.compact
     def __call__(
@@ -228,7 +245,13 @@ class VisionTransformer(Runnable):
         cls = self.param("cls", nn.initializers.zeros, (1, 1, width), jnp.float32)
         x = jnp.concatenate([jnp.broadcast_to(cls, (batch, 1, width)), x.reshape(batch, -1, width)], axis=1)
 
-        mask = None if attention_distance is None else distance_mask(grid, attention_distance, attention_metric)
+        registers = None
+        if self.registers:
+            registers = self.param("registers", nn.initializers.normal(0.02), (1, self.registers, width), jnp.float32)
+
+        mask = None
+        if attention_distance is not None:
+            mask = distance_mask(grid, attention_distance, attention_metric, self.registers)
         encoder = Encoder(
             self.num_layers,
             self.mlp_dim,
@@ -239,9 +262,10 @@ class VisionTransformer(Runnable):
             self.layer_scale,
             kernels,
             self.pool_patches,
+            self.gated_mlp,
             name="Transformer",
         )
-        x = encoder(x, mask, Dropout(dropout_keys, self.dropout_rate))
+        x = encoder(x, registers, mask, Dropout(dropout_keys, self.dropout_rate))
 
         if self.representation_size:
             x = nn.tanh(Dense((width,), (self.representation_size,), jnp.float32, name="pre_logits")(x))
@@ -274,4 +298,5 @@ class VisionTransformer(Runnable):
         kept = whole.apply({"params": params}, pixels, features_only=True, mutable=wanted, kernels=kernels)[1]
         last = kept["class_token"]["Transformer"][f"encoderblock_{self.num_layers - 1}"]
         attention = last["MultiHeadDotProductAttention_0"]["attention"][0]
-        return kept["patches"]["Transformer"]["tokens"][0], attention[:, 0, 1:]
+        tokens = kept["patches"]["Transformer"]["tokens"][0]
+        return tokens, attention[:, 0, 1 : 1 + tokens.shape[1]]

@@ -1,4 +1,4 @@
-"""One table lists the models that `model.name` can name."""
+"""One table lists the models that have a name of vitspur's own."""
 
 import dataclasses
 from typing import Any
@@ -9,16 +9,19 @@ from jax.typing import ArrayLike
 
 from vitspur.errors import InputError, suggest
 from vitspur.models.bit import BigTransfer
+from vitspur.models.convnext import ConvNeXt
 from vitspur.models.layers import Params
 from vitspur.models.resnet import ResNet
 from vitspur.models.siglip import Siglip
 from vitspur.models.vit import VisionTransformer
 
-Network = VisionTransformer | BigTransfer | ResNet | Siglip
+Network = VisionTransformer | BigTransfer | ResNet | ConvNeXt | Siglip
 
 AUGREG = "https://storage.googleapis.com/vit_models/augreg/"
 BIT = "https://storage.googleapis.com/bit_models/"
 UNITS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+# By timm's word for the size: the units of the third stage, and the width of the first.
+CONVNEXT_SIZES = {"tiny": (9, 96), "small": (27, 96), "base": (27, 128), "large": (27, 192), "xlarge": (27, 256)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +67,12 @@ def _augreg(width: int, size: str, millions: float, file: str) -> ModelSpec:
     return ModelSpec(network, CENTRED, AUGREG + file, hub_name, pretraining="ImageNet-21k", millions=millions)
 
 
+def _further_augreg(width: int, layers: int, patch: int, size: str, millions: float) -> ModelSpec:
+    network = _transformer(width, num_layers=layers, patch_size=patch, num_classes=21_843)
+    hub_name = f"timm/vit_{size}_patch{patch}_224.augreg_in21k"
+    return ModelSpec(network, CENTRED, hub_name=hub_name, pretraining="ImageNet-21k", millions=millions, in_paper=False)
+
+
 def _deit(width: int, size: str, millions: float) -> ModelSpec:
     # timm's copy, as DeiT's own files are pickles.
     network = _transformer(width, num_classes=1000, gelu="erf")
@@ -85,6 +94,16 @@ def _dinov2(width: int, layers: int, size: str, millions: float) -> ModelSpec:
     return _beyond_the_paper(network, f"facebook/dinov2-{size}", "LVD-142M, no labels", millions)
 
 
+def convnext(size: str) -> ConvNeXt:
+    units, width = CONVNEXT_SIZES[size]
+    return ConvNeXt((3, 3, units, 3), (width, 2 * width, 4 * width, 8 * width))
+
+
+def _convnext(size: str, millions: float) -> ModelSpec:
+    network = convnext(size).clone(num_classes=21_841)
+    return _beyond_the_paper(network, f"timm/convnext_{size}.fb_in22k", "ImageNet-21k", millions)
+
+
 def _beyond_the_paper(network: Network, hub_name: str, pretraining: str, millions: float) -> ModelSpec:
     return ModelSpec(network, IMAGENET, hub_name=hub_name, pretraining=pretraining, millions=millions, in_paper=False)
 
@@ -102,6 +121,11 @@ MODELS = {
     "bit_s_r50x1": _bit("S", 50, 1, 23.5),
     "bit_s_r101x1": _bit("S", 101, 1, 42.5),
     "bit_s_r50x3": _bit("S", 50, 3, 211.2),
+    "vit_b32": _further_augreg(768, 12, 32, "base", 87.5),
+    "vit_l16": _further_augreg(1024, 24, 16, "large", 303.3),
+    "convnext_t": _convnext("tiny", 27.8),
+    "convnext_s": _convnext("small", 49.5),
+    "convnext_b": _convnext("base", 87.6),
     "resnet50": _beyond_the_paper(ResNet(UNITS[50], num_classes=1000), "microsoft/resnet-50", "ImageNet-1k", 23.5),
     "dinov2_s14": _dinov2(384, 12, "small", 21.6),
     "dinov2_b14": _dinov2(768, 12, "base", 85.7),
@@ -115,6 +139,7 @@ MODELS = {
         in_paper=False,
     ),
     "vit_test": ModelSpec(VisionTransformer(12, 48, num_heads=2, num_layers=2, num_classes=2), CENTRED),
+    "convnext_test": ModelSpec(ConvNeXt((1, 2), (8, 16), num_classes=2), CENTRED),
     "bit_test": ModelSpec(BigTransfer((2, 1), width=8, groups=4, num_classes=2), CENTRED),
 }
 
@@ -125,10 +150,15 @@ def lookup(name: str) -> ModelSpec:
     return MODELS[name]
 
 
-def check_image_size(name: str, size: int) -> None:
-    patch = lookup(name).network.patch_size
-    if size < 1:
-        raise InputError(f"data.image_size is {size}, but must be {patch} or more.")
+def is_in_paper(name: str) -> bool:
+    return name in MODELS and MODELS[name].in_paper
+
+
+def check_image_size(network: Network, name: str, size: int) -> None:
+    patch = network.patch_size
+    smallest = network.smallest_image if isinstance(network, ConvNeXt) else 1
+    if size < smallest:
+        raise InputError(f"data.image_size is {size}, but must be {max(smallest, patch)} or more.")
     if size % patch:
         below = size // patch * patch
         nearest = " or ".join(str(option) for option in (below, below + patch) if option)

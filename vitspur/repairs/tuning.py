@@ -18,8 +18,7 @@ from vitspur.classifiers.outside_network import OutsideNetwork
 from vitspur.data.image_sets import ImageSet
 from vitspur.devices import compiling
 from vitspur.errors import InputError
-from vitspur.models.convnet import ConvNet
-from vitspur.models.zoo import Network
+from vitspur.models.parts import block_paths
 from vitspur.progress import Progress
 from vitspur.repairs.base import Fitted, RepairInputs
 from vitspur.stats.heads import Head
@@ -38,12 +37,6 @@ MOST_BYTES = 8 << 30  # of the blocks' inputs, which stay in memory
 class Tuned:
     blocks: Tensors  # by their place in the network's parameters
     head: Head  # for the data's classes
-
-
-def block_paths(network: Network) -> list[str]:
-    if isinstance(network, ConvNet):
-        return [fields["name"] for fields in network.unit_fields()]
-    return [f"Transformer/encoderblock_{layer}" for layer in range(network.num_layers)]
 
 
 class Tuner:

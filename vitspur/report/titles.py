@@ -14,11 +14,15 @@ def of_model(name: str) -> str:
         return f"{FAMILIES[match[1]]}-{match[2].title()}/{match[3]}"
     if match := re.fullmatch(r"bit_([ms])_r(\w+)", name):
         return f"BiT-{match[1].upper()} R{match[2]}"
-    return {"resnet50": "ResNet-50"}.get(name, name)
+    if match := re.fullmatch(r"convnext_([tsb])", name):
+        return f"ConvNeXt-{match[1].upper()}"
+    return {"resnet50": "ResNet-50"}.get(name, without_folders(name))
 
 
 def of_data(name: str, source: str, official: bool) -> str:
     """Returns a known dataset's name, unless the source is only laid out like it."""
     if name in DATASETS and (official or not source or name != "waterbirds"):
         return DATASETS[name]
+    if name.startswith("tfds:"):
+        return name.removeprefix("tfds:")
     return Path(without_folders(source) if "://" in source else source).expanduser().resolve().name

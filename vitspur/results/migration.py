@@ -70,6 +70,7 @@ def run_results(stored: Content) -> Content:
     empty: Content = dict.fromkeys(("epochs", "refit", "refitted_head", "repair"))
     empty["training"] = {"frozen": False, "loss": "erm", "sampler": "uniform", "attribute_from": [], "jtt": None}
     results: Content = empty | _of_the_checks(stored) | {"outdated": lacking}
+    results["training"] = {"optimizer": "sgd", "freeze": []} | results["training"]
     if results["refit"]:
         results["refit"] = {name: _refitted_head(name, head) for name, head in results["refit"].items()}
     return results

@@ -16,12 +16,14 @@ from vitspur.config import (
     DATA_PATHS,
     EVALUATION_KEYS,
     MAY_CHANGE,
+    OWN_FUNCTIONS,
     flatten,
+    is_function,
 )
 from vitspur.devices import hosts
 from vitspur.download import is_url
 from vitspur.errors import InputError
-from vitspur.results import formats
+from vitspur.results import formats, function_records
 from vitspur.results.kept import Kept
 from vitspur.weights.description import ARITHMETIC
 
@@ -105,7 +107,8 @@ class RunFolder:
         now = flatten(config)
         free = {*MAY_CHANGE, *(EVALUATION_KEYS if self._any_evaluation else Kept.of(stored).unset)}
         changed = [key for key in now if now[key] != before[key] and key not in free]
-        if set(changed) - set(BY_CONTENT):
+        functions = [key for key in OWN_FUNCTIONS if is_function(now[key]) and is_function(before[key])]
+        if set(changed) - {*BY_CONTENT, *functions}:
             self._refuse([f"{key}: {before[key]!r} there, {now[key]!r} now" for key in changed])
 
     def check_content(self, provenance: dict[str, Any]) -> None:
@@ -124,9 +127,12 @@ class RunFolder:
             was, now = (flatten(run["network"] | run["normalisation"]) for run in (before, provenance))
             changes += [
                 f"model.weights: its config had {key} {was[key]!r}, and has {now[key]!r} now"
-                for key in (*ARITHMETIC, "mean", "std")
+                for key in (*ARITHMETIC, "num_heads", "mean", "std")
                 if was.get(key) != now.get(key)
             ]
+        for key, record in before.get("functions", {}).items():
+            if difference := function_records.difference(record, provenance["functions"][key]):
+                changes.append(f"{key}: not the function that it began with, {record['name']}: {difference}")
         if "probes" in before and not self._any_evaluation:
             changes += [
                 f"{key}: not the files that it began with, from {flatten(stored).get(key, '')!r}"

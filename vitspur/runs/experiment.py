@@ -17,7 +17,6 @@ from vitspur.data import preparation, sampling
 from vitspur.data.records import Record, Source
 from vitspur.devices import hosts, runtime, sharding
 from vitspur.errors import InputError, explaining_out_of_memory
-from vitspur.models import zoo
 from vitspur.pipeline import Examination
 from vitspur.progress import Progress, silent
 from vitspur.repairs import planning, refitting
@@ -29,11 +28,12 @@ from vitspur.runs.inputs import RunInputs
 from vitspur.runs.settings import merged_config
 from vitspur.stats import metrics
 from vitspur.stats.groups import groups_of
-from vitspur.training import checkpoints, jtt, recipe
+from vitspur.training import checkpoints, jtt, own_functions, recipe
 from vitspur.training.job import Job, Trained
 from vitspur.training.loop import train
+from vitspur.training.own_functions import OwnFunctions
 from vitspur.training.stopping import NOT_SAVED, SAVED, StopRequest
-from vitspur.weights import adapt, loading
+from vitspur.weights import adapt, loading, naming
 from vitspur.weights.pretrained import SQUASHED, Pretrained
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class Experiment:
 
     With `any_evaluation`, the folder's run may have begun with other splits or analyses in mind.
     A new run may be given the `source` that `preparation.read` has made of its config.
+    `functions` are those that were given in Python; any that the config names by a file are read from there.
     """
 
     def __init__(
@@ -58,12 +59,16 @@ class Experiment:
         progress: Progress = silent,
         any_evaluation: bool = False,
         source: Source | None = None,
+        functions: OwnFunctions | None = None,
     ) -> None:
         validate(config)
-        zoo.check_image_size(config.model.name, config.data.image_size)
         self.config = config
         self.folder = RunFolder(workdir, any_evaluation)
         runtime.start()
+        with hosts.failing_together():
+            network = naming.spec(config.model.name).network
+            recipe.check(config, network)
+            self.functions = own_functions.load(config, functions)
         runtime.check_hosts_agree(config, {})
         self.folder.check_settings(config)
         stored = self.folder.stored_config()
@@ -72,7 +77,8 @@ class Experiment:
 
         with hosts.failing_together():
             self.dataset = preparation.prepare(config, progress, kept.reading, source)
-            self.inputs = inputs.read(config, self.dataset, progress)
+            self.inputs = inputs.read(config, self.dataset, network, progress)
+            recorded_functions = own_functions.records(self.functions, config, self.dataset.source)
             model, origin = loading.load(
                 config.model.name, config.model.weights, config.seed, recorded, kept.lenient_weights
             )
@@ -86,6 +92,7 @@ class Experiment:
 
         self.provenance = provenance.describe(config, self.dataset, self.model, origin)
         self.provenance["probes"] = self.inputs.fingerprints
+        self.provenance["functions"] = recorded_functions
         self.folder.check_content(self.provenance)
 
     def run(self) -> dict[str, Any]:
@@ -107,7 +114,8 @@ class Experiment:
             for warning in recipe.warnings(config, self.dataset.source.has_attribute):
                 log.warning(warning)
             stop = StopRequest(NOT_SAVED if config.train.frozen else SAVED)
-            return _carry_out(Job(config, folder, self.inputs.context, stop), self.inputs, began, self.model)
+            job = Job(config, folder, self.inputs.context, stop, self.functions)
+            return _carry_out(job, self.inputs, began, self.model)
 
 
 def reevaluate(workdir: str | Location, changes: Mapping[str, Any], progress: Progress = silent) -> dict[str, Any]:
@@ -127,7 +135,7 @@ def reevaluate(workdir: str | Location, changes: Mapping[str, Any], progress: Pr
                     "had. Give those as --config.data.source=PATH. To classify others, use `vitspur export` and "
                     "`predict`."
                 )
-            given = inputs.read(config, dataset, progress)
+            given = inputs.read(config, dataset, stored_model.network_of(stored), progress)
         runtime.check_hosts_agree(config, given.fingerprints)
         job = Job(config, folder, given.context, StopRequest(NOT_SAVED))
         return _carry_out(job, given, began, stored_model.trained(folder), results)

@@ -9,11 +9,10 @@ from typing import Any
 from vitspur import files
 from vitspur.data.formats.images import FULL_DEPTH
 from vitspur.errors import InputError, suggest
-from vitspur.models import zoo
 from vitspur.repairs import sections
 from vitspur.results.run_folder import RunFolder
 from vitspur.runs import stored_model
-from vitspur.weights import exported, google
+from vitspur.weights import exported, google, naming
 from vitspur.weights.further_formats import FORMATS
 from vitspur.weights.pretrained import Pretrained
 
@@ -33,10 +32,11 @@ def export(workdir: str | Path, output: str | Path, formats: Sequence[str] = (),
         if name not in FORMATS:
             raise InputError(f"--format cannot be {name!r}. {suggest(name, FORMATS)}")
     config, results = folder.finished()
-    name = config["model"]["name"]
-    if "npz" in formats and not google.supports(zoo.lookup(name).network):
+    name = naming.shareable(config["model"]["name"])
+    network = stored_model.network_of(config)
+    if "npz" in formats and not google.supports(network):
         raise InputError(f"Google's .npz holds only ViT, DeiT or BiT, not {name}. Take npz out of --format.")
-    if "transformers" in formats and not zoo.lookup(name).network.family.torch_names:
+    if "transformers" in formats and not network.family.torch_names:
         raise InputError(f"transformers has no classifier that pools as {name} does. Take it out of --format.")
 
     model, head = stored_model.final(folder, trained_head)

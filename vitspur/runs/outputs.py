@@ -10,6 +10,7 @@ from vitspur.config import flatten
 from vitspur.devices import hosts
 from vitspur.display.sections import Section
 from vitspur.display.tables import MAX_ROWS, group_table
+from vitspur.errors import without_folders
 from vitspur.pipeline import Examination, Supplement
 from vitspur.repairs.refitting import Refits
 from vitspur.report import titles
@@ -73,7 +74,9 @@ def _training(job: Job, jtt_stage: Mapping[str, Any] | None) -> dict[str, Any]:
         of_jtt = {"steps": jtt_stage["steps"], "copies": jtt_stage["copies"], "errors": len(jtt_stage["errors"])}
     return {
         "frozen": train.frozen,
-        "loss": train.loss,
+        "optimizer": train.optimizer,
+        "freeze": list(train.freeze),
+        "loss": without_folders(train.loss),
         "sampler": train.sampler,
         "attribute_from": recipe.attribute_from(job.config, job.dataset.source.has_attribute),
         "jtt": of_jtt,

@@ -13,8 +13,8 @@ from vitspur.config import validate
 from vitspur.devices import flops, sharding, tpus
 from vitspur.errors import InputError, is_out_of_memory
 from vitspur.models import zoo
-from vitspur.training import memory, recipe, steps
-from vitspur.weights import adapt
+from vitspur.training import memory, own_functions, recipe, steps
+from vitspur.weights import adapt, naming
 from vitspur.weights.pretrained import Pretrained
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Plan:
 def plan(config: ConfigDict, tpu: str) -> Plan:
     """Starts from the micro-batch that `train` would use, and halves it until the step compiles and fits."""
     validate(config)
-    zoo.check_image_size(config.model.name, config.data.image_size)
+    recipe.check(config, naming.spec(config.model.name).network)
     if config.train.frozen:
         raise InputError("With train.frozen=True only a head is trained: there is no step to plan.")
     mesh = tpus.topology_mesh(tpu)
@@ -50,7 +50,7 @@ def plan(config: ConfigDict, tpu: str) -> Plan:
     precision = "bfloat16" if config.precision == "auto" else config.precision
     network = network_of(config, precision)
     chip_bytes = tpus.chip_bytes(mesh)
-    estimate = memory.estimate_memory(network, size, mesh)
+    estimate = memory.estimate_memory(network, size, mesh, config.train.optimizer, recipe.frozen(config, network))
     largest = config.train.micro_batch_size or estimate.largest_micro_batch(chip_bytes)
     layout = sharding.BatchLayout(mesh, config.train.batch_size, largest)
     work = config.train.batch_size * flops.per_image(network, size, training=True)
@@ -65,7 +65,7 @@ def plan(config: ConfigDict, tpu: str) -> Plan:
 
 
 def network_of(config: ConfigDict, precision: str) -> zoo.Network:
-    spec = zoo.lookup(config.model.name)
+    spec = naming.spec(config.model.name)
     model = Pretrained(spec.network, {}, config.data.image_size, spec.normalisation)
     settings = {"num_classes": CLASSES, "dtype": jnp.dtype(precision), **recipe.network_settings(config)}
     return adapt.with_settings(model, **settings).network
@@ -74,18 +74,21 @@ def network_of(config: ConfigDict, precision: str) -> zoo.Network:
 def lower_train_step(config: ConfigDict, network: zoo.Network, layout: sharding.BatchLayout) -> jax.stages.Lowered:
     """Returns the step of `vitspur train`, ready to compile for the layout's devices."""
     size = config.data.image_size
-    sgd = recipe.sgd(config)
+    frozen = recipe.frozen(config, network)
+    optimizer = recipe.optimizer(config, frozen)
     sharded = config.train.shard_weights
-    loss = recipe.loss(config, np.ones((CLASSES, CLASSES)), np.full((CLASSES, CLASSES), CLASSES**-2))
-    state = steps.state_shapes(zoo.param_shapes(network, size), sgd, layout.mesh, sharded, loss)
+    counts = np.ones((CLASSES, CLASSES))
+    loss = recipe.loss(config, counts, counts / counts.sum(), own_functions.load(config).loss)
+    state = steps.state_shapes(zoo.param_shapes(network, size), optimizer, layout.mesh, sharded, loss)
 
     def rows(dtype: type, *shape: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((layout.passes, layout.pass_size, *shape), dtype, sharding=layout.train_sharding)
 
     labels = {"label": rows(jnp.int32), "attribute": rows(jnp.int32), "mask": rows(bool)}
     batch = {"image": rows(jnp.uint8, size, size, 3), **labels}
-    normalisation = zoo.lookup(config.model.name).normalisation
-    step = steps.make_train_step(network, normalisation, sgd, layout.mesh, sharded, loss, recipe.schedule(config))
+    normalisation = naming.spec(config.model.name).normalisation
+    schedule = recipe.schedule(config)
+    step = steps.make_train_step(network, normalisation, optimizer, layout.mesh, sharded, loss, schedule, frozen)
     return cast(jax.stages.Wrapped, step).lower(state, batch, config.seed)
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import vitspur
-from vitspur.config import EVALUATION_KEYS, MAY_CHANGE, READER_OPTIONS, flatten
+from vitspur.config import EVALUATION_KEYS, MAY_CHANGE, OWN_FUNCTIONS, READER_OPTIONS, flatten
 from vitspur.configs.common import paper_recipe
 from vitspur.data.datasets import cmnist
 from vitspur.data.store import Dataset
 from vitspur.devices import hardware
 from vitspur.errors import without_folders
-from vitspur.models import zoo
+from vitspur.models import shapes, zoo
 from vitspur.weights.loading import Origin
 from vitspur.weights.pretrained import Pretrained
 
@@ -32,9 +32,6 @@ NOT_RECIPE = (
 def describe(config: ConfigDict, dataset: Dataset, model: Pretrained, origin: Origin) -> dict[str, Any]:
     """Returns enough to rebuild the network around a checkpoint without the original files."""
     source = dataset.source
-    fields = [
-        field.name for field in dataclasses.fields(model.network) if field.name not in ("parent", "name", "dtype")
-    ]
     return {
         "versions": {
             "vitspur": vitspur.__version__,
@@ -52,16 +49,17 @@ def describe(config: ConfigDict, dataset: Dataset, model: Pretrained, origin: Or
             **({"bit_depth": source.bit_depth} if source.bit_depth else {}),
         },
         "weights": dataclasses.asdict(origin),
-        "network": {name: getattr(model.network, name) for name in fields},
+        "architecture": type(model.network).__name__,
+        "network": shapes.fields(model.network),
         "normalisation": dataclasses.asdict(model.normalisation),
     }
 
 
 def recipe_differences(config: ConfigDict) -> list[str]:
     paper = flatten(paper_recipe(config.model.name, config.data.name))
-    spec = zoo.lookup(config.model.name)
-    if not spec.in_paper:
+    if not zoo.is_in_paper(config.model.name):
         return ["model.name"]
+    spec = zoo.lookup(config.model.name)
     ignored = {*NOT_RECIPE, "model.weight_epsilon" if hasattr(spec.network, "gelu") else "model.gelu"}
     if paper["train.select"] == "last":  # Otherwise it decides which checkpoints can be chosen.
         ignored.add("train.eval_every")
@@ -81,8 +79,8 @@ def notes(config: ConfigDict, provenance: dict[str, Any]) -> list[str]:
     paper = matches_paper(config, provenance)
     whose = "the paper's" if paper["weights"] else "not the paper's"
     recipe = "the paper's"
-    if not zoo.lookup(config.model.name).in_paper:
-        recipe = f"not the paper's, which has no {config.model.name}"
+    if not zoo.is_in_paper(config.model.name):
+        recipe = f"not the paper's, which has no {without_folders(config.model.name)}"
     elif not paper["recipe"]:
         recipe = f"not the paper's (differs in {', '.join(recipe_differences(config))})"
     weights = without_folders(provenance["weights"]["source"])
@@ -91,9 +89,10 @@ def notes(config: ConfigDict, provenance: dict[str, Any]) -> list[str]:
         weights = f"the hub's copy of Google's file, {weights}"
     if _has_four_colours(config) and cmnist.FOUR_COLOURS not in data:
         data += cmnist.FOUR_COLOURS
+    own = [f"Own {OWN_FUNCTIONS[key]}: {record['name']}." for key, record in provenance.get("functions", {}).items()]
     if config.data.name not in PAPERS_DATASETS:
-        return [f"Weights: {weights}.", f"Data: {data}."]
-    return [f"Weights: {weights}, {whose}.", f"Data: {data}.", f"Recipe: {recipe}."]
+        return [f"Weights: {weights}.", f"Data: {data}.", *own]
+    return [f"Weights: {weights}, {whose}.", f"Data: {data}.", f"Recipe: {recipe}.", *own]
 
 
 def labels(config: ConfigDict, provenance: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """A finished run's model is read from its folder. That needs neither the data nor the pretrained weights."""
 
 import dataclasses
+from typing import Any
 
 from vitspur.config import flatten
-from vitspur.models import zoo
+from vitspur.errors import InputError
+from vitspur.models import shapes, zoo
 from vitspur.repairs import head_files
 from vitspur.results.run_folder import RunFolder
 from vitspur.training import checkpoints
@@ -25,7 +27,7 @@ def trained(folder: RunFolder) -> Pretrained:
     config, results = folder.finished()
     provenance = config["provenance"]
     image_size = config["data"]["image_size"]
-    network = zoo.lookup(config["model"]["name"]).network.clone(**flatten(provenance["network"]))
+    network = network_of(config)
     return Pretrained(
         network,
         checkpoints.read_params(folder.checkpoints, results["step"], zoo.param_shapes(network, image_size)),
@@ -34,3 +36,14 @@ def trained(folder: RunFolder) -> Pretrained:
         tuple(provenance["data"]["classes"]),
         bit_depth=provenance["data"].get("bit_depth", 0),
     )
+
+
+def network_of(stored_config: dict[str, Any]) -> zoo.Network:
+    provenance = stored_config["provenance"]
+    name = stored_config["model"]["name"]
+    if name in zoo.MODELS:
+        return zoo.MODELS[name].network.clone(**flatten(provenance["network"]))
+    try:
+        return shapes.build(provenance["architecture"], provenance["network"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"The run's config.json does not describe its model, {name} ({error}).") from None

@@ -1,5 +1,5 @@
 """A study is many runs, with the tables and figures across them."""
 
-from vitspur.study.spec import Study, View
+from vitspur.study.spec import Study, Sweep, View
 
-__all__ = ["Study", "View"]
+__all__ = ["Study", "Sweep", "View"]

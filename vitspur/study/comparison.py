@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from vitspur.data.preparation import TINY
-from vitspur.display.tables import Table
 from vitspur.errors import InputError
 from vitspur.results import predictions
 from vitspur.stats import bootstrap
 from vitspur.stats.intervals import effective_sizes
 from vitspur.stats.scored import numbered_units
+from vitspur.study import labels
 from vitspur.study.metrics import METRICS
-from vitspur.study.summary import KEY_HEADINGS, Finished
+from vitspur.study.summary import Finished
+from vitspur.study.tables import StudyTable
 
 NOTE = (
     "Points of test accuracy, with 95% percentile intervals from a paired bootstrap: each of "
@@ -27,7 +28,7 @@ NOTE = (
 )
 
 
-def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[dict[str, Any]]] | None:
+def compare(baseline: str, finished: Sequence[Finished]) -> tuple[StudyTable, list[dict[str, Any]]] | None:
     """Returns the table and its rows as numbers, or None if the baseline has no finished rival."""
     settings: dict[tuple[Any, ...], dict[str, list[Finished]]] = collections.defaultdict(dict)
     for done in finished:
@@ -54,14 +55,15 @@ def compare(baseline: str, finished: Sequence[Finished]) -> tuple[Table, list[di
         return None
     keys = list(itertools.takewhile(lambda key: key != "metric", records[0])) if records else []
     header = [
-        *(KEY_HEADINGS.get(key, key) for key in keys),
+        *map(labels.heading, keys),
         "metric",
         "difference",
         "95% interval",
         "seeds",
         "the gap is",
     ]
-    return Table("Differences between models", header, [_line(record, keys) for record in records], [], notes), records
+    lines = [_line(record, keys) for record in records]
+    return StudyTable("Differences between models", header, lines, [], notes, len(keys) + 1), records
 
 
 def verdict(difference: bootstrap.Difference, group_counts: Sequence[int]) -> str:

@@ -7,7 +7,7 @@ from vitspur.checks.consistency.check import DIGIT_PAIRS
 from vitspur.checks.masked_attention import by_distance
 
 # What one run has many values of, and the part of its results that goes with each.
-SWEEPS = {
+AXES = {
     "distance": ("splits.test.", "consistency.joint", "consistency.random.joint", "consistency.bw.joint"),
     "epoch": ("epoch.",),
 }
@@ -23,11 +23,15 @@ class Metric(NamedTuple):
         return not self.path.endswith("loss")
 
     @property
+    def lower_is_better(self) -> bool:
+        return self.path.endswith(("loss", "fpr95"))
+
+    @property
     def analysis(self) -> str:
         return self.path.partition(".")[0]
 
     def works_over(self, axis: str) -> bool:
-        return self.path.startswith(SWEEPS[axis]) if axis in SWEEPS else self.analysis != "epoch"
+        return self.path.startswith(AXES[axis]) if axis in AXES else self.analysis != "epoch"
 
     def value(self, results: Mapping[str, Any]) -> Any:
         value: Any = results
@@ -83,5 +87,5 @@ def points(results: Mapping[str, Any], axis: str) -> Iterator[tuple[dict[str, An
             )
     elif axis == "epoch" and results.get("epochs"):
         yield from (({axis: epoch["epoch"]}, {"epoch": epoch}) for epoch in results["epochs"])
-    elif axis not in SWEEPS:
+    elif axis not in AXES:
         yield {}, results

@@ -19,12 +19,14 @@ from vitspur.report import page
 from vitspur.results.run_folder import RunFolder
 from vitspur.results.written import WrittenFiles
 from vitspur.runs import provenance
-from vitspur.study import comparison, plots, repair, summary, table_files
+from vitspur.study import choosing, comparison, labels, plots, repair, summary, table_files
 from vitspur.study.metrics import METRICS
+from vitspur.study.planning import Plan
 from vitspur.study.plots import Panel, Point
 from vitspur.study.running import State, StudyFolder
 from vitspur.study.spec import Run, Study, View
 from vitspur.study.summary import Finished, Row
+from vitspur.study.tables import StudyTable
 
 FORMAT_VERSION = 1
 
@@ -39,31 +41,39 @@ class Written:
     finding: str = ""
 
 
-def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> Written:
+def write(study: Study, name: str, plan: Plan, folder: StudyFolder) -> Written:
     """Writes the study's outputs from the runs that are finished now, whoever ran them."""
+    runs = plan.runs
+    choices = list(plan.choices.values())
+    of_sweep = choosing.notes(study.sweep, choices) if study.sweep and choices else []
     with _one_at_a_time(folder.path):
-        states = {run.name: folder.state(run) for run in runs}
+        states = {run.name: folder.state(run) for run in (*plan.trials, *runs)}
         finished = [_finished(run, folder.run(run)) for run in runs if states[run.name][0] == State.FINISHED]
         status = f"{len(finished):,} of {len(runs):,} runs are finished."
+        if waiting := sum(run.waits for run in runs):
+            status += f" {waiting:,} wait for the sweep's trials."
         warnings = [f"{run} failed: {cause}" for run, (state, cause) in states.items() if state == State.FAILED]
         warnings += summary.mixed_inputs(finished)
         warnings += _warnings_of_the_runs(finished)
 
         written = WrittenFiles(folder.path, f".{name}.written.json")
         written.save_changed(written.names)
-        made: dict[str, tuple[Table, list[dict[str, Any]]]] = {}
+        made: dict[str, tuple[StudyTable, list[dict[str, Any]]]] = {}
         pngs = {}
         for view in study.tables:
             rows = summary.rows(view, runs, finished)
-            made[view.name] = summary.table(view, rows, finished), [row.record() for row in rows]
+            made[view.name] = summary.table(view, rows, finished, of_sweep), [row.record() for row in rows]
             if panels := _panels(view, rows):
-                figure = plots.plot(panels, summary.KEY_HEADINGS.get(view.over, view.over))
+                figure = plots.plot(panels, labels.of_key(view.over))
                 pngs[view.name] = figures.save(figure, folder.path / "figures", view.name)
             else:
                 figures.remove(folder.path / "figures", view.name)
         finding = ""
         if study.methods and (ranking := repair.rank(study, finished)):
-            made[f"{name}_methods"] = (ranking.table, ranking.records)
+            made[f"{name}_methods"] = (
+                dataclasses.replace(ranking.table, notes=[*ranking.table.notes, *of_sweep]),
+                ranking.records,
+            )
             best = folder.path / f"{name}_best.py"
             figure = plots.plot(ranking.panels, "")
             pngs[f"{name}_methods"] = figures.save(figure, folder.path / "figures", f"{name}_methods")
@@ -73,6 +83,10 @@ def write(study: Study, name: str, runs: Sequence[Run], folder: StudyFolder) -> 
             made[f"{name}_differences"] = compared
         else:
             table_files.remove(folder.path / "tables", f"{name}_differences")
+        if study.sweep and choices:
+            made[f"{name}_sweep"] = choosing.table(study.sweep, choices)
+        else:
+            table_files.remove(folder.path / "tables", f"{name}_sweep")
 
         # A table is copied out of here by itself, so it must say that it is incomplete.
         caveats = summary.mixed_inputs(finished)
@@ -142,20 +156,19 @@ def _one_at_a_time(folder: Location) -> contextlib.AbstractContextManager[object
 
 
 def _panels(view: View, rows: Sequence[Row]) -> list[Panel]:
-    others = [key for key in rows[0].keys if key != view.over]
-    varied = [key for key in others if len({row.keys[key] for row in rows}) > 1]
+    series = labels.of_rows([{**row.keys, view.over: ""} for row in rows])
     panels: dict[str, Panel] = {}
     for name in view.metrics:
         metric = METRICS[name]
-        for row in rows:
+        for row, label in zip(rows, series, strict=True):
             cell = row.cells[name]
             if cell.mean is None:
                 continue
-            words = [str(row.keys[key]) if key in summary.KEY_HEADINGS else f"{key}={row.keys[key]}" for key in varied]
+            words = [label] if not metric.panel or len(set(series)) > 1 else []
             if metric.panel:
                 words.append(metric.heading.removesuffix(f" {metric.panel}"))
             title = metric.panel or metric.heading
             panel = panels.setdefault(title, Panel(title, metric.is_share, {}))
             point = Point(row.keys.get(view.over), cell.mean, cell.deviation or 0, next(iter(cell.paper), None))
-            panel.series.setdefault(", ".join(words) or row.keys["model.name"], []).append(point)
+            panel.series.setdefault(", ".join(filter(None, words)) or metric.heading, []).append(point)
     return list(panels.values())

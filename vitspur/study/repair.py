@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from vitspur.config import BY_CONTENT, defaults, flatten
-from vitspur.display.tables import Table
+from vitspur.config import BY_CONTENT, OWN_FUNCTIONS, defaults, flatten, is_function
+from vitspur.models import zoo
 from vitspur.repairs import planning
 from vitspur.repairs.sections import REFIT_NOTE, attribute_needed
 from vitspur.results import cost
+from vitspur.study import labels
 from vitspur.study.plots import Panel, Point
 from vitspur.study.spec import METHOD, Run, Study
-from vitspur.study.summary import KEY_HEADINGS, Finished, as_mean
+from vitspur.study.summary import Finished
+from vitspur.study.tables import StudyTable, as_mean
 
 COLUMNS = {"val_worst_group": "val worst group", "worst_group": "test worst group", "average": "test average"}
 NOTES = [
@@ -41,7 +43,7 @@ class Trial(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Ranking:
-    table: Table
+    table: StudyTable
     records: list[dict[str, Any]]
     panels: list[Panel]
     finding: str
@@ -54,7 +56,7 @@ def rank(study: Study, finished: Sequence[Finished]) -> Ranking | None:
     varied = [key for key, values in study.vary.items() if values[1:]]
     for trial in (trial for done in finished for trial in _trials(done)):
         keys = trial.run.keys
-        setting = [str(keys[key]) if key in KEY_HEADINGS else f"{key}={keys[key]}" for key in varied]
+        setting = [str(keys[key]) if key in labels.HEADINGS else f"{key}={keys[key]}" for key in varied]
         method = keys[METHOD] if trial.head == "none" else f"{keys[METHOD]} + {trial.head}"
         rows.setdefault(", ".join([*setting, method]), []).append(trial)
     if not (complete := [name for name, trials in rows.items() if len(trials) == len(study.seeds)]):
@@ -66,7 +68,9 @@ def rank(study: Study, finished: Sequence[Finished]) -> Ranking | None:
     if any(done.results["selection"] != "last" for done in finished):
         notes.append("train.select also chose steps on validation, which flatters the trained heads there.")
     header = ["method", "attribute from", *COLUMNS.values(), "seconds", "seeds"]
-    table = Table("Repairs", header, [_line(record) for record in records], [], notes)
+    # Only the figure that it was chosen by is set off: the best on test is no result.
+    in_bold = frozenset({(list(rows).index(best), header.index(COLUMNS["val_worst_group"]))})
+    table = StudyTable("Repairs", header, [_line(record) for record in records], [], notes, best=in_bold)
     panels = [
         Panel(
             title,
@@ -138,4 +142,9 @@ def _settings(config: ConfigDict) -> dict[str, Any]:
     usual = flatten(defaults())
     changed = {key: value for key, value in flatten(config).items() if value != usual[key]}
     paths = {key: Path(changed[key]).expanduser() for key in BY_CONTENT if key in changed}
+    if changed.get("model.name", usual["model.name"]) not in zoo.MODELS:
+        paths["model.name"] = Path(changed["model.name"]).expanduser()
+    for key in OWN_FUNCTIONS:
+        if is_function(changed.get(key, "")):
+            changed[key] = str(Path(changed[key]).expanduser().absolute())
     return changed | {key: str(path.absolute()) for key, path in paths.items() if path.exists()}

@@ -16,7 +16,7 @@ from vitspur.buckets import Location
 from vitspur.checks.listing import FURTHER_CHECKS
 from vitspur.config import CHECK_PATHS, EVALUATION_KEYS, flatten, update
 from vitspur.data import preparation
-from vitspur.errors import InputError, StoppedError, VitspurError
+from vitspur.errors import DivergedError, InputError, StoppedError, VitspurError
 from vitspur.progress import Progress
 from vitspur.results import kept
 from vitspur.results.kept import TEST_COLOURS
@@ -25,7 +25,9 @@ from vitspur.runs import inputs
 from vitspur.runs.experiment import Experiment, reevaluate
 from vitspur.runs.settings import CHANGEABLE, merged_config
 from vitspur.study.metrics import METRICS
-from vitspur.study.spec import METHOD, Run, Study
+from vitspur.study.spec import Run, Study, keys_set_by
+from vitspur.training import own_functions, recipe
+from vitspur.weights import naming
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,8 @@ class State(enum.StrEnum):
     UNEVALUATED = "needs evaluating"
     FINISHED = "finished"
     FAILED = "failed"
+    DIVERGED = "diverged"  # For a sweep's trial that is a result: its settings lose.
+    WAITING = "waits for the sweep"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,14 +54,21 @@ class StudyFolder:
     def failure(self, run: Run) -> Location:
         return self.path / "failures" / f"{run.name}.txt"
 
+    def divergence(self, run: Run) -> Location:
+        return self.run(run).path / "diverged.txt"
+
     def state(self, run: Run) -> tuple[State, str]:
         """Returns the run's state, with the cause if it failed. Reads neither data nor weights."""
         folder = self.run(run)
+        if run.waits:
+            return State.WAITING, ""
         with contextlib.suppress(FileNotFoundError):
             return State.FAILED, self.failure(run).read_bytes().decode(errors="replace").partition("\n")[0]
         try:
             folder.check_settings(run.config)
             if not folder.stored_results():
+                if self.divergence(run).exists():
+                    return State.DIVERGED, ""
                 return State.BEGUN if folder.config.exists() else State.NEW, ""
             return State.FINISHED if _is_evaluated(run, folder) else State.UNEVALUATED, ""
         except InputError as error:
@@ -73,28 +84,26 @@ def keep_earlier_settings(study: Study, runs: Sequence[Run], folder: StudyFolder
     for run in runs:
         with contextlib.suppress(InputError):  # `state` reports a folder that cannot be read.
             stored = folder.run(run).stored_config()
-            settings = kept.own_settings(stored, run.config, _keys_set_by(study, run))
+            settings = kept.own_settings(stored, run.config, keys_set_by(study, run))
             update(run.config, settings)
             colours = settings.get(TEST_COLOURS, colours)
     if colours:
         log.info("An earlier release began this study, so it keeps its %s=%s.", TEST_COLOURS, colours)
         for run in runs:
-            if run.config.data.name == "cmnist" and TEST_COLOURS not in _keys_set_by(study, run):
+            if run.config.data.name == "cmnist" and TEST_COLOURS not in keys_set_by(study, run):
                 update(run.config, {TEST_COLOURS: colours})
-
-
-def _keys_set_by(study: Study, run: Run) -> set[str]:
-    scoped = [study.scoped.get(name, {}) for name in (run.config.data.name, run.config.model.name)]
-    method = study.methods.get(run.keys.get(METHOD, ""), {})
-    return set().union(study.settings, study.vary, method, *scoped)
 
 
 def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> None:
     """Checks every run's inputs before the first one trains. Warns of the cells that would stay empty."""
     wanted = {METRICS[name].analysis for view in study.tables for name in view.metrics}
     wanted |= {"masked_attention" for view in study.tables if view.over == "distance"}
+    networks = {name: naming.spec(name).network for name in {run.config.model.name for run in runs}}
     for run in runs:
         folder.run(run).check_settings(run.config)
+    for run in {(run.row, str(run.swept)): run for run in runs}.values():
+        recipe.check(run.config, networks[run.config.model.name])
+        own_functions.load(run.config)
     alike: dict[str, list[Run]] = {}
     for run in runs:
         settings = [item for item in flatten(run.config).items() if item[0].startswith(("data.", "eval.", "refit."))]
@@ -103,12 +112,13 @@ def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progres
     for first, *others in alike.values():
         try:
             dataset = preparation.prepare(first.config, progress)
-            inputs.read(first.config, dataset, progress)
+            inputs.read(first.config, dataset, networks[first.config.model.name], progress)
         except InputError as error:
             scoped = f"--config.{first.config.data.name}.data.source=PATH"
             raise InputError(f"{first.name}: {error}\nA study takes a key for one dataset as in {scoped}") from None
-        for run in (first, *others):
-            context = pipeline.new_context(dataset, run.config, inputs.lacks(run.config), progress)
+        for run in (run for run in (first, *others) if not run.is_trial):
+            lacks = inputs.lacks(run.config, networks[run.config.model.name])
+            context = pipeline.new_context(dataset, run.config, lacks, progress)
             for check in FURTHER_CHECKS:
                 if check.name in wanted and (outcome := check.why_not(context)):
                     gaps[f"On {run.config.data.name}, the tables will lack {check.name}, as {outcome.reason}."] = True
@@ -119,9 +129,9 @@ def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progres
 def complete(runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> None:
     """Finishes the runs. One that fails is noted and passed over; a signal stops them all."""
     for number, run in enumerate(runs, start=1):
-        log.info("Run %d of %d: %s", number, len(runs), run.name)
+        log.info("%s %d of %d: %s", "Trial" if run.is_trial else "Run", number, len(runs), run.name)
         try:
-            _complete(run, folder.run(run), progress)
+            _complete(run, folder, progress)
             folder.failure(run).unlink(missing_ok=True)
         except StoppedError:
             raise
@@ -134,12 +144,21 @@ def complete(runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> No
         gc.collect()
 
 
-def _complete(run: Run, folder: RunFolder, progress: Progress) -> None:
+def _complete(run: Run, study: StudyFolder, progress: Progress) -> None:
+    folder = study.run(run)
     # Also for a finished run: it must be of the data and weights that are there now.
     experiment = Experiment(run.config, folder.path, progress, any_evaluation=True)
     given = experiment.inputs.fingerprints
-    if not folder.stored_results():
-        experiment.run()
+    if study.divergence(run).exists():
+        log.info("It diverged.")
+    elif not folder.stored_results():
+        try:
+            experiment.run()
+        except DivergedError as error:
+            if not run.is_trial:
+                raise
+            log.info("It diverged, so its settings will not be chosen.")
+            files.write_atomically(study.divergence(run), f"{_one_line(error)}\n")
     elif _is_evaluated(run, folder) and given.items() <= folder.stored_evaluation()["fingerprints"].items():
         log.info("It is finished.")
     else:

@@ -8,17 +8,14 @@ from typing import Any, NamedTuple
 
 from vitspur.checks import masked_attention
 from vitspur.config import flatten
-from vitspur.display.tables import Table
 from vitspur.report import omissions
 from vitspur.results.run_folder import RunFolder
-from vitspur.study import metrics, paper
+from vitspur.study import labels, metrics, paper
 from vitspur.study.metrics import METRICS
-from vitspur.study.spec import Run, View
+from vitspur.study.spec import Keys, Run, Settings, View
+from vitspur.study.tables import StudyTable, as_mean, best_rows
 
-KEY_HEADINGS = {"model.name": "model", "data.name": "dataset"}
 POOLED = {"consistency", "consistency_conditional", "consistency_agreement"}
-
-Keys = tuple[tuple[str, Any], ...]  # the items of a dictionary
 
 
 class Finished(NamedTuple):
@@ -39,6 +36,7 @@ class Row:
     keys: Mapping[str, Any]
     cells: Mapping[str, Cell]  # by metric
     words: Mapping[str, str]  # by heading
+    swept: Settings = dataclasses.field(default_factory=dict)  # as chosen
 
     def record(self) -> dict[str, Any]:
         """Returns the row for CSV and JSON, with shares from 0 to 1, unrounded."""
@@ -47,43 +45,53 @@ class Row:
             numbers |= {f"{name}_mean": cell.mean, f"{name}_deviation": cell.deviation}
             if cell.paper:
                 numbers[f"{name}_paper"] = cell.paper[0]
-        return {**self.keys, **numbers, **self.words}
+        return {**self.keys, **self.swept, **numbers, **self.words}
 
 
 class Member(NamedTuple):
     """Holds one seed's part of a row."""
 
     finished: Finished
-    figures: Mapping[str, Any]  # its results, or those at one point of a sweep
+    figures: Mapping[str, Any]  # its results, or those at one point of an axis
 
 
 def rows(view: View, planned: Sequence[Run], finished: Sequence[Finished]) -> list[Row]:
     """Returns the rows in the study's order. A combination with no finished run gets an empty one."""
-    by_settings: dict[Keys, dict[Keys, list[Member]]] = {tuple(run.keys.items()): {} for run in planned}
+    by_settings: dict[Keys, dict[Keys, list[Member]]] = {run.row: {} for run in planned}
     for done in finished:
-        by_point = by_settings[tuple(done.run.keys.items())]
+        by_point = by_settings[done.run.row]
         for point, figures in metrics.points(done.results, view.over):
             by_point.setdefault(tuple(point.items()), []).append(Member(done, figures))
 
-    no_point = {view.over: ""} if view.over in metrics.SWEEPS else {}
+    no_point = {view.over: ""} if view.over in metrics.AXES else {}
     listed = []
     for settings, by_point in by_settings.items():
         if not by_point:
             listed.append(_row(view, dict(settings) | no_point, []))
         listed += [_row(view, dict(settings + point), by_point[point]) for point in sorted(by_point, key=_rank)]
-    return listed
+    swept = {run.row: run.swept for run in planned}
+    return [dataclasses.replace(row, swept=swept[tuple(row.keys.items())[: len(planned[0].keys)]]) for row in listed]
 
 
-def table(view: View, listed: Sequence[Row], finished: Sequence[Finished]) -> Table:
+def table(view: View, listed: Sequence[Row], finished: Sequence[Finished], of_sweep: Sequence[str]) -> StudyTable:
+    """`of_sweep` has the notes on how the rows' settings were chosen."""
     with_paper = [name for name in view.metrics if any(row.cells[name].paper for row in listed)]
-    header = [KEY_HEADINGS.get(key, key) for key in listed[0].keys]
+    swept = list(dict.fromkeys(key for row in listed for key in row.swept))
+    header = [*map(labels.heading, listed[0].keys), *map(labels.of_key, swept)]
+    naming_columns = len(header)
+    # Figures of other images, or at another point of an axis, do not compete.
+    contests = [(row.keys["data.name"], row.keys.get("data.source"), row.keys.get(view.over)) for row in listed]
+    best = set()
     for name in view.metrics:
+        means = [row.cells[name].mean for row in listed]
+        best |= {(row, len(header)) for row in best_rows(means, contests, METRICS[name].lower_is_better)}
         header.append(METRICS[name].heading)
         if name in with_paper:
             header.append("paper")
     lines: list[Sequence[str]] = []
     for row in listed:
         line = [str(value) for value in row.keys.values()]
+        line += [str(row.swept.get(key, "")) for key in swept]
         for name, cell in row.cells.items():
             line.append(as_mean([cell.mean, cell.deviation], METRICS[name].is_share))
             if name in with_paper:
@@ -96,7 +104,8 @@ def table(view: View, listed: Sequence[Row], finished: Sequence[Finished]) -> Ta
     if with_paper:
         datasets = {row.keys["data.name"] for row in listed}
         notes += [caveat for dataset, caveat in paper.CAVEATS.items() if dataset in datasets]
-    return Table(view.title, [*header, *listed[0].words], lines, [], [*notes, *_notes(view, finished)])
+    notes += [*of_sweep, *_notes(view, finished)]
+    return StudyTable(view.title, [*header, *listed[0].words], lines, [], notes, naming_columns, frozenset(best))
 
 
 def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
@@ -107,6 +116,7 @@ def mixed_inputs(finished: Sequence[Finished]) -> list[str]:
         config = run.config
         data = (*_keys_under("data", run), ("data.holdout", config.data.holdout))
         model = _keys_under("model", run)
+        model += tuple(item for item in run.swept.items() if item[0].startswith("model"))
         draw = config.seed if config.data.drop_minority or config.data.holdout else None
         seen[f"data.source on {config.data.name}", data, draw].add(began["data"]["fingerprint"])
         seen[f"model.weights of {config.model.name}", model, config.data.name].add(began["weights"]["sha256"])
@@ -131,7 +141,7 @@ def _row(view: View, keys: dict[str, Any], members: Sequence[Member]) -> Row:
         if not values or None in values:  # A mean of fewer seeds than the row lists would mislead.
             cells[name] = Cell()
             continue
-        comparable = view.paper and not differs and view.over not in metrics.SWEEPS
+        comparable = view.paper and not differs and view.over not in metrics.AXES
         published = paper.value(keys["data.name"], keys["model.name"], name) if comparable else ()
         deviation = statistics.stdev(values) if len(values) > 1 else None
         cells[name] = Cell(statistics.fmean(values), deviation, published)
@@ -150,11 +160,6 @@ def _row(view: View, keys: dict[str, Any], members: Sequence[Member]) -> Row:
 
 def _rank(point: Keys) -> list[float]:
     return [float("inf") if value == masked_attention.UNMASKED else int(value) for _, value in point]
-
-
-def as_mean(values: Sequence[float | None], is_share: bool) -> str:
-    shown = [f"{100 * value:.1f}" if is_share else f"{value:.3f}" for value in values if value is not None]
-    return " ± ".join(shown) or "n/a"
 
 
 def _notes(view: View, finished: Sequence[Finished]) -> list[str]:

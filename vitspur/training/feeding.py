@@ -32,7 +32,7 @@ class Feed:
         random = config.data.augmentation != "none"
         precrop_size = recipe.precrop_size(config) if random else 0
         reduces = job.dataset.reduces_photographs
-        self._crop = Crop(config.data.image_size, random, precrop_size, reduces)
+        self._crop = Crop(config.data.image_size, random, precrop_size, reduces, job.functions.augmentation)
         heights, widths = self._decoded().sampled_shapes().T
         count = len(self._images.records)
         on_device = hardware.memory_limit()
@@ -40,7 +40,7 @@ class Feed:
         as_stack = cropping.stack_bytes(count * heights.mean(), widths.max())
 
         self.method = config.data.cropping
-        if config.train.swap:  # Its masks and donors stay in this process.
+        if config.train.swap or self._crop.own:  # Masks, donors and the user's function stay in this process.
             self.method = "threads"
         elif self.method == "auto" and on_device:
             self.method = "device" if as_stack <= self._device_room else "processes"

@@ -10,6 +10,7 @@ from vitspur.data.store import Dataset
 from vitspur.progress import Progress
 from vitspur.results.history import History
 from vitspur.results.run_folder import RunFolder
+from vitspur.training.own_functions import OwnFunctions
 from vitspur.training.stopping import StopRequest
 
 
@@ -19,6 +20,7 @@ class Job:
     folder: RunFolder
     context: Context
     stop: StopRequest
+    functions: OwnFunctions = dataclasses.field(default_factory=OwnFunctions)
 
     @property
     def dataset(self) -> Dataset:

@@ -28,15 +28,16 @@ def train(job: Job, pretrained: FlaxClassifier, sampling: Sampling) -> Trained:
     mesh = trainable.layout.mesh
     schedule = recipe.schedule(config)
     groups = len(dataset.source.classes), len(dataset.source.attributes)
-    loss = recipe.loss(config, *sampling.by_group(dataset.records("train"), groups))
-    sgd = recipe.sgd(config)
+    loss = recipe.loss(config, *sampling.by_group(dataset.records("train"), groups), job.functions.loss)
+    frozen = recipe.frozen(config, pretrained.model.network)
+    optimizer = recipe.optimizer(config, frozen)
     train_step = steps.make_train_step(
-        trainable.network, trainable.normalise, sgd, mesh, trainable.sharded, loss, schedule
+        trainable.network, trainable.normalise, optimizer, mesh, trainable.sharded, loss, schedule, frozen
     )
 
-    shapes = steps.state_shapes(trainable.params, sgd, mesh, trainable.sharded, loss)
+    shapes = steps.state_shapes(trainable.params, optimizer, mesh, trainable.sharded, loss)
     if checkpoints.latest_step() is None:
-        state = steps.place_initial_state(trainable.params, sgd, shapes, loss)
+        state = steps.place_initial_state(trainable.params, optimizer, shapes, loss)
         history = History()
     else:
         state, history = checkpoints.restore_latest(shapes)

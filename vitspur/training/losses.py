@@ -12,6 +12,9 @@ import optax
 # Keeps the adjustment of a group that training lacks finite.
 LEAST_PRIOR = 1e-4
 
+# A user's own: from a batch's logits, labels and groups to one loss for each example.
+OwnLoss = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
@@ -24,6 +27,15 @@ class Loss:
     dro_step_size: float = 0.0
     dro_adjustment: float = 0.0
     logit_adjustment: float = 1.0
+    own: OwnLoss | None = None
+    batch_size: int = 0  # so many rows are real, and the user's loss gets no others
+
+    def own_total(self, logits: jax.Array, labels: jax.Array, attributes: jax.Array) -> jax.Array:
+        """Adds up the user's loss over a whole batch, whose arrays may be in passes and end in padding."""
+        assert self.own
+        groups = labels * self.counts.shape[1] + attributes
+        real = slice(self.batch_size)
+        return self.own(logits.reshape(labels.size, -1)[real], labels.ravel()[real], groups.ravel()[real]).sum()
 
     def initial_log_q(self) -> jax.Array | None:
         """Returns GroupDRO's first weights, equal over the groups that training has. The others are never read."""

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from vitspur.devices import compiling, hardware, hosts, sharding
+from vitspur.devices import compiling, hardware
 from vitspur.models import zoo
 from vitspur.models.layers import Kernels, Params
+from vitspur.training.optimizers import MOMENTS, NOTHING, Frozen, without_gradient
 from vitspur.training.steps import example_losses
 
 # On a CPU, larger passes are no faster.
@@ -19,8 +20,8 @@ ACTIVATION_SHARE = 0.6
 # Of what JAX hands to the backward pass, XLA stores about this share on a GPU, and recomputes the rest in its fusions.
 # `benchmarks/gpu_compile` checks it.
 GPU_STORED_SHARE = 0.75
-# The weights, their momentum, the accumulated gradient and one pass's gradient.
-COPIES_OF_WEIGHTS = 4
+# Beside the optimiser's own: the weights, the accumulated gradient and one pass's gradient.
+COPIES_OF_WEIGHTS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,44 +43,39 @@ class MemoryEstimate:
         return hardware.power_of_two_below(images) if self.on_gpu else images
 
 
-def batch_layout(
-    network: zoo.Network, image_size: int, batch_size: int, micro_batch_size: int, taken_bytes: int
-) -> sharding.BatchLayout:
-    """Returns passes of `micro_batch_size`, or if that is 0, ones that fit beside each device's `taken_bytes`."""
-    mesh = sharding.data_mesh()
-    largest = micro_batch_size
-    if not largest:
-        limit = hardware.memory_limit()
-        estimate = estimate_memory(network, image_size, mesh)
-        largest = estimate.largest_micro_batch(limit and limit - taken_bytes)
-    return sharding.BatchLayout(mesh, batch_size, min(hosts.gather(largest)))
-
-
-def estimate_memory(network: zoo.Network, image_size: int, mesh: Mesh) -> MemoryEstimate:
+def estimate_memory(
+    network: zoo.Network, image_size: int, mesh: Mesh, optimizer: str = "sgd", frozen: Frozen = NOTHING
+) -> MemoryEstimate:
     """Counts what the backward pass keeps of each example, without compiling anything."""
     device = mesh.devices.flat[0]
     if device.platform != "gpu":
-        return _estimate_memory(network, image_size, compiling.kernels(mesh))
+        return _estimate_memory(network, image_size, compiling.kernels(mesh), optimizer, frozen)
     if not hardware.has_bfloat16(device):
         network = network.clone(dtype=jnp.float32)
-    counted = _estimate_memory(network, image_size, compiling.kernels(mesh))
+    counted = _estimate_memory(network, image_size, compiling.kernels(mesh), optimizer, frozen)
     return MemoryEstimate(counted.fixed, int(GPU_STORED_SHARE * counted.per_image), on_gpu=True)
 
 
 @functools.cache  # A study asks once for each seed.
-def _estimate_memory(network: zoo.Network, image_size: int, kernels: Kernels) -> MemoryEstimate:
+def _estimate_memory(
+    network: zoo.Network, image_size: int, kernels: Kernels, optimizer: str, frozen: Frozen
+) -> MemoryEstimate:
     params = zoo.param_shapes(network, image_size)
 
     def kept_bytes(count: int) -> int:
         def backward(params: Params, pixels: jax.Array, batch: dict[str, jax.Array]) -> object:
             batch = batch | {"dropout_key": jax.random.split(jax.random.key(0), count)}
-            return jax.vjp(lambda params: example_losses(params, network, pixels, batch, kernels), params)[1]
+
+            def losses(params: Params) -> jax.Array:
+                return example_losses(without_gradient(params, frozen), network, pixels, batch, kernels)
+
+            return jax.vjp(losses, params)[1]
 
         pixels = jax.ShapeDtypeStruct((count, image_size, image_size, 3), jnp.float32)
         batch = {"label": jax.ShapeDtypeStruct((count,), jnp.int32), "mask": jax.ShapeDtypeStruct((count,), bool)}
         return _bytes(jax.eval_shape(backward, params, pixels, batch))
 
-    return MemoryEstimate(COPIES_OF_WEIGHTS * _bytes(params), kept_bytes(3) - kept_bytes(2))
+    return MemoryEstimate((COPIES_OF_WEIGHTS + MOMENTS[optimizer]) * _bytes(params), kept_bytes(3) - kept_bytes(2))
 
 
 def _bytes(shapes: object) -> int:

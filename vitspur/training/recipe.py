@@ -4,12 +4,39 @@ from typing import Any
 
 import numpy as np
 import optax
+from flax import traverse_util
 from ml_collections import ConfigDict
 
-from vitspur.training import optimizer
-from vitspur.training.losses import Loss
+from vitspur.config import is_function
+from vitspur.errors import InputError
+from vitspur.models import parts, zoo
+from vitspur.training import optimizers
+from vitspur.training.losses import Loss, OwnLoss
+from vitspur.training.optimizers import NOTHING, Frozen
 
 AGAINST_DIVERGENCE = "Lower train.learning_rate or set train.clip_norm, in a new --workdir."
+# Above this, AdamW soon undoes a backbone's pretraining. SGD's usual rates all are.
+HIGH_ADAMW_RATE = 2e-3
+
+
+def check(config: ConfigDict, network: zoo.Network) -> None:
+    """Refuses the settings that cannot work with this network."""
+    zoo.check_image_size(network, config.model.name, config.data.image_size)
+    frozen(config, network)
+
+
+def frozen(config: ConfigDict, network: zoo.Network) -> Frozen:
+    """Returns the paths of the parameters that `train.freeze` names."""
+    if not config.train.freeze:
+        return NOTHING
+    with_head = network.clone(num_classes=2)
+    paths = traverse_util.flatten_dict(zoo.param_shapes(with_head, config.data.image_size), sep="/")
+    named = parts.paths_in(network, [str(part) for part in config.train.freeze], paths)
+    if "head" in config.train.freeze and config.model.head_init == "zeros":
+        raise InputError("A frozen head of zeros passes no gradient on. Set model.head_init=uniform, or let it train.")
+    if len(named) == len(paths):
+        raise InputError("train.freeze names every part of the model, which leaves nothing to train.")
+    return named
 
 
 def network_settings(config: ConfigDict) -> dict[str, Any]:
@@ -24,25 +51,28 @@ def network_settings(config: ConfigDict) -> dict[str, Any]:
 
 def schedule(config: ConfigDict) -> optax.Schedule:
     train = config.train
-    return optimizer.SCHEDULES[train.schedule](train.learning_rate, train.warmup_steps, train.steps)
+    return optimizers.SCHEDULES[train.schedule](train.learning_rate, train.warmup_steps, train.steps)
 
 
-def sgd(config: ConfigDict) -> optax.GradientTransformation:
-    return optimizer.sgd(schedule(config), config.train.clip_norm, config.train.weight_decay)
-
-
-def loss(config: ConfigDict, counts: np.ndarray, shares: np.ndarray) -> Loss:
+def optimizer(config: ConfigDict, frozen: Frozen = NOTHING) -> optax.GradientTransformation:
     train = config.train
+    return optimizers.OPTIMIZERS[train.optimizer](schedule(config), train.clip_norm, train.weight_decay, frozen)
+
+
+def loss(config: ConfigDict, counts: np.ndarray, shares: np.ndarray, own: OwnLoss | None = None) -> Loss:
+    train = config.train
+    if is_function(train.loss):
+        return Loss("own", counts, shares, own=own, batch_size=train.batch_size)
     return Loss(train.loss, counts, shares, train.dro_step_size, train.dro_adjustment, train.logit_adjustment)
 
 
 def attribute_from(config: ConfigDict, has_attribute: bool) -> list[str]:
-    """Returns the splits whose attribute training reads."""
+    """Returns the splits whose attribute training reads. A loss of the user's own is given the groups, so it counts."""
     if not has_attribute:
         return []
     train = config.train
     splits = []
-    if train.loss.startswith("group_") or train.sampler.startswith("group_"):
+    if _goes_by_groups(config) or is_function(train.loss):
         splits.append("train")
     if train.select == "best_worst_group":
         splits.append("val")
@@ -57,11 +87,20 @@ def precrop_size(config: ConfigDict) -> int:
 
 def warnings(config: ConfigDict, has_attribute: bool) -> list[str]:
     train = config.train
-    splits = []
-    if not has_attribute and attribute_from(config, has_attribute=True):
-        splits.append("The data has no attribute, so the groups that training goes by are just the classes.")
+    sentences = []
+    if not has_attribute and (_goes_by_groups(config) or train.select == "best_worst_group"):
+        sentences.append("The data has no attribute, so the groups that training goes by are just the classes.")
     if train.loss == "group_dro" and train.sampler == "uniform":
-        splits.append(
+        sentences.append(
             "GroupDRO was made for train.sampler=group_balanced. With uniform, a batch may lack small groups."
         )
-    return splits
+    if train.optimizer == "adamw" and train.learning_rate > HIGH_ADAMW_RATE and not train.frozen:
+        sentences.append(
+            f"train.learning_rate is {train.learning_rate:g}, which suits SGD. AdamW fine-tunes at about 1e-5 to 3e-4."
+        )
+    return sentences
+
+
+def _goes_by_groups(config: ConfigDict) -> bool:
+    names = (config.train.loss, config.train.sampler)
+    return any(name.startswith("group_") and not is_function(name) for name in names)

@@ -1,7 +1,7 @@
 """The training step is one jitted function, from a state and a batch to the next state."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from vitspur.devices import compiling
 from vitspur.devices.sharding import Batch, from_host, of_weights
 from vitspur.models.layers import Kernels, Params, Runnable
 from vitspur.training.losses import ERM, Loss
+from vitspur.training.optimizers import NOTHING, Frozen, without_gradient
 
 Tree = TypeVar("Tree")
 
@@ -22,6 +23,14 @@ class TrainState(struct.PyTreeNode):
     params: Params
     opt_state: optax.OptState
     log_q: jax.Array | None = None  # GroupDRO's weights, by class and attribute
+
+
+class Weighing(NamedTuple):
+    """Says how much each of a batch's outputs counts in the gradient."""
+
+    weights: jax.Array
+    log_q: jax.Array | None = None
+    value: jax.Array | None = None  # this device's part of the loss, unless that is the outputs' weighted sum
 
 
 TrainStep = Callable[..., tuple[TrainState, dict[str, jax.Array]]]
@@ -63,6 +72,7 @@ def make_train_step(
     shard_weights: bool = False,
     loss: Loss = ERM,
     schedule: optax.Schedule | None = None,
+    frozen: Frozen = NOTHING,
 ) -> TrainStep:
     """Returns the step, which makes one update from a batch of `BatchLayout.put_train`, and donates `state`.
 
@@ -78,38 +88,55 @@ def make_train_step(
     def placed(tree: Tree, sharded: bool = shard_weights) -> Tree:
         return jax.lax.with_sharding_constraint(tree, of_weights(tree, mesh, sharded))
 
-    def losses(params: Params, micro_batch: Batch) -> jax.Array:
-        params = placed(params, sharded=False) if shard_weights else params
+    def outputs(params: Params, micro_batch: Batch) -> jax.Array:
+        """Returns each example's loss or, for a loss of the user's own, its logits."""
+        params = without_gradient(placed(params, sharded=False) if shard_weights else params, frozen)
         pixels = normalise(micro_batch["image"])
-        return example_losses(params, network, pixels, micro_batch, compiling.kernels(mesh), loss)
+        kernels = compiling.kernels(mesh)
+        if loss.own:
+            return network.run(params, pixels, dropout_keys=micro_batch["dropout_key"], kernels=kernels)
+        return example_losses(params, network, pixels, micro_batch, kernels, loss)
 
-    def weigh(state: TrainState, batch: Batch, each: jax.Array | None) -> tuple[jax.Array, jax.Array | None]:
-        if state.log_q is None:
-            return loss.weights(batch), None
-        if each is None:  # GroupDRO must see all the losses before it weighs any, so it makes each pass twice.
-            each = jax.lax.map(lambda micro_batch: losses(state.params, micro_batch), batch)
-        return loss.dro_weights(each, batch, state.log_q, total)
+    def own_loss(logits: jax.Array, batch: Batch) -> jax.Array:
+        """Gives the user's loss the whole batch, so that it may compare examples however the batch is cut up."""
+        columns = logits, batch["label"], batch["attribute"]
+        if not by_device:
+            return loss.own_total(*columns)
+        whole = jax.lax.all_gather(columns, "data", axis=batch["mask"].ndim - 1, tiled=True)
+        return loss.own_total(*whole) / mesh.size
 
-    def in_one_pass(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
+    def weigh(state: TrainState, batch: Batch, each: jax.Array | None) -> Weighing:
+        if state.log_q is None and not loss.own:
+            return Weighing(loss.weights(batch))
+        if each is None:  # These losses must see all the outputs before they weigh any, so each pass is made twice.
+            each = jax.lax.map(lambda micro_batch: outputs(state.params, micro_batch), batch)
+        if state.log_q is not None:
+            return Weighing(*loss.dro_weights(each, batch, state.log_q, total))
+        value, weights = jax.value_and_grad(own_loss)(each, batch)
+        return Weighing(weights, value=value)
+
+    def in_one_pass(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, Weighing]:
         """Differentiates a batch of one pass, without an accumulator the size of the model."""
         batch = jax.tree.map(lambda rows: rows[0], batch)
-        each, backward = jax.vjp(lambda params: losses(params, batch), state.params)
-        weights, log_q = weigh(state, batch, each)
-        return (weights * each).sum(), backward(weights)[0], log_q
+        each, backward = jax.vjp(lambda params: outputs(params, batch), state.params)
+        weighing = weigh(state, batch, each)
+        return (weighing.weights * each).sum(), backward(weighing.weights)[0], weighing
 
-    def in_passes(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
+    def in_passes(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, Weighing]:
         def accumulate(sums: tuple[jax.Array, Params], micro_batch: Batch) -> tuple[tuple[jax.Array, Params], None]:
-            share = jax.value_and_grad(lambda params: (micro_batch["weight"] * losses(params, micro_batch)).sum())
+            share = jax.value_and_grad(lambda params: (micro_batch["weight"] * outputs(params, micro_batch)).sum())
             sums = optax.tree.add(sums, share(state.params))
             return placed(sums) if shard_weights else sums, None
 
-        weights, log_q = weigh(state, batch, None)
+        weighing = weigh(state, batch, None)
         nothing = jnp.zeros(()), optax.tree.zeros_like(state.params)
-        (value, grads), _ = jax.lax.scan(accumulate, nothing, batch | {"weight": weights})
-        return value, grads, log_q
+        (value, grads), _ = jax.lax.scan(accumulate, nothing, batch | {"weight": weighing.weights})
+        return value, grads, weighing
 
     def loss_and_gradient(state: TrainState, batch: Batch) -> tuple[jax.Array, Params, jax.Array | None]:
-        value, grads, log_q = (in_one_pass if len(batch["mask"]) == 1 else in_passes)(state, batch)
+        weighted_sum, grads, weighing = (in_one_pass if len(batch["mask"]) == 1 else in_passes)(state, batch)
+        value = weighted_sum if weighing.value is None else weighing.value
+        log_q = weighing.log_q
         value, grads, count = total((value, grads, batch["mask"].sum(dtype=jnp.float32)))
         if log_q is None:  # GroupDRO's weights add up to 1 already.
             value, grads = optax.tree.scale(1 / count, (value, grads))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
 from vitspur import files
 from vitspur.classifiers.network import FlaxClassifier
@@ -14,7 +15,7 @@ from vitspur.devices import compiling, hardware, hosts, sharding
 from vitspur.models.linear import LinearHead
 from vitspur.results.history import History
 from vitspur.stats.heads import Head, Standardiser
-from vitspur.training import memory
+from vitspur.training import memory, recipe
 from vitspur.training.checkpoints import Checkpoints, InMemory
 from vitspur.training.feeding import Feed
 from vitspur.training.job import Job
@@ -31,17 +32,26 @@ class WholeNetwork:
         self.network = model.network
         self.normalise = model.normalisation
         self.params = model.params
-        train = job.config.train
-        self.layout = memory.batch_layout(
-            model.network, model.image_size, train.batch_size, train.micro_batch_size, self._feed.device_bytes
-        )
-        self.sharded = train.shard_weights
+        self.layout = self._batch_layout(job.config)
+        self.sharded = job.config.train.shard_weights
         self.checkpoints = Checkpoints(job.folder.checkpoints, job.folder.check_claim)
         passes = "one pass" if self.layout.passes == 1 else f"{self.layout.passes} passes"
         log.info(
             f"Running on {hardware.describe()} in {np.dtype(model.network.dtype)}. "
             f"Each step takes {passes} of {self.layout.micro_batch} images per device; the first also compiles."
         )
+
+    def _batch_layout(self, config: ConfigDict) -> sharding.BatchLayout:
+        """Returns passes of `train.micro_batch_size`, or if that is 0, ones that fit beside the feed's images."""
+        mesh = sharding.data_mesh()
+        largest = config.train.micro_batch_size
+        if not largest:
+            frozen = recipe.frozen(config, self.network)
+            size = config.data.image_size
+            estimate = memory.estimate_memory(self.network, size, mesh, config.train.optimizer, frozen)
+            limit = hardware.memory_limit()
+            largest = estimate.largest_micro_batch(limit and limit - self._feed.device_bytes)
+        return sharding.BatchLayout(mesh, config.train.batch_size, min(hosts.gather(largest)))
 
     @contextlib.contextmanager
     def batches(self, sampling: Sampling, first_step: int) -> Iterator[Iterator[sharding.Batch]]:

@@ -12,13 +12,14 @@ from vitspur.models.zoo import Network
 from vitspur.weights.pretrained import Pretrained
 
 
-def resize_positions(positions: np.ndarray, grid: int) -> np.ndarray:
-    """Resizes bicubically without antialiasing, as timm did in the paper's time. The class token's row is kept."""
+def resize_positions(positions: np.ndarray, grid: int, antialias: bool = False) -> np.ndarray:
+    """Resizes bicubically, by default as timm did in the paper's time. The class token's row is kept."""
     _, tokens, width = positions.shape
     old_grid = math.isqrt(tokens)
     first = tokens - old_grid**2  # 0 without a class token
     patches = positions[0, first:].reshape(old_grid, old_grid, width)
-    patches = jax.image.resize(patches, (grid, grid, width), "bicubic-pytorch", antialias=False)
+    method = "bicubic" if antialias else "bicubic-pytorch"  # PyTorch takes Pillow's kernel when it antialiases.
+    patches = jax.image.resize(patches, (grid, grid, width), method, antialias=antialias)
     return np.concatenate([positions[:, :first], np.reshape(patches, (1, -1, width))], axis=1)
 
 
@@ -26,7 +27,9 @@ def with_image_size(model: Pretrained, image_size: int) -> Pretrained:
     if image_size == model.image_size or not model.network.family.has_attention:
         return dataclasses.replace(model, image_size=image_size)
     encoder = model.params["Transformer"]
-    positions = resize_positions(encoder["posembed_input"]["pos_embedding"], image_size // model.network.patch_size)
+    grid = image_size // model.network.patch_size
+    antialias = model.network.family.name == "dinov2_with_registers"  # as in its training
+    positions = resize_positions(encoder["posembed_input"]["pos_embedding"], grid, antialias)
     params = model.params | {"Transformer": encoder | {"posembed_input": {"pos_embedding": positions}}}
     return dataclasses.replace(model, params=params, image_size=image_size)
 

@@ -14,6 +14,7 @@ from vitspur.weights.pretrained import Pretrained
 
 FORMAT = "vitspur model"
 FORMAT_VERSION = 1
+WITH_SHAPE_VERSION = 2  # of an export that states its network's shape, as its model has no name in the zoo
 # The fields of a network that change its results, but no tensor's shape.
 ARITHMETIC = ("gelu", "norm_epsilon", "weight_epsilon")
 
@@ -36,7 +37,7 @@ def bit_depth(path: Path, description: dict[str, Any]) -> int:
 
 
 def check_version(path: Path, description: dict[str, Any]) -> None:
-    files.check_version(path, description, FORMAT_VERSION)
+    files.check_version(path, description, WITH_SHAPE_VERSION)
 
 
 def as_described(path: Path, description: dict[str, Any], spec: ModelSpec) -> ModelSpec:

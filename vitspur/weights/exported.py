@@ -1,6 +1,7 @@
 """An export has `model.safetensors` under the network's names, and a `config.json` that describes it."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from flax import traverse_util
 
 from vitspur import files
 from vitspur.errors import InputError
+from vitspur.models import shapes, zoo
 from vitspur.models.zoo import ModelSpec
 from vitspur.weights import description, pretrained
 from vitspur.weights.pretrained import Pretrained
@@ -31,12 +33,30 @@ def describe(model: Pretrained, name: str, run: dict[str, Any]) -> dict[str, Any
     preprocessing = "Squash RGB to image_size with Pillow's bilinear filter, divide by 255, then normalise."
     if 0 < model.bit_depth < 16:
         preprocessing = f"Shift 16-bit levels right by {model.bit_depth - 8}, and clip them to 255. {preprocessing}"
+    shape = {}
+    if name not in zoo.MODELS:
+        shape = {
+            "format_version": description.WITH_SHAPE_VERSION,
+            "architecture": type(model.network).__name__,
+            "network": json.loads(json.dumps(shapes.fields(model.network))),  # as it will be read
+        }
     return description.describe(model) | {
         "model": name,
+        **shape,
         "class_names": list(model.class_names),
         "preprocessing": preprocessing,
         "run": run,
     }
+
+
+def network(folder: Path, described: dict[str, Any]) -> zoo.Network:
+    """Returns the network whose tensors the export has."""
+    if "architecture" not in described:
+        return zoo.lookup(str(described.get("model"))).network
+    try:
+        return shapes.build(described["architecture"], described["network"])
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{folder / CONFIG} is damaged ({error}). Export the run again.") from None
 
 
 def digest(model: Pretrained) -> str:

@@ -42,10 +42,13 @@ def write(model: Pretrained, folder: Path) -> list[str]:
 
     names = torch_layout.transformers_names(network, classifier=True)
     tensors = torch_layout.to_torch(pretrained.flat_params(model), names)
-    if family.name == "dinov2":
+    if family.name == "deit":  # The distillation token has a position there, which is part of the token here.
+        positions = names[pretrained.POSITIONS]
+        tensors[positions] = np.insert(tensors[positions], 1, 0, axis=1)
+    if family.name.startswith("dinov2"):
         # Its head there reads the mean of the patches too, and it has a token for masked pretraining.
         tensors["classifier.weight"] = np.pad(tensors["classifier.weight"], ((0, 0), (0, network.hidden_size)))
-        tensors["dinov2.embeddings.mask_token"] = np.zeros((1, network.hidden_size), np.float32)
+        tensors[f"{family.name}.embeddings.mask_token"] = np.zeros((1, network.hidden_size), np.float32)
     for key in [key for key in tensors if key.endswith("running_mean")]:  # PyTorch would report these as missing.
         tensors[key.replace("running_mean", "num_batches_tracked")] = np.zeros((), np.int64)
 

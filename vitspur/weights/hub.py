@@ -10,13 +10,18 @@ from vitspur import files
 from vitspur.weights import stated, tensor_files
 
 
+def fetch_config(name: str) -> Path:
+    """Returns the model's folder in the hub's cache, once that has its config."""
+    return Path(huggingface_hub.hf_hub_download(name, stated.CONFIG)).parent
+
+
 def fetch(name: str, offline: bool = False) -> Path:
     """Returns the folder with the configs and the safetensors that the repository has. It raises the hub's errors."""
     if offline:  # Even with `local_files_only`, `hf_hub_download` sends a request.
         if not isinstance(cached := huggingface_hub.try_to_load_from_cache(name, stated.CONFIG), str):
             raise FileNotFoundError(f"{name} is not in the hub's cache")
         return Path(cached).parent
-    folder = Path(huggingface_hub.hf_hub_download(name, stated.CONFIG)).parent
+    folder = fetch_config(name)
     # The same commit, which names the config's folder, so that the files lie side by side.
     fetch_file = functools.partial(huggingface_hub.hf_hub_download, name, revision=folder.name)
 

@@ -8,7 +8,7 @@ import jax
 from vitspur.download import file_name, is_web_page
 from vitspur.errors import InputError
 from vitspur.models import zoo
-from vitspur.weights import exported, google, pytorch, siglip, tensor_files
+from vitspur.weights import exported, google, naming, pytorch, siglip, tensor_files
 from vitspur.weights.locate import locate, published
 from vitspur.weights.pretrained import Pretrained
 
@@ -30,7 +30,7 @@ def load(
 
     A `lenient` reading passes over the settings that a stored run did not follow when it began.
     """
-    spec = zoo.lookup(name)
+    spec = naming.spec(name)
     if weights == RANDOM or not (weights or spec.published):
         params = jax.jit(zoo.random_params, static_argnums=(0, 1))(spec.network, spec.image_size, jax.random.key(seed))
         model = Pretrained(spec.network, jax.device_get(params), spec.image_size, spec.normalisation)

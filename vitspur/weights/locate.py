@@ -1,7 +1,9 @@
 """A path, URL or hub name becomes a file on this machine."""
 
+import contextlib
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import huggingface_hub
@@ -65,9 +67,17 @@ def published(spec: ModelSpec) -> tuple[str, Path]:
             ) from None
 
 
-def at_hand(spec: ModelSpec) -> Path | None:
-    """Returns the model's published weights, or the hub's copy of them, if either needs no download."""
-    return _file_at_hand(spec.url) or _copy_at_hand(spec.hub_name)
+def config_folder(name: str) -> Path:
+    """Returns the folder that has a hub model's config, and perhaps not yet its weights."""
+    if (BY_HAND / name).is_dir():
+        return BY_HAND / name
+    with _explaining_the_hub("model.name", name):
+        return hub.fetch_config(name)
+
+
+def at_hand(url: str, hub_name: str) -> Path | None:
+    """Returns published weights, or the hub's copy of them, if either needs no download. Either name may be empty."""
+    return _file_at_hand(url) or _copy_at_hand(hub_name)
 
 
 def _file_at_hand(url: str) -> Path | None:
@@ -95,13 +105,19 @@ def _from_url(url: str) -> Path:
 
 
 def _from_hub(name: str) -> Path:
-    try:
+    with _explaining_the_hub("model.weights", name):
         if not (path := tensor_files.in_folder(hub.fetch(name))):
             raise FileNotFoundError(f"it has no {SAFETENSORS}")
         return path
+
+
+@contextlib.contextmanager
+def _explaining_the_hub(key: str, name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         raise InputError(
-            f"model.weights: {name} is not a local path, and the Hugging Face hub did not deliver it.\n"
+            f"{key}: {name} is not a local path, and the Hugging Face hub did not deliver it.\n"
             f"  Cause: {first_line(error)}\n"
             f"Check the name, or fetch config.json and {SAFETENSORS} from https://huggingface.co/{name} "
             f"and put them in {(BY_HAND / name).absolute()}"

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from flax import traverse_util
 
 from vitspur.errors import InputError
@@ -21,7 +22,7 @@ GELU_FORMS = {"gelu": "erf", "gelu_python": "erf", "gelu_new": "tanh", "gelu_fas
 # In the config of a BiT that vitspur rescaled to suit transformers' fixed epsilon: the one that it had.
 ORIGINAL_EPSILON = "vitspur_weight_epsilon"
 # Tensors that have no part in classifying. The pooler is Google's `pre_logits`.
-UNUSED = re.compile(r"(vit\.)?pooler\..*|(.*\.)?(mask_token|num_batches_tracked)")
+UNUSED = re.compile(r"((vit|deit)\.)?pooler\..*|(.*\.)?(mask_token|num_batches_tracked)")
 
 
 def read(path: Path, spec: ModelSpec, as_stated: bool = True, lenient: bool = False) -> Pretrained:
@@ -85,6 +86,10 @@ def _from_timm(path: Path, tensors: Tensors, config: dict[str, Any], spec: Model
     network = spec.network.clone(**spec.network.family.arithmetic.get("timm", {}))
     if (head := tensors.get("head.fc.weight")) is not None and head.shape[2:] == (1, 1):  # BiT's is a convolution.
         tensors["head.fc.weight"] = head[:, :, 0, 0]
+    architecture = str(config.get("architecture"))
+    if ("deit3" in architecture or "reg4" in architecture) and tensors.get("pos_embed", np.empty(0)).ndim == 3:
+        # Their class token has no position.
+        tensors["pos_embed"] = np.pad(tensors["pos_embed"], ((0, 0), (1, 0), (0, 0)))
     return _assemble(path, tensors, torch_layout.timm_names(network), dataclasses.replace(spec, network=network))
 
 
@@ -103,7 +108,9 @@ def _from_transformers(path: Path, tensors: Tensors, config: dict[str, Any], spe
     kind = spec.network.family.name
     if network.family.has_attention:
         network = _as_transformers_computes(network, config, path.with_name("config.json"))
-    if kind == "dinov2" and not getattr(network, "pool_patches", False):
+    elif kind == "convnext":
+        network = network.clone(norm_epsilon=float(config.get("layer_norm_eps", getattr(network, "norm_epsilon", 0))))
+    if kind.startswith("dinov2") and not getattr(network, "pool_patches", False):
         _keep_the_class_tokens_head(tensors, path)
     names = torch_layout.transformers_names(network, classifier=any(key.startswith(f"{kind}.") for key in tensors))
     model = _assemble(path, tensors, names, dataclasses.replace(spec, network=network))
@@ -134,12 +141,27 @@ def as_transformers_states(model: Pretrained, path: Path, config: dict[str, Any]
 
 
 def _assemble(path: Path, tensors: Tensors, names: dict[str, str], spec: ModelSpec) -> Pretrained:
+    if spec.network.family.name == "deit":
+        _as_with_one_register(tensors, names, path)
     network = spec.network.clone(num_classes=pretrained.length(tensors, names["head"] + ".bias"))
     size = spec.image_size
     if network.family.has_attention:
         size = pretrained.stored_image_size(network, tensors, names[pretrained.POSITIONS])
     params = torch_layout.from_torch(path, tensors, names, pretrained.flat_shapes(network, size))
     return Pretrained(network, traverse_util.unflatten_dict(params, sep="/"), size, spec.normalisation)
+
+
+def _as_with_one_register(tensors: Tensors, names: dict[str, str], path: Path) -> None:
+    """Adds the distillation token's position to the token itself, and drops a pair of heads, one of which reads it."""
+    positions = tensors.get(names[pretrained.POSITIONS], np.empty(0))
+    token = tensors.get(names["registers"], np.empty(0))
+    if positions.ndim == 3 and token.shape == positions[:, 1:2].shape:  # Else the check of the tensors will object.
+        tensors[names["registers"]] = token + positions[:, 1:2]
+        tensors[names[pretrained.POSITIONS]] = np.delete(positions, 1, axis=1)
+    if any(key.startswith(("head_dist.", "distillation_classifier.")) for key in tensors):
+        log.warning("Leaving out the heads of %s: one reads the distillation token, and vitspur's heads do not.", path)
+        for key in [key for key in tensors if re.match(r"(head(_dist)?|\w+_classifier)\.", key)]:
+            del tensors[key]
 
 
 def _as_stated(model: Pretrained, path: Path, config: dict[str, Any], mean: Any, std: Any, size: int) -> Pretrained:
@@ -156,7 +178,7 @@ def _as_stated(model: Pretrained, path: Path, config: dict[str, Any], mean: Any,
             path.parent, usual.mean if mean is None else mean, usual.std if std is None else std
         ),
         # A ViT runs at the size of its position grid. DINOv2's is far larger than the size that it is used at.
-        usual_size=0 if model.network.family.name == "vit" else size,
+        usual_size=0 if model.network.family.runs_at_its_grid else size,
     )
 
 

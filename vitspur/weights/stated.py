@@ -28,19 +28,26 @@ PROCESSORS: dict[str, dict[str, Any]] = {
     **{kind: _HALVES | _CLIP | _CROPPED | {"size": 224} for kind in ("bit", "clip")},
     **{kind: _HALVES | _CROPPED | {"size": 256, "resample": 2} for kind in ("mobilenetv1", "mobilenetv2")},
 }
-BY_MODEL_TYPE = {"resnet": "convnext", "convnextv2": "convnext", "regnet": "convnext", "dinov2": "bit", "swin": "vit"}
+BY_MODEL_TYPE = {
+    **dict.fromkeys(("resnet", "convnextv2", "regnet"), "convnext"),
+    **dict.fromkeys(("dinov2", "dinov2_with_registers"), "bit"),
+    "swin": "vit",
+}
 
 # timm's architectures that compute as vitspur's families do. Others can have the very same tensors.
 ARCHITECTURES = {
     "vit": r"(vit|deit)_[a-z]+(_patch\d+_\d+)?(_(in21k|dino|sam))?",
-    "dinov2": r"vit_[a-z]+_patch14_dinov2",
+    "deit": r"deit_[a-z]+_distilled_patch\d+_\d+",
+    "dinov2": r"vit_[a-z]+_patch14_dinov2|(vit|deit3?)_[a-z]+_patch\d+_\d+",
+    "dinov2_with_registers": r"vit_[a-z]+_patch14_reg4_dinov2",
+    "convnext": r"convnext_(tiny|small|base|x?large)",
     "bit": r"resnetv2_\d+(x\d)?_bit\w*",
     "resnet": r"resnet50",
 }
 # timm's arguments that only training heeds, or that the tensors' shapes are checked against.
 CHECKED_OTHERWISE = re.compile(
     r"\w*drop\w*_rate|weight_init|fix_init|zero_init_last|init_values|num_classes|in_chans|img_size|patch_size|embed_dim"
-    r"|depth|mlp_ratio|qkv_bias|layers|width_factor|dynamic_img_size|strict_img_size"
+    r"|depths?|dims|mlp_ratio|qkv_bias|layers|width_factor|dynamic_img_size|strict_img_size"
 )
 
 

@@ -49,19 +49,8 @@ def read(
     checked = _checked(listing, source, bins, needs_images)
 
     records = copies.marked(checked.records, only_equal_files=lenient) if join_copies else checked.records
-    given = {record.split for record in records}
-    shares = {
-        split: share for split, share in (("test", test_share), ("val", val_share)) if split not in given and share
-    }
-    description = checked.description
-    unit_name = listing.unit_column
-    if shares:
-        records = splitting.draw_from_train(records, shares, split_seed)
-        drawn = " and ".join(f"{split} ({share:.0%})" for split, share in shares.items())
-        description += f", with {drawn} drawn from each training group (data.split_seed={split_seed})"
-        if unit_name:
-            description += f", each {unit_name} in one split"
-    return dataclasses.replace(checked, records=records, description=description, unit_name=unit_name)
+    marked = dataclasses.replace(checked, records=records, unit_name=listing.unit_column)
+    return splitting.with_drawn_splits(marked, val_share, test_share, split_seed)
 
 
 def _hide_ids(listing: Listing) -> None:
