@@ -65,8 +65,10 @@ def saved(transformers, folder, family, settings, processor, options):
         ("ResNet", CONVNET, "ConvNext", {"size": {"shortest_edge": 32}}, "in JAX"),
         ("Bit", CONVNET | {"num_groups": 2}, "Bit", CROPPING, "in JAX"),
         ("ResNet", CONVNET | {"layer_type": "basic"}, "ViT", {"size": 32}, "by transformers"),
+        ("ConvNext", {"num_stages": 1, "hidden_sizes": [8], "depths": [1]}, "ViT", {"size": 32}, "in JAX"),
+        ("Dinov2WithRegisters", VIT | {"image_size": 48}, "Bit", CROPPING, "in JAX"),
         (
-            "ConvNext",
+            "ConvNextV2",
             {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]},
             "ViT",
             {"size": 32},
@@ -105,7 +107,7 @@ def test_preprocessing_is_that_of_each_known_processor(transformers, photos, tmp
 
 def test_no_code_no_pickle_and_no_random_head(transformers, audit, tmp_path, monkeypatch):
     folder = tmp_path / "net"
-    saved(transformers, folder, "ConvNext", {"num_stages": 1, "hidden_sizes": [8], "depths": [1]}, "ViT", {"size": 32})
+    saved(transformers, folder, "ConvNextV2", {"num_stages": 1, "hidden_sizes": [8], "depths": [1]}, "ViT", {"size": 32})
     config = json.loads((folder / "config.json").read_text())
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     code = {"auto_map": {"AutoConfig": "own.Config", "AutoModelForImageClassification": "own.Model"}}
@@ -120,7 +122,7 @@ def test_no_code_no_pickle_and_no_random_head(transformers, audit, tmp_path, mon
         refused(audit(folder), phrase)
     (folder / "config.json").write_text(json.dumps(config))
     monkeypatch.setitem(sys.modules, "transformers", None)
-    refused(audit(folder), "its model_type is convnext", "pip install 'vitspur[transformers]'")
+    refused(audit(folder), "its model_type is convnextv2", "pip install 'vitspur[transformers]'")
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     refused(audit(folder), "pytorch_model.bin is a pickle")
     refused(audit(folder / "pytorch_model.bin"), "is a pickle")

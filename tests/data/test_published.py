@@ -174,7 +174,7 @@ def make_tfds(data_dir, file_format="array_record", splits=("train", "validation
     for place, split in enumerate(splits):
         examples = [
             {
-                "photo": picture(12 * place + row),
+                "photo": images.encode_png(picture(12 * place + row)),
                 "kind": -1 if split == "unlabelled" else row % 2,
                 "about": {"indoors": row < 4, "site": "ab"[row % 2]},
             }

@@ -171,7 +171,7 @@ def transformers_folder(transformers, data, folder, family, settings, dtype="flo
 @pytest.mark.parametrize(
     ("family", "settings", "dtype"),
     [
-        ("ConvNext", {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]}, "float32"),
+        ("ConvNextV2", {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]}, "float32"),
         ("ViT", VIT | {"intermediate_size": 24}, "float16"),
     ],
 )
@@ -191,6 +191,7 @@ def test_a_transformers_folder(transformers, repair, data, here, family, setting
         ("ViT", VIT | {"intermediate_size": 24}, ".1."),
         ("Dinov2", VIT, ".1."),
         ("ResNet", CONVNET, "stages.1."),
+        ("ConvNext", {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]}, "stages.1.layers"),
         ("Bit", CONVNET | {"num_groups": 2}, "stages.1."),
     ],
 )

@@ -18,9 +18,9 @@ from vitspur.study import Study, Sweep
 
 def get_config():
     base = defaults()
-    update(base, {"model.name": "vit_test", "data.image_size": 32, "train.steps": 12, "train.batch_size": 10})
+    update(base, {"model.name": "vit_test", "data.image_size": 32, "train.steps": 40, "train.batch_size": 10})
     update(base, {"train.eval_every": 0, "train.clip_norm": 0.0, "eval.analyses": (), "data.augmentation": "none"})
-    rates = {"sgd": {"train.learning_rate": [1e30, 0.03]}, "adamw": {"train.learning_rate": [0.0, 0.003]}}
+    rates = {"sgd": {"train.learning_rate": [1e30, 0.03]}, "adamw": {"train.learning_rate": [0.0, 0.02]}}
     return Study(base=base, vary={"train.optimizer": ["sgd", "adamw"]}, seeds=[0], sweep=Sweep(scoped=rates))
 """
 PAGE = r"""
@@ -59,10 +59,10 @@ def test_the_best_on_validation_is_tested_on_fresh_seeds_and_no_other_is_tested(
     assert all(list(trial["splits"]) == ["val"] for trial in trials.values())
     of_adamw = {name: trial["splits"]["val"] for name, trial in trials.items() if "adamw" in name}
     best = max(of_adamw, key=lambda name: (of_adamw[name]["worst_group"], of_adamw[name]["group_mean"]))
-    assert "rate=0.003_" in best, "a rate of 0 learns nothing"
+    assert "rate=0.02_" in best, "a rate of 0 learns nothing"
 
     table = rows(workdir / "tables/results.csv")
-    assert [(row["train.learning_rate"], row["seeds"]) for row in table] == [("0.03", "0"), ("0.003", "0")]
+    assert [(row["train.learning_rate"], row["seeds"]) for row in table] == [("0.03", "0"), ("0.02", "0")]
     winner = results(workdir / "runs" / best.replace("trial_seed100", "seed0"))
     assert float(table[1]["worst_group_mean"]) == winner["splits"]["test"]["worst_group"]
     candidates = [(row["state"], row["chosen"]) for row in rows(workdir / "tables/rates_sweep.csv")]
@@ -70,7 +70,7 @@ def test_the_best_on_validation_is_tested_on_fresh_seeds_and_no_other_is_tested(
     for form in ("md", "tex"):
         text = (workdir / f"tables/results.{form}").read_text()
         assert "highest worst-group accuracy on validation with seed 100" in text
-        assert "Grid for AdamW: learning rate 0.0, 0.003." in text
+        assert "Grid for AdamW: learning rate 0.0, 0.02." in text
 
 
 def test_a_finished_sweep_trains_nothing_again_and_a_wider_one_waits(swept, command, tmp_path):
@@ -79,7 +79,7 @@ def test_a_finished_sweep_trains_nothing_again_and_a_wider_one_waits(swept, comm
     assert command(*swept[1], f"--workdir={workdir}").status == 0
     assert snapshot(workdir / "runs") == before
     wider = command(
-        *swept[1], f"--workdir={workdir}", "--report-only", "--config.sweep.adamw.train.learning_rate=0,0.003,0.01"
+        *swept[1], f"--workdir={workdir}", "--report-only", "--config.sweep.adamw.train.learning_rate=0,0.02,0.01"
     )
     assert "1 of 2 runs are finished. 1 wait" in wider.stdout
     assert rows(workdir / "tables/results.csv")[1]["average_mean"] == ""

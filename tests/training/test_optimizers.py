@@ -25,7 +25,7 @@ TINY = {
 
 
 def assert_adamw_follows_pytorch(name, reference, batches, rate, freeze="", micro_batch=3):
-    import timm
+    import timm.optim
     import torch
 
     settings = {"train.steps": "20", "train.warmup_steps": "4", "train.learning_rate": str(rate)}

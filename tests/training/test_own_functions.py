@@ -98,7 +98,7 @@ def test_a_loss_sees_the_whole_batch_with_its_groups_and_no_padding(micro_batch)
     step = steps.make_train_step(model.network, zoo.CENTRED, sgd, mesh, loss=loss)
     state = sharding.replicate(steps.initial_state(model.params, sgd), mesh)
     state, measured = step(state, sharding.BatchLayout(mesh, 7, micro_batch).put_train(batch), 0)
-    assert measured["loss"] == pytest.approx(value, rel=1e-5)
+    assert measured["loss"] == pytest.approx(float(value), rel=1e-5)
     for before, change, after in zip(*map(jax.tree.leaves, (model.params, gradient, state.params)), strict=True):
         np.testing.assert_allclose(after, before - change, rtol=1e-4, atol=1e-4)
 

@@ -24,7 +24,7 @@ POINTS = 8  # of all type
 LABEL_LETTERS = 26
 # Neighbours differ in lightness. In greyscale a series is also known by its marker and its dashes.
 COLOURS = ("#000000", "#e69f00", BLUE, "#56b4e9", "#882255", "#009e73")
-DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
+DASHES = ("-", "--", ":")  # With the eight markers, 24 series differ.
 
 
 class Point(NamedTuple):

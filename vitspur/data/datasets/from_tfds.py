@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vitspur import cache, files
 from vitspur.config import READER_OPTIONS
 from vitspur.data.datasets import published
@@ -86,7 +88,7 @@ def _open(name: str, source: str) -> Any:
 
     if not name or "://" in source:
         raise InputError("Write data.name=tfds:NAME, and as data.source a TFDS data_dir on this machine, or nothing.")
-    root = Path(source or tfds.core.utils.file_utils.get_default_data_dir()).expanduser()
+    root = Path(source or tfds.core.constants.get_default_data_dir()).expanduser()
     folder = root if (root / INFO).is_file() else _prepared(name, root)
     described = folder / "features.json"
     # TFDS would import whatever module the file names.
@@ -164,7 +166,7 @@ def _unpacked(info: Any, splits: list[str], image: str, scalars: Features) -> Pa
 
 def _unpack(info: Any, split: str, folder: Path, image: str, scalars: Features) -> Iterator[tuple[str, Cells]]:
     from google.protobuf.message import DecodeError
-    from tensorflow_datasets.proto.tf_example_pb2 import Example
+    from tensorflow_datasets.proto import tf_example_pb2
 
     file_format = info.file_format.value if info.file_format else "tfrecord"
     if file_format not in tfds_shards.READERS:
@@ -173,7 +175,7 @@ def _unpack(info: Any, split: str, folder: Path, image: str, scalars: Features) 
     for shard in map(Path, info.splits[split].filepaths):
         try:
             for record in tfds_shards.READERS[file_format](shard):
-                stored = Example.FromString(record).features.feature
+                stored = tf_example_pb2.Example.FromString(record).features.feature
                 name = f"{split}/{number // IMAGES_IN_A_FOLDER}/{number}"
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(stored[image].bytes_list.value[0])
@@ -200,4 +202,4 @@ def _cell(stored: Any, feature: Any) -> str:
         return value.decode(errors="replace")
     if isinstance(value, float):
         return f"{value:.7g}"
-    return str(bool(value) if feature.np_dtype.__name__.startswith("bool") else value)
+    return str(bool(value) if feature.np_dtype == np.bool_ else value)
