@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from scipy.special import softmax
 
-from vitspur import config_files
+from vitspur import config_files, progress
 from vitspur.audits import comparison, running
 from vitspur.audits.request import Request
 from vitspur.audits.running import Audit, Repair
@@ -229,7 +229,7 @@ def train(
     place = Path("runs", Path(str(recipe)).stem) if workdir is None else os.fspath(workdir)
     kept.keep(RunFolder(place).stored_config(), settings, changes)
     functions = own_functions.OwnFunctions(given["train.loss"], given["data.augmentation"])
-    experiment = Experiment(settings.lock(), place, functions=functions)
+    experiment = Experiment(settings.lock(), place, progress.logged, functions=functions)
     return Run(json.loads(json.dumps(experiment.run())), experiment.folder.path)
 
 

@@ -107,7 +107,9 @@ def test_preprocessing_is_that_of_each_known_processor(transformers, photos, tmp
 
 def test_no_code_no_pickle_and_no_random_head(transformers, audit, tmp_path, monkeypatch):
     folder = tmp_path / "net"
-    saved(transformers, folder, "ConvNextV2", {"num_stages": 1, "hidden_sizes": [8], "depths": [1]}, "ViT", {"size": 32})
+    saved(
+        transformers, folder, "ConvNextV2", {"num_stages": 1, "hidden_sizes": [8], "depths": [1]}, "ViT", {"size": 32}
+    )
     config = json.loads((folder / "config.json").read_text())
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     code = {"auto_map": {"AutoConfig": "own.Config", "AutoModelForImageClassification": "own.Model"}}

@@ -72,7 +72,7 @@ def test_iwildcam_trains_and_is_tested_on_new_cameras_alone(command, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "date", ["{year}-12-31T23:59:59Z", "31.12.{year} 23:59", "12/31/{year}", "{year}-01-01 00:00:00.2017"]
+    "date", ["{year}-12-31T23:59:59Z", "31.12.{year} 23:59", "12/31/{year}", "{year}-01-01T00:00:00-05:30", "{year}-01-01 00:00:00.2017"]
 )
 def test_fmow_is_split_by_year_and_grouped_by_region(tmp_path, date):
     source = readers.read("wilds", str(make_fmow(tmp_path, date)))
@@ -88,6 +88,9 @@ def test_a_wilds_folder_that_is_unclear_is_refused(command, tmp_path, birds):
     make_fmow(tmp_path, "31/12/13")
     refused(command(*prepare_flags(tmp_path, data__name="wilds")), "several datasets")
     refused(command(*prepare_flags(tmp_path / "fmow_v1.1", data__name="wilds")), "no year of four digits")
+    table = make_fmow(tmp_path) / "rgb_metadata.csv"
+    table.write_text("".join(line for line in table.open() if not line.startswith("seq")))
+    refused(command(*prepare_flags(table, data__name="wilds")), "fewer rows than there are images")
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from helpers import refused, results, run, snapshot
 
-from vitspur.study import latex, plots
+from vitspur.study import Study, labels, latex, plots, spec
 from vitspur.study.tables import StudyTable, best_rows
 
 STUDY = """
@@ -99,6 +99,15 @@ def test_a_finished_sweep_trains_nothing_again_and_a_wider_one_waits(swept, comm
 def test_a_sweep_that_would_mislead_is_refused(swept, command, tmp_path, flag, message):
     refused(command(*swept[1], f"--workdir={tmp_path / 'study'}", f"--config.{flag}"), message)
     assert not (tmp_path / "study").exists()
+
+
+def test_a_list_of_frozen_parts_can_be_varied():
+    study = Study(
+        vary={"model.name": ["vit_test"], "data.name": ["digits"], "train.freeze": [[], ["embedding", "norms"]]}
+    )
+    first, second, *_ = spec.runs(study)
+    assert (first.config.train.freeze, second.config.train.freeze) == ((), ("embedding", "norms"))
+    assert labels.of_rows([first.keys, second.keys]) == ["freeze none", "freeze embedding+norms"]
 
 
 def test_the_best_is_found_within_each_contest():

@@ -4,6 +4,7 @@ import functools
 import html
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +55,8 @@ def train(birds, here):
 
 
 def test_the_function_gives_the_commands_run_and_shows_its_report(train, finished):
-    run = train(more={"train.learning_rate": np.float64(0.03)})
+    with ThreadPoolExecutor() as other_thread:
+        run = other_thread.submit(train, more={"train.learning_rate": np.float64(0.03)}).result()
     assert run.results == results(finished[0]) == train().results
     assert html.escape(run.report.read_text()) in run._repr_html_()
     assert f"{run.results['splits']['test']['worst_group']:.1%}" in repr(run)

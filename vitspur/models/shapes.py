@@ -28,6 +28,7 @@ def check(network: Network) -> None:
     shape = fields(network)
     single = [shape[name] for name in ("mlp_dim", "num_heads", "num_layers", "width", "groups") if name in shape]
     sizes = [*single, *shape.get("units", ()), *shape.get("widths", ()), network.patch_size]
+    sizes.append(shape.get("registers", 0) + 1)
     if not all(type(size) is int and size > 0 for size in sizes):
         raise ValueError("its sizes are not all positive whole numbers")
     blocks = shape.get("num_layers", 0) + sum(shape.get("units", ()))

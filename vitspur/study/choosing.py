@@ -86,7 +86,9 @@ def notes(sweep: Sweep, choices: Sequence[Choice]) -> list[str]:
     by_grid: dict[str, list[str]] = {}
     at_an_end = []
     for name, choice in zip(names, choices, strict=True):
-        grid = "; ".join(f"{labels.of_key(key)} {', '.join(map(str, values))}" for key, values in choice.grid.items())
+        grid = "; ".join(
+            f"{labels.of_key(key)} {', '.join(map(labels.of_value, values))}" for key, values in choice.grid.items()
+        )
         by_grid.setdefault(grid, []).append(name)
         if _is_at_an_end(choice):
             at_an_end.append(name)
@@ -122,7 +124,13 @@ def table(sweep: Sweep, choices: Sequence[Choice]) -> tuple[StudyTable, list[dic
             if is_chosen:
                 best.add((len(rows), len(header)))
             which = [*choice.keys.values(), *(candidate.settings.get(key, "") for key in swept)]
-            rows.append([*map(str, which), *(as_mean([value], is_share=True) for value in figures.values()), outcome])
+            rows.append(
+                [
+                    *map(labels.of_value, which),
+                    *(as_mean([value], is_share=True) for value in figures.values()),
+                    outcome,
+                ]
+            )
             records.append(
                 {**choice.keys, **candidate.settings, **figures, "state": candidate.state, "chosen": is_chosen}
             )

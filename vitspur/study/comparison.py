@@ -75,7 +75,7 @@ def verdict(difference: bootstrap.Difference, group_counts: Sequence[int]) -> st
 
 def _line(record: dict[str, Any], keys: Sequence[str]) -> Sequence[str]:
     value, low, high = (f"{100 * record[part]:+.1f}" for part in ("difference", "low", "high"))
-    which = [str(record[key]) for key in keys]
+    which = [labels.of_value(record[key]) for key in keys]
     return [*which, METRICS[record["metric"]].heading, value, f"{low} to {high}", record["seeds"], record["verdict"]]
 
 

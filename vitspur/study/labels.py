@@ -19,6 +19,12 @@ def of_key(key: str) -> str:
     return HEADINGS.get(key) or key.rpartition(".")[2].replace("_", " ")
 
 
+def of_value(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "+".join(map(str, value)) or "none"
+    return str(value)
+
+
 def in_print(column: str, value: str) -> str:
     """Returns a value under a heading as a paper would write it."""
     if column in ("model", "minus"):
@@ -37,4 +43,4 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _of_setting(key: str, value: Any) -> str:
-    return in_print(HEADINGS[key], str(value)) if key in HEADINGS else f"{of_key(key)} {value}"
+    return in_print(HEADINGS[key], str(value)) if key in HEADINGS else f"{of_key(key)} {of_value(value)}"

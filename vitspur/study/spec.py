@@ -142,8 +142,12 @@ def trials(study: Study) -> list[Run]:
 
 def _rows(study: Study) -> list[Run]:
     """Returns a run for each row of the tables. It has no seed yet, nor any of the sweep's settings."""
-    combinations = [dict(zip(study.vary, values, strict=True)) for values in itertools.product(*study.vary.values())]
-    return [_row(study, varied, method) for varied, method in itertools.product(combinations, study.methods or [""])]
+    choices = itertools.product(_combinations(study.vary), study.methods or [""])
+    return [_row(study, varied, method) for varied, method in choices]
+
+
+def _combinations(lists: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [flatten(dict(zip(lists, values, strict=True))) for values in itertools.product(*lists.values())]
 
 
 def _row(study: Study, varied: dict[str, Any], method: str) -> Run:
@@ -180,7 +184,7 @@ def keys_set_by(study: Study, run: Run) -> set[str]:
     return set().union(study.settings, study.vary, method, run.swept, *scoped)
 
 
-def _candidates(study: Study, row: Run) -> list[Settings]:
+def _candidates(study: Study, row: Run) -> Sequence[Settings]:
     """Returns the combinations in the row's grid. With no grid, there is one, which sets nothing."""
     grid = study.sweep.grid_for(row.keys) if study.sweep else {}
     if clash := sorted(grid.keys() & {*keys_set_by(study, row), *NAMING_KEYS, "seed"}):
@@ -188,7 +192,7 @@ def _candidates(study: Study, row: Run) -> list[Settings]:
             f"The sweep chooses {clash[0]}, which is also set or varied. To change its grid, write "
             f"--config.sweep.{clash[0]}=A,B,C."
         )
-    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    return _combinations(grid)
 
 
 def _run(row: Run, seed: int, swept: Settings, is_trial: bool = False) -> Run:

@@ -90,8 +90,8 @@ def table(view: View, listed: Sequence[Row], finished: Sequence[Finished], of_sw
             header.append("paper")
     lines: list[Sequence[str]] = []
     for row in listed:
-        line = [str(value) for value in row.keys.values()]
-        line += [str(row.swept.get(key, "")) for key in swept]
+        line = [labels.of_value(value) for value in row.keys.values()]
+        line += [labels.of_value(row.swept.get(key, "")) for key in swept]
         for name, cell in row.cells.items():
             line.append(as_mean([cell.mean, cell.deviation], METRICS[name].is_share))
             if name in with_paper:

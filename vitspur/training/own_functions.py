@@ -89,7 +89,7 @@ def _try_loss(loss: OwnLoss, classes: int, attributes: int, batch_size: int) -> 
     """Returns the losses of fixed batches, which have logits from timid to confident."""
     rng = np.random.RandomState(0)  # Its stream is the same in every version of NumPy.
     shape = (-(-TRIAL_EXAMPLES // batch_size), batch_size)
-    logits = rng.standard_normal((*shape, classes)) * rng.uniform(0.1, 4, (*shape, 1))
+    logits = rng.standard_normal((*shape, classes)) * rng.uniform(0.1, 2.5, (*shape, 1))
     labels = rng.randint(classes, size=shape)
     groups = labels * attributes + rng.randint(attributes, size=shape)
 

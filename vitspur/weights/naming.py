@@ -34,7 +34,8 @@ def spec(name: str) -> ModelSpec:
         ) from None
     # It applies only where the folder states none.
     normalisation = zoo.CENTRED if network.family.name in ("vit", "bit") else zoo.IMAGENET
-    return ModelSpec(network, normalisation, hub_name=name, in_paper=False)
+    size = network.patch_size * max(1, ModelSpec.image_size // network.patch_size)  # for random weights
+    return ModelSpec(network, normalisation, hub_name=name, image_size=size, in_paper=False)
 
 
 def check_image_size(name: str, size: int) -> None:

@@ -1,7 +1,9 @@
 """Three datasets of WILDS (Koh et al. 2021), with the official splits: validation and test are out of domain."""
 
 import collections
+import contextlib
 import dataclasses
+import datetime
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -95,20 +97,31 @@ def _iwildcam(table: Path, rows: Sequence[Row]) -> list[Entry]:
 def _fmow(table: Path, rows: Sequence[Row]) -> list[Entry]:
     countries = tables.read_rows(folders.find(table.parent, ["country_code_mapping.csv"]), ("alpha-3", "region"))
     regions = {row.cells["alpha-3"].upper(): row.cells["region"] for row in countries}
+    if (table.parent / f"images/rgb_img_{len(rows)}.png").exists():
+        raise InputError(f"{table} has fewer rows than there are images, which go by their row's number. Restore it.")
     entries = []
     for number, row in enumerate(rows):
         name = f"images/rgb_img_{number}.png"
         split = _word(row, "split", (*SPLITS, "seq"))
         if split == "seq":  # sequestered
             continue
-        year = re.search(r"(?<![\d.])(19|20)\d\d(?!\d)|(?<=\d\.\d\d\.)(19|20)\d\d", row.cells["timestamp"])
-        if not year:
-            raise row.error(f"timestamp is {row.cells['timestamp']!r}, which has no year of four digits.")
-        if int(year[0]) not in FMOW_YEARS[split]:
+        year = _year(row)
+        if year not in FMOW_YEARS[split]:
             split = "of other years than their split's"
-        cells = {"region": regions.get(row.cells["country_code"].upper()) or "Other", "year": year[0]}
+        cells = {"region": regions.get(row.cells["country_code"].upper()) or "Other", "year": str(year)}
         entries.append(Entry(name, table.parent / name, row.filled("category"), "", split, cells=cells))
     return entries
+
+
+def _year(row: Row) -> int:
+    """Returns the year in UTC. Of a date that a spreadsheet has respelt, only the year need be clear."""
+    text = row.cells["timestamp"]
+    with contextlib.suppress(ValueError, OverflowError):
+        return datetime.datetime.fromisoformat(text).utctimetuple().tm_year
+    year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", text)
+    if not year:
+        raise row.error(f"timestamp is {text!r}, which has no year of four digits.")
+    return int(year[0])
 
 
 def _number(row: Row, column: str) -> int:
