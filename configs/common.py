@@ -1,10 +1,8 @@
 """These are the recipes of Ghosal, Ming and Li. Each `<model>_<dataset>.py` beside this file picks one."""
 
-from typing import Any
+from ml_collections import ConfigDict
 
-from ml_collections import ConfigDict, FieldReference
-
-from vitspur.config import defaults, set_schedule
+from vitspur.config import defaults, derive, set_schedule
 
 PATCH_SIZE = 16
 FIGURE_4_DISTANCES = (2, 4, 6, 8, 12, 16, 23)
@@ -15,23 +13,8 @@ def figure_4_distances(image_size: int) -> tuple[int, ...]:
     return tuple(distance for distance in FIGURE_4_DISTANCES if distance < image_size // PATCH_SIZE)
 
 
-class _DistancesThatFit(FieldReference):
-    """Follows `data.image_size` until the key is set."""
-
-    def __init__(self, image_size: FieldReference) -> None:
-        super().__init__(None, field_type=tuple)
-        self._image_size = image_size
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # It restores only its own fields.
-        self._image_size = state["_image_size"]
-
-    def get(self) -> tuple[int, ...]:
-        given = super().get()
-        image_size = self._image_size.get()
-        if given is not None:
-            return given
-        return figure_4_distances(image_size) if isinstance(image_size, int) else ()  # `validate` names a bad size.
+def _distances_that_fit(image_size: object) -> tuple[int, ...]:
+    return figure_4_distances(image_size) if isinstance(image_size, int) else ()  # `validate` names a bad size.
 
 
 def vit_recipe(model: str, dataset: str) -> ConfigDict:
@@ -54,7 +37,7 @@ def vit_recipe(model: str, dataset: str) -> ConfigDict:
     set_schedule(config, steps=2000 if model.endswith("_b16") else 1000, warmup_steps=500)
 
     if dataset in ("waterbirds", "celeba"):
-        config.eval.get_ref("attention_distances").set(_DistancesThatFit(config.data.get_ref("image_size")))
+        derive(config, "eval.attention_distances", _distances_that_fit, "data.image_size")
     return config
 
 

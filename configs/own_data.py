@@ -3,9 +3,12 @@
 Plain fine-tuning, so that the first result shows whatever shortcut the data has.
 """
 
-from ml_collections import ConfigDict, FieldReference
+from ml_collections import ConfigDict
 
-from vitspur.config import defaults, set_schedule
+from vitspur.config import defaults, derive, set_schedule
+
+RATES = {"adamw": 1e-5, "sgd": 0.001}
+RATE_OF_A_HEAD = 0.01  # With less, a head alone would stay underfitted.
 
 
 def get_config() -> ConfigDict:
@@ -16,9 +19,14 @@ def get_config() -> ConfigDict:
     config.data.image_size = 224  # Patches of 14 and of 16 px both divide it.
     config.data.augmentation = "random_crop"  # A small object stays in the picture.
     config.train.batch_size = 32
-    # Ten times as much for a head alone, which would else stay underfitted.
-    config.train.learning_rate = 0.001 * (1 + FieldReference(9.0) * config.train.get_ref("frozen"))
+    # In a fine-tune, AdamW depends less on its rate: see docs/results.md.
+    derive(config, "train.optimizer", lambda frozen: "sgd" if frozen else "adamw", "train.frozen")
+    derive(config, "train.learning_rate", _rate, "train.optimizer", "train.frozen")
     config.train.eval_every = 100
     config.train.checkpoint_every = 50
     set_schedule(config, steps=300, warmup_steps=30)
     return config
+
+
+def _rate(optimizer: str, frozen: bool) -> float:
+    return RATE_OF_A_HEAD if frozen else RATES.get(optimizer, 0.0)  # `validate` names an unknown optimiser.

@@ -2,10 +2,10 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from vitspur.errors import InputError, suggest
 
@@ -226,6 +226,32 @@ def set_schedule(config: ConfigDict, steps: int, warmup_steps: int) -> None:
     """Sets both, such that the warm-up keeps its share when `train.steps` is overridden."""
     config.train.steps = steps
     config.train.warmup_steps = config.train.get_ref("steps") * warmup_steps // steps
+
+
+class _Derived(FieldReference):
+    def __init__(self, kind: type, function: Callable[..., Any], inputs: list[FieldReference]) -> None:
+        super().__init__(None, field_type=kind)
+        self._rule = function, inputs
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # It restores only its own fields.
+        self._rule = state["_rule"]
+
+    def get(self) -> Any:
+        function, inputs = self._rule
+        return function(*(each.get() for each in inputs))
+
+
+def derive(config: ConfigDict, key: str, function: Callable[..., Any], *inputs: str) -> None:
+    """Makes a key follow a function of other keys, until it is set itself."""
+
+    def reference(dotted: str) -> FieldReference:
+        section, name = dotted.split(".")
+        found: FieldReference = config[section].get_ref(name)
+        return found
+
+    kind = type(_default_values()[key])
+    reference(key).set(_Derived(kind, function, [reference(each) for each in inputs]))
 
 
 def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:

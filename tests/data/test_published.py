@@ -72,7 +72,14 @@ def test_iwildcam_trains_and_is_tested_on_new_cameras_alone(command, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "date", ["{year}-12-31T23:59:59Z", "31.12.{year} 23:59", "12/31/{year}", "{year}-01-01T00:00:00-05:30", "{year}-01-01 00:00:00.2017"]
+    "date",
+    [
+        "{year}-12-31T23:59:59Z",
+        "31.12.{year} 23:59",
+        "12/31/{year}",
+        "{year}-01-01T00:00:00-05:30",
+        "{year}-01-01 00:00:00.2017",
+    ],
 )
 def test_fmow_is_split_by_year_and_grouped_by_region(tmp_path, date):
     source = readers.read("wilds", str(make_fmow(tmp_path, date)))

@@ -12,8 +12,11 @@ import pytest
 from helpers import ROOT, config_flags, logits, make_mnist, refused, results, train_flags
 from vitspur.configs.common import vit_recipe
 
+from vitspur.commands import study_flags
 from vitspur.commands.config_flags import load
 from vitspur.stats.groups import Groups
+from vitspur.study import planning
+from vitspur.study.running import StudyFolder
 
 STORED = ROOT / "tests/fixtures/release_8a43239"
 FIGURE_4 = (2, 4, 6, 8, 12, 16, 23)
@@ -128,3 +131,21 @@ def test_a_stored_run_keeps_the_rows_splits_and_pixels_that_todays_reading_would
     assert printed.status == 0 and "keeps its reading" in printed.stderr
     assert results(run)["splits"]["test"]["groups"] == before["splits"]["test"]["groups"]
     np.testing.assert_allclose(logits(run), stored_logits, atol=1e-4)
+
+
+def test_own_datas_rate_follows_its_optimiser():
+    def recipe(**flags):
+        train = copy.deepcopy(load("own_data", {f"train.{key}": text for key, text in flags.items()})).train
+        return train.optimizer, train.learning_rate
+
+    assert recipe() == ("adamw", 1e-5)
+    assert recipe(optimizer="sgd") == ("sgd", 0.001)
+    assert recipe(frozen="True") == ("sgd", 0.01)
+    assert recipe(learning_rate="1e-4") == ("adamw", 1e-4)
+
+
+def test_a_study_of_own_data_that_began_with_sgd_gives_it_to_a_further_seed_too(tmp_path):
+    folder = StudyFolder(shutil.copytree(STORED / "scenes/study", tmp_path / "study"))
+    study = study_flags.load("own_data", {"model.name": "vit_test", "seeds": "0,1"})
+    runs = planning.plan(study, folder).runs
+    assert [(run.config.train.optimizer, run.config.train.learning_rate) for run in runs] == [("sgd", 0.001)] * 2

@@ -14,6 +14,7 @@ from vitspur.data.reading import AS_CONFIGURED, Reading
 log = logging.getLogger(__name__)
 
 TEST_COLOURS = "data.test_colours"
+OPTIMIZER = "train.optimizer"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,8 @@ def own_settings(stored: Mapping[str, Any] | None, config: ConfigDict, given: Co
     """
     then = flatten(stored or {})
     now = flatten(config)
-    defaults = {TEST_COLOURS: "paper", "eval.attention_distances": figure_4_distances(config.data.image_size)}
+    distances = figure_4_distances(config.data.image_size)
+    defaults = {TEST_COLOURS: "paper", "eval.attention_distances": distances, OPTIMIZER: "adamw"}
     not_given = [key for key in Kept.of(stored).other_defaults if key not in given]
     return {key: then[key] for key in not_given if now[key] == defaults[key] != then[key]}
 

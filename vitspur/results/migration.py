@@ -16,6 +16,7 @@ Content = dict[str, Any]
 
 # How the data was read before there was a key under `data.` for it.
 BEFORE_THE_KEY = {"bins": 0, "join_copies": False, "infer_layout": False, "bit_depth": 16, "reduce_photographs": False}
+OTHER_DEFAULTS = ("data.test_colours", "eval.attention_distances", "train.optimizer")
 CHECKS = (
     "background", "concepts", "properties", "names", "suspects", "occlusion",
     "consistency", "masked_attention", "rollout", "ood", "slices",
@@ -49,7 +50,7 @@ def run_config(stored: Content) -> Content:
         "lenient_data": True,
         "lenient_weights": "infer_layout" not in data,
         "unset": unset,
-        "other_defaults": [key for key in ("data.test_colours", "eval.attention_distances") if key not in unset],
+        "other_defaults": [key for key in OTHER_DEFAULTS if key not in unset],
     }
     return config
 

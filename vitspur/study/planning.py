@@ -19,5 +19,6 @@ def plan(study: Study, folder: StudyFolder) -> Plan:
     trials = spec.trials(study)
     choices = choosing.choose(study.sweep, trials, folder)
     runs = spec.runs(study, choosing.winners(choices))
-    running.keep_earlier_settings(study, runs, folder)
+    if not trials:  # No earlier release had sweeps, and a winner must be trained as its trials were.
+        running.keep_earlier_settings(study, runs, folder)
     return Plan(trials, choices, runs)

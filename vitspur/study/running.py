@@ -19,7 +19,7 @@ from vitspur.data import preparation
 from vitspur.errors import DivergedError, InputError, StoppedError, VitspurError
 from vitspur.progress import Progress
 from vitspur.results import kept
-from vitspur.results.kept import TEST_COLOURS
+from vitspur.results.kept import OPTIMIZER, TEST_COLOURS
 from vitspur.results.run_folder import RunFolder
 from vitspur.runs import inputs
 from vitspur.runs.experiment import Experiment, reevaluate
@@ -78,20 +78,21 @@ class StudyFolder:
 def keep_earlier_settings(study: Study, runs: Sequence[Run], folder: StudyFolder) -> None:
     """Gives the runs that an earlier release began their own settings.
 
-    If one of them has four test colours, so have all on that dataset: a table must not average two test sets.
+    Test colours and the optimiser then hold for the study's other runs too: a row must not average two of either.
     """
-    colours = None
+    shared = {}
     for run in runs:
         with contextlib.suppress(InputError):  # `state` reports a folder that cannot be read.
             stored = folder.run(run).stored_config()
             settings = kept.own_settings(stored, run.config, keys_set_by(study, run))
             update(run.config, settings)
-            colours = settings.get(TEST_COLOURS, colours)
-    if colours:
-        log.info("An earlier release began this study, so it keeps its %s=%s.", TEST_COLOURS, colours)
+            shared |= {key: settings[key] for key in (TEST_COLOURS, OPTIMIZER) if key in settings}
+    for key, value in shared.items():
+        log.info("An earlier release began this study, so it keeps its %s=%s.", key, value)
         for run in runs:
-            if run.config.data.name == "cmnist" and TEST_COLOURS not in keys_set_by(study, run):
-                update(run.config, {TEST_COLOURS: colours})
+            applies = key != TEST_COLOURS or run.config.data.name == "cmnist"
+            if applies and key not in keys_set_by(study, run):
+                update(run.config, {key: value})
 
 
 def check_inputs(study: Study, runs: Sequence[Run], folder: StudyFolder, progress: Progress) -> None:

@@ -15,8 +15,8 @@ from vitspur.training.losses import Loss, OwnLoss
 from vitspur.training.optimizers import NOTHING, Frozen
 
 AGAINST_DIVERGENCE = "Lower train.learning_rate or set train.clip_norm, in a new --workdir."
-# Above this, AdamW soon undoes a backbone's pretraining. SGD's usual rates all are.
-HIGH_ADAMW_RATE = 2e-3
+# SGD's usual rates are above this. Under AdamW they soon undo a backbone's pretraining.
+HIGH_ADAMW_RATE = 5e-4
 
 
 def check(config: ConfigDict, network: zoo.Network) -> None:
@@ -96,7 +96,8 @@ def warnings(config: ConfigDict, has_attribute: bool) -> list[str]:
         )
     if train.optimizer == "adamw" and train.learning_rate > HIGH_ADAMW_RATE and not train.frozen:
         sentences.append(
-            f"train.learning_rate is {train.learning_rate:g}, which suits SGD. AdamW fine-tunes at about 1e-5 to 3e-4."
+            f"train.learning_rate is {train.learning_rate:g}, but AdamW fine-tunes at about 1e-5 to 3e-4. "
+            "Lower it, or set train.optimizer=sgd."
         )
     return sentences
 
