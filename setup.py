@@ -29,6 +29,7 @@ setup(
         "array-record>=0.10,<0.11",
         "cloudpickle>=3,<4",
         "clu>=0.0.12,<0.1",
+        "defusedxml>=0.7,<0.8",
         "etils[epath-gcs]>=1.15,<2",
         "filelock>=3.16,<5",
         "flatbuffers>=24",  # jax.export imports it without declaring it.
@@ -65,10 +66,10 @@ setup(
         "cuda12": ["jax[cuda12]>=0.10.2,<0.13"],
         "cuda13": ["jax[cuda13]>=0.10.2,<0.13"],
         "heic": ["pillow-heif>=1,<2"],
-        "dicom": ["pydicom>=3,<4"],
+        "dicom": ["pydicom>=3,<4", "pylibjpeg>=2,<3", "pylibjpeg-libjpeg>=2.2,<3", "pylibjpeg-openjpeg>=2.3,<3"],
         "onnx": ["onnx>=1.17,<2", "onnxruntime>=1.21,<2"],
-        "transformers": ["torch>=2.6,<3", "transformers>=5,<6"],
-        "timm": ["timm>=1.0.15,<2"],
+        "transformers": ["peft>=0.18,<1", "torch>=2.6,<3", "transformers>=5,<6"],
+        "timm": ["timm>=1.0.15,<2", "torch>=2.6,<3"],
         "dev": ["build>=1,<2", "mypy>=2,<3", "pandas>=2.2,<4", "pytest>=9,<10", "pytest-xdist>=3,<4", "ruff>=0.17,<1"],
     },
 )

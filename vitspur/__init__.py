@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from vitspur.errors import InputError
+
 if TYPE_CHECKING:
     from vitspur.api import audit, compare, load, repair, train
 
 __version__ = "0.4.0"
-__all__ = ["audit", "compare", "load", "repair", "train"]
+__all__ = ["InputError", "audit", "compare", "load", "repair", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -249,9 +249,9 @@ def audit(
     """Returns the audit of a model on `data`, and writes it to `workdir`.
 
     Args:
-        model: as `--model`, or a function from a list of Pillow RGB images to their scores. With None, `predictions`
-            are audited, or else a frozen backbone's head is cross-validated.
-        data: a CSV, or a folder for each class.
+        model: as `--model`, a function from a list of Pillow RGB images to their scores, or a `torch.nn.Module` with
+            its `transform`. With None, `predictions` are audited, or else a frozen backbone's head is cross-validated.
+        data: as `--data`.
         attributes: the columns to try. By default the one called attribute, if there is one.
         workdir: by default below `audits/`.
         quick: whether to give only what the predictions alone can show, and download nothing.
@@ -282,7 +282,8 @@ def repair(
     """Writes the model to `output` with a new head, and returns its audit. The other arguments are `audit`'s.
 
     If nothing is clearly better, no model is written and the result's `output` is None. For a function or
-    `predictions`, `output` gets data to retrain on. `tune` is the number of last blocks to train too.
+    `predictions`, `output` gets data to retrain on. `tune` is the number of last blocks to train too. The result's
+    `model` is the repaired copy of a `torch.nn.Module`.
     """
     if not os.fspath(output):
         raise InputError("vitspur.repair needs an output folder.")
@@ -309,12 +310,12 @@ def _run(
         options["attribute_column"] = attributes or "none"
     changes = {AUDIT_NAMES[name]: value for name, value in options.items() if name in AUDIT_NAMES} | dict(config or {})
     changes = _as_settings(changes)
-    texts = {name: _as_text(options[name], ";" if name == "class_names" else ",") for name in options.keys() & of_model}
+    described = {name: _as_option(name, options[name]) for name in options.keys() & of_model}
     request = Request(
         data=os.fspath(data),
         model=model,
         predictions=os.fspath(predictions),
-        options=ModelOptions(**texts),
+        options=ModelOptions(**described),
         workdir=None if workdir is None else os.fspath(workdir),
         **asked,
     )
@@ -343,6 +344,12 @@ def _as_setting(value: Any, default: Any) -> Any:
     if isinstance(default, tuple):
         return tuple(filter(None, value.split(",")) if isinstance(value, str) else value)
     return _as_text(value, ",") if isinstance(default, str) else value
+
+
+def _as_option(name: str, value: Any) -> Any:
+    if name in ("multi_label", "transform"):
+        return value
+    return _as_text(value, ";" if name == "class_names" else ",")
 
 
 def _as_text(value: Any, separator: str) -> str:

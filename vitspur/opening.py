@@ -8,13 +8,27 @@ from pathlib import Path
 import numpy as np
 
 from vitspur import download, files
-from vitspur.classifiers import cards, in_jax, in_onnx, in_python, in_torch, naming, preprocessing
+from vitspur.classifiers import (
+    cards,
+    in_jax,
+    in_module,
+    in_onnx,
+    in_python,
+    in_state_dict,
+    in_torch,
+    naming,
+    preprocessing,
+    with_adapter,
+    zero_shot,
+)
+from vitspur.classifiers.cards import Card
 from vitspur.classifiers.last_layer import Origin
-from vitspur.classifiers.naming import OTHER_WAYS, PICKLE
+from vitspur.classifiers.naming import NEEDS_ITS_ARCHITECTURE, OTHER_WAYS, PICKLE
 from vitspur.classifiers.options import ModelLike, ModelOptions
 from vitspur.classifiers.outside import Execution, OutsideModel
 from vitspur.classifiers.outside_network import OutsideNetwork
 from vitspur.classifiers.preprocessing import Preprocessing, UnsupportedError
+from vitspur.classifiers.zero_shot import ZeroShot
 from vitspur.errors import InputError, first_line, suggest
 from vitspur.models import zoo
 from vitspur.results.run_folder import RunFolder
@@ -22,34 +36,65 @@ from vitspur.runs import export, stored_model
 from vitspur.weights import adapt, exported, hub, loading, locate, stated, tensor_files
 from vitspur.weights.naming import shareable
 
-CHOICES = {"outputs": ("logits", "probabilities"), "head": ("refitted", "trained")}
+CHOICES = {
+    "outputs": ("logits", "probabilities"),
+    "head": ("refitted", "trained"),
+    "max_pixel": ("1", "255"),
+    "channel_order": ("rgb", "bgr"),
+}
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?")
 
 
 def open_model(model: ModelLike, options: ModelOptions, execution: Execution, offline: bool = False) -> OutsideModel:
     for name, choices in CHOICES.items():
         value = getattr(options, name)
         if value and value not in choices:
-            raise InputError(f"--{name} cannot be {value!r}. {suggest(value, choices)}")
+            raise InputError(f"--{name.replace('_', '-')} cannot be {value!r}. {suggest(value, choices)}")
     if options.head and not is_run(model):
         raise InputError("--head picks among a run's heads, and --model is no run's folder.")
-    given = preprocessing.from_flags(options.resize, options.crop, options.filter, options.mean, options.std)
+    if options.weights_key and not options.architecture:
+        raise InputError("--weights-key picks among a checkpoint's state dicts, and goes with --architecture.")
+    if options.transform and not in_module.is_module(model):
+        raise InputError("A transform goes with a torch.nn.Module. A function prepares its images itself.")
+    text = "" if callable(model) else os.fspath(model)
+    naming.check(text, options)
+    given = preprocessing.from_flags(options, may_take_integers=_is_onnx(text))
 
     if callable(model):
-        classifier = in_python.of(model)
+        classifier = in_python.of(model, options.transform, given)
     elif is_run(model):
-        classifier = _from_run(os.fspath(model), options.head)
+        classifier = _from_run(text, options.head)
     else:
-        classifier = _open(os.fspath(model), given, offline)
+        classifier = _open(text, options, given, offline)
+    classifier.card = _with_options(classifier, options, given)
+    classifier.execution = execution
+    return classifier
 
+
+def _is_onnx(text: str) -> bool:
+    path = Path(text).expanduser()
+    is_its_folder = bool(text) and any(path.glob("*.onnx")) and not tensor_files.in_folder(path)
+    return is_its_folder or path.suffix.lower() == ".onnx"
+
+
+def _with_options(classifier: OutsideModel, options: ModelOptions, given: Preprocessing | None) -> Card:
     card = classifier.card
     if given and card.preprocessing != given:
         raise InputError(f"{card.name} does its own preprocessing, so it takes no --resize or the like.")
     if options.outputs and card.outputs not in ("", options.outputs):
         raise InputError(f"{card.name} gives {card.outputs}. Leave out --outputs.")
-    card = dataclasses.replace(card, outputs=card.outputs or options.outputs)
-    classifier.card = cards.with_users_names(card, options.class_names)
-    classifier.execution = execution
-    return classifier
+    if options.prompt and not isinstance(classifier, ZeroShot):
+        raise InputError(f"--prompt is for CLIP or SigLIP without a head, and {card.name} is neither.")
+    card = dataclasses.replace(
+        card,
+        outputs=card.outputs or options.outputs,
+        scores_key=options.scores_key,
+        is_multi_label=card.is_multi_label or options.multi_label,
+    )
+    card = cards.with_users_names(card, options.class_names)
+    if card.is_multi_label and card.has_one_output:
+        raise InputError(f"{card.name} has a single output, and so one label. Leave out --multi-label.")
+    return card
 
 
 def _from_run(text: str, head: str) -> OutsideModel:
@@ -99,53 +144,80 @@ def check_at_hand(name: str, weights: str) -> None:
         raise InputError(f"--quick downloads nothing, and the weights of {name} are not at hand. Run it once without.")
 
 
-def _open(text: str, given: Preprocessing | None, offline: bool) -> OutsideModel:
-    naming.check(text)
+def _open(text: str, options: ModelOptions, given: Preprocessing | None, offline: bool) -> OutsideModel:
     path = Path(text).expanduser()
+    if options.architecture:
+        return in_state_dict.read(path, options, given)
     if function := naming.FUNCTION.fullmatch(text):
-        return in_python.read(Path(function[1]).expanduser(), function[2] or "")
+        return in_python.read(Path(function[1]).expanduser(), function[2] or "", given)
     if path.suffix.lower() == ".onnx" and not path.is_dir():
-        return in_onnx.read(path, given)
+        return in_onnx.read(path, given, options.scores_key)
     if text in zoo.MODELS:
         if (path / exported.WEIGHTS).is_file():
             raise _both_name_and_folder(text)
         if offline:
             check_at_hand(text, "")
         return _ours(text, text, "")
-    if path.is_file() and tensor_files.whole(path) == tensor_files.in_folder(path.parent):
+    if path.is_file() and path.name in stated.ADAPTER_WEIGHTS:
+        path = path.parent
+    elif path.is_file() and path.suffix.lower() in (".safetensors", ".json"):
+        if tensor_files.whole(path) != tensor_files.in_folder(path.parent):
+            raise InputError(f"--model: {text} is not the weights of a library's folder. {NEEDS_ITS_ARCHITECTURE}")
         path = path.parent
     if path.is_dir():
-        return _from_folder(path.resolve().name, path, given)
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) and not path.exists():
-        by_hand = locate.BY_HAND / text
-        return _from_folder(text, by_hand if by_hand.is_dir() else _from_hub(text, offline), given)
+        return _from_folder(path.resolve().name, path, options, given, offline)
+    if HUB_NAME.fullmatch(text) and not path.exists():
+        return _from_folder(text, _from_hub(text, offline), options, given, offline)
     raise InputError(
         f"--model: {text} is neither an export's, a run's or a library's folder, nor a hub name, an ONNX file, "
         f"file.py:name or a model's name. {suggest(text, zoo.MODELS)}"
     )
 
 
-def _from_folder(name: str, folder: Path, given: Preprocessing | None) -> OutsideModel:
+def _from_folder(
+    name: str, folder: Path, options: ModelOptions, given: Preprocessing | None, offline: bool
+) -> OutsideModel:
+    if (folder / stated.ADAPTER).is_file():
+        return with_adapter.read(name, folder, _base_of(folder, options.base_model, offline), given)
+    if options.base_model:
+        raise InputError(f"{with_adapter.FLAG} goes with an adapter, and {name} has no {stated.ADAPTER}.")
     if described := exported.stored_description(folder):
         return _ours(name, str(described.get("model")), str(folder.absolute()))
     stated.refuse_adapter(folder)
     if not any(folder.glob("model.safetensors*")):
         onnx = list(folder.glob("*.onnx"))
         if len(onnx) == 1:
-            return in_onnx.read(onnx[0], given)
+            return in_onnx.read(onnx[0], given, options.scores_key)
         pickles = [f"{path.name} {PICKLE}. " for path in folder.iterdir() if path.suffix in naming.PICKLES]
         raise InputError(f"--model: {name} has no {locate.SAFETENSORS}. {''.join(pickles[:1])}{OTHER_WAYS}")
     if not (folder / "config.json").is_file():
-        raise InputError(f"{folder} has no config.json: it is not a folder that `vitspur export` wrote, or a library.")
+        raise InputError(
+            f"{folder} has no config.json to say what {locate.SAFETENSORS} is. {NEEDS_ITS_ARCHITECTURE} Give the file "
+            "itself as --model."
+        )
     config = stated.config(folder)
     if not config.keys() & {"model_type", "pretrained_cfg"}:
         raise InputError(f"{folder / 'config.json'} was written by neither transformers nor timm. {OTHER_WAYS}")
+    if zero_shot.is_one(config):
+        return zero_shot.read(name, folder, config, given, options.prompt)
     try:
         classifier: OutsideModel = in_jax.read(name, folder, config, given)
     except UnsupportedError as reason:
         classifier = in_torch.read(name, folder, config, given, str(reason))
     classifier.origin = Origin("library", folder)
     return classifier
+
+
+def _base_of(adapter: Path, named: str, offline: bool) -> Path:
+    base = with_adapter.base_of(adapter, named)
+    if Path(base).expanduser().is_dir():
+        return Path(base).expanduser()
+    if not HUB_NAME.fullmatch(base):
+        raise InputError(
+            f"{adapter / stated.ADAPTER}: its base, {base}, is no folder here and no hub name. "
+            f"Give it as {with_adapter.FLAG}."
+        )
+    return _from_hub(base, offline, f"The base of {adapter / stated.ADAPTER}, or {with_adapter.FLAG}")
 
 
 def _ours(title: str, name: str, weights: str) -> OutsideModel:
@@ -169,12 +241,16 @@ def _ours(title: str, name: str, weights: str) -> OutsideModel:
     return classifier
 
 
-def _from_hub(name: str, offline: bool) -> Path:
+def _from_hub(name: str, offline: bool, setting: str = "--model") -> Path:
+    if (locate.BY_HAND / name).is_dir():
+        return locate.BY_HAND / name
     try:
-        return hub.fetch(name, offline)
+        return hub.fetch(name, offline, zero_shot.tokenizer_files)
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
+        if known := hub.explain(name, error):
+            raise InputError(f"{setting}: {known}") from None
         cause = "--quick downloads nothing" if offline else f"the hub did not deliver it ({first_line(error)})"
         raise InputError(
-            f"--model: {name} is neither a local path nor in the cache, and {cause}. Check the name, or put the "
+            f"{setting}: {name} is neither a local path nor in the cache, and {cause}. Check the name, or put the "
             f"repository's configs and {locate.SAFETENSORS} in {locate.BY_HAND / name}"
         ) from None

@@ -113,7 +113,8 @@ def test_sigmoids_never_go_through_a_softmax(audit, command, photos):
     assert command("predict", *model, "photos/dog/0.png").stdout.endswith(",dog,\n")
     assert audit(*photos, *model, "--outputs=logits")[1]["splits"]["test"]["calibration_error"] > 0
     stated = onnx_model([[5, 0, 0], [0, 0, 5]], names="cat,dog", problem_type="multi_label_classification")
-    refused(audit(*photos, *stated)[0], "problem_type")
+    assert audit(*photos, *stated)[1]["labels"].keys() == {"cat", "dog"}
+    refused(audit(*photos, *onnx_model([[5, 0, 0], [0, 0, 5]], problem_type="regression"))[0], "problem_type")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import json
 import struct
 
 import numpy as np
+import pets
 import pytest
 from helpers import prepare_flags, printed_counts, refused, results, save_noise, train_flags
 
@@ -55,7 +56,7 @@ def test_camelyon17_holds_out_two_hospitals_whatever_its_split_column_says(comma
     folder = make_camelyon17(tmp_path)
     counts = printed_counts(command(*prepare_flags(tmp_path, data__name="wilds")))
     by_hospital = [(2, 0, 0), (0, 3, 0), (0, 0, 3), (2, 0, 0), (2, 0, 0)]
-    assert counts == {f"{y}/{hospital}": by_hospital[hospital] for y in ("normal", "tumor") for hospital in range(5)}
+    assert counts == {f"{y}/{hospital}": by_hospital[hospital] for y in (0, 1) for hospital in range(5)}
     clean = readers.read("wilds", str(folder))
     table = folder / "metadata.csv"
     table.write_text("\ufeffPatches\n" + table.read_text().replace(",004,", ",4,").replace(",", ";").upper())
@@ -133,8 +134,21 @@ def test_each_benchmark_has_its_size_and_tests_no_pair_that_it_trains_on(benchma
     assert sum(part.limit for part in parts if part.split == "train") == 2 * 4 * 3168
 
 
-def test_spawrious_needs_a_benchmark(command, dogs):
-    refused(command(*prepare_flags(dogs, data__name="spawrious")), "spawrious:o2o_easy")
+def test_an_audit_tells_published_layouts_by_themselves(audit, here, dogs):
+    def groups(data, names, *flags):
+        model = pets.model(f"np.zeros((len(images), {len(names)}))", names)
+        printed, found = audit(f"--data={data}", model, "--quick", *flags)
+        assert printed.status == 0, printed.stderr
+        return {name: group["count"] for name, group in found["splits"]["test"]["groups"].items() if group["count"]}
+
+    make_camelyon17(here / "wilds")
+    assert groups("wilds", "01") == groups("wilds", "01", "--attribute-column=slide") == {"0/2": 3, "1/2": 3}
+    every = groups(dogs, spawrious.CLASSES)
+    assert sum(every.values()) == len(list(dogs.rglob("*.png"))) and "corgi/snow" in every
+
+
+def test_an_unknown_benchmark_of_spawrious_is_refused(command, dogs):
+    refused(command(*prepare_flags(dogs, data__name="spawrious:o2o")), "o2o_easy")
 
 
 def test_urbancars_has_eight_groups_two_shortcuts_and_no_mask_among_its_images(command, tmp_path):

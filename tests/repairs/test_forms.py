@@ -232,3 +232,65 @@ def test_a_run_and_its_export_come_back_as_exports(command, repair, data, here):
     from_the_run = vitspur.repair("run", data, "again", "place", quick=True)
     assert (from_the_run.output / "model.safetensors").read_bytes() == (here / "new/model.safetensors").read_bytes()
     assert json.loads((here / "again/config.json").read_text()) == json.loads((here / "new/config.json").read_text())
+
+
+def ground_model(data):
+    """Returns a small timm network that goes by the place, its transform, and a function for any network's scores."""
+    timm = pytest.importorskip("timm")
+    import torch
+    from torchvision import transforms
+
+    torch.manual_seed(0)
+    model = timm.create_model("test_resnet", num_classes=2).eval()
+    transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
+
+    def scores(network, pictures=None):
+        return network.eval()(torch.stack(list(map(transform, pictures or squares.images(data))))).detach().numpy()
+
+    go_by_the_ground(data, [model.fc], lambda pictures: scores(model, pictures))
+    return model, transform, scores
+
+
+@pytest.mark.parametrize("file", ["last.ckpt", "net.safetensors"])
+def test_a_state_dict(repair, data, here, file):
+    model, _, scores = ground_model(data)
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    state = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
+    if file == "last.ckpt":
+        torch.save({"epoch": 7, "state_dict": state}, file)
+    else:
+        save_file(state, file)
+    flags = "--resize=32x32", "--filter=bilinear", "--mean=0.5", "--std=0.5", "--class-names=cat,dog"
+    done = repair(file, "--architecture=test_resnet", *flags)
+    assert done.status == 0, done.stderr
+    assert f"--model=new/{file}" in (here / "work/report.html").read_text()
+    new = torch.load("new/last.ckpt", weights_only=True) if file == "last.ckpt" else load_file(f"new/{file}")
+    assert new.get("epoch", 7) == 7
+    new = new.get("state_dict", new)
+    assert {name for name in state if not state[name].equal(new[name])} == {"model.fc.weight", "model.fc.bias"}
+    before = scores(model)
+    model.load_state_dict({name.removeprefix("model."): tensor for name, tensor in new.items()})
+    assert_mended(data, here, before, scores(model))
+
+
+def test_a_module(data, here):
+    model, transform, scores = ground_model(data)
+    import torch
+
+    model = torch.nn.Sequential(model, torch.nn.LogSoftmax(dim=1))
+    done = vitspur.repair(model, data, "new", "place", "work", quick=True, transform=transform, class_names=CLASSES)
+    assert_mended(data, here, scores(model), scores(done.model))
+    model.load_state_dict(torch.load("new/model.pth", weights_only=True))
+    np.testing.assert_array_equal(scores(model), scores(done.model))
+
+
+def test_one_label_of_several_and_no_other(repair, data, here):
+    model = squares.onnx_model("old", BY_GROUND, names=["cat", "fox", "dog"])
+    done = repair(model, "--multi-label", "--positive-class=dog")
+    assert done.status == 0, done.stderr
+    before, after = (squares.by_onnxruntime(path, squares.images(data)) for path in (model, "new/net.onnx"))
+    np.testing.assert_array_equal(before[:, :2], after[:, :2])
+    worst = [squares.worst_group(data, np.where(scores[:, 2] > 0, "dog", "cat")) for scores in (before, after)]
+    assert worst[0] <= 0.2 and worst[1] >= 0.9

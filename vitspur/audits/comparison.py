@@ -11,7 +11,7 @@ import numpy as np
 
 from vitspur.errors import InputError, first_few
 from vitspur.results import formats
-from vitspur.results.audit_folder import RESULTS
+from vitspur.results.audit_folder import BY_LABEL, RESULTS
 from vitspur.stats import unit_bootstrap
 from vitspur.stats.scored import numbered_units
 
@@ -96,6 +96,8 @@ def _unpaired(before: Sequence[_Answer], after: Sequence[_Answer], by_content: b
 def _read(folder: Path) -> tuple[dict[str, Any], list[_Answer]]:
     """Returns the results, and the answers in the order of their ids."""
     table = folder / "predictions" / "test.csv"
+    if (folder / BY_LABEL).is_dir():
+        raise InputError(f"{folder} is an audit of several labels. Compare one label's folders, in {BY_LABEL}/.")
     if not ((folder / RESULTS).is_file() and table.is_file()):
         raise InputError(f"{folder} holds no finished audit or run with predictions/test.csv.")
     results = formats.read_results(folder / RESULTS)

@@ -13,6 +13,7 @@ from vitspur import files, opening, pipeline
 from vitspur.audits import gates, review_file, rows, settings, subjects, training_data
 from vitspur.audits.request import Request
 from vitspur.audits.rows import Rows
+from vitspur.audits.subjects import Opened
 from vitspur.checks.context import LEAST_TO_EDIT, Context
 from vitspur.classifiers.base import Ability, Lacks
 from vitspur.classifiers.outputs import UNCLEAR
@@ -44,13 +45,7 @@ class Subject:
 
     @property
     def stored_config(self) -> dict[str, Any]:
-        return {
-            "format": files.AUDIT_FORMAT,
-            "format_version": formats.AUDIT_VERSION,
-            "vitspur": vitspur.__version__,
-            **self.request.describe(),
-            "settings": settings.shown(self.config, self.request.fits_a_head),
-        }
+        return stored_config(self.request, self.config)
 
 
 class Done(NamedTuple):
@@ -59,17 +54,26 @@ class Done(NamedTuple):
     page: str
 
 
+def stored_config(request: Request, config: ConfigDict) -> dict[str, Any]:
+    return {
+        "format": files.AUDIT_FORMAT,
+        "format_version": formats.AUDIT_VERSION,
+        "vitspur": vitspur.__version__,
+        **request.describe(),
+        "settings": settings.shown(config, request.fits_a_head),
+    }
+
+
 def open_subject(
-    request: Request, config: ConfigDict, changes: Mapping[str, Any], audited: Rows, progress: Progress
+    request: Request, config: ConfigDict, changes: Mapping[str, Any], audited: Rows, opened: Opened, progress: Progress
 ) -> Subject:
-    known = review_file.read(request.review)
     if request.model_path and opening.is_run(request.model_path) and config.data.split_column != NO_COLUMN:
         audited = rows.only_held_out_by(Path(request.model_path).expanduser(), audited)
     if request.training_data:
         training_data.check(request.training_data, audited)
-    classifier, dataset = subjects.open_subject(request, config, audited.source, progress)
+    classifier, dataset = subjects.open_subject(request, config, audited.source, opened, progress)
     source = dataset.source
-    review_file.check_classes(known, source.classes)
+    review_file.check_classes(opened.cues, source.classes)
 
     lacks: Lacks = classifier.lacks
     if request.quick:
@@ -77,7 +81,8 @@ def open_subject(
     # The checks see only the images that are judged.
     judged = dataclasses.replace(dataset, source=dataclasses.replace(source, records=source.in_split("test")))
     context = pipeline.new_context(judged, config, lacks, progress)
-    context.known_cues = known
+    context.known_cues = opened.cues
+    context.num_tasks = opened.num_tasks
     if not (audited.judges_training or "other_images" in lacks):
         context.training_rows = audited.for_training
     return Subject(request, config, changes, audited, dataset, pipeline.prepare(context).with_classifier(classifier))

@@ -10,7 +10,26 @@ from vitspur.stats.verdicts import FLAGGED
 Results = Mapping[str, Any]
 
 
-def enforce(results: Results, fail_on_shortcut: bool, least_worst_group: float | None) -> None:
+def enforce(parts: Mapping[str, Results | None], fail_on_shortcut: bool, least_worst_group: float | None) -> None:
+    """Takes the results by label, or under an empty name. A label that could not be audited has none."""
+    unmet = []
+    unshown = []
+    for label, results in parts.items():
+        where = f"For {label}, " if label else ""
+        if results:
+            short, doubts = _faults(results, fail_on_shortcut, least_worst_group)
+            unmet += [where + sentence for sentence in short]
+            unshown += [where + sentence for sentence in doubts]
+        elif fail_on_shortcut or least_worst_group is not None:
+            unshown.append(f"{label} could not be audited.")
+    if unmet:
+        raise NotMetError(" ".join([*unmet, *unshown]))
+    if unshown:
+        raise NotShownError(" ".join(unshown))
+
+
+def _faults(results: Results, fail_on_shortcut: bool, least_worst_group: float | None) -> tuple[list[str], list[str]]:
+    """Returns where the model falls short, and what has not been shown."""
     unmet: list[str] = []
     unshown: list[str] = []
     if fail_on_shortcut:
@@ -26,10 +45,7 @@ def enforce(results: Results, fail_on_shortcut: bool, least_worst_group: float |
             unmet.append(f"{flag}: {worst['worst_group_name']} is at {worst['worst_group']:.1%}.")
         if results["absent_groups"]:
             unshown.append(f"{flag}: there is no image of {first_few(results['absent_groups'])}.")
-    if unmet:
-        raise NotMetError(" ".join([*unmet, *unshown]))
-    if unshown:
-        raise NotShownError(" ".join(unshown))
+    return unmet, unshown
 
 
 def _doubt(results: Results) -> str:

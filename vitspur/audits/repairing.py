@@ -13,11 +13,13 @@ from vitspur.audits.examining import Done, Subject
 from vitspur.checks import conclusion
 from vitspur.checks.context import Context
 from vitspur.checks.definitions import KnownCue
+from vitspur.classifiers import in_module
 from vitspur.classifiers.base import Ability, Classifier
 from vitspur.classifiers.last_layer import NoLastLayerError
 from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.outside_network import OutsideNetwork
 from vitspur.classifiers.reheaded import Backbone, Reheaded
+from vitspur.classifiers.torch_model import TorchModel
 from vitspur.data.image_sets import ImageSet
 from vitspur.errors import InputError, VitspurError, without_folders
 from vitspur.pipeline import Examination
@@ -27,6 +29,7 @@ from vitspur.repairs.planning import LEAST_PER_CLASS
 from vitspur.repairs.tuning import Tuner
 from vitspur.results import audit_folder
 from vitspur.results.audit_folder import ORIGINAL, TRAINING_DATA
+from vitspur.weights import stated
 
 NOT_IN_A_REPAIR: tuple[Ability, ...] = ("features", "attention", "masking")
 
@@ -77,6 +80,16 @@ def repair(subject: Subject) -> Done:
         results["repaired"] = written | changes
         page = examining.write(subject, examination, results, draft)
     return Done(results, workdir, page)
+
+
+def module(subject: Subject, output: Path) -> Any:
+    """Returns the repaired copy of a module that the user gave, or None for any other model."""
+    model = subject.context.classifier
+    if not (isinstance(model, TorchModel) and model.origin and model.origin.form == "module"):
+        return None
+    return in_module.with_weights(
+        subject.request.model if callable(subject.request.model) else model.network, output / in_module.FILE
+    )
 
 
 def _tuner(model: Classifier, num_blocks: int, context: Context) -> Tuner | None:
@@ -148,7 +161,7 @@ def _write_and_check(
     left_out = writing.write(model, writing.Replacement(backbone.as_its_own(remedy.head), remedy.blocks, record), draft)
 
     main_file = writing.main_file(model)
-    path = draft / main_file if main_file.suffix.lower() == ".onnx" else draft
+    path = draft if main_file.name == stated.CONFIG else draft / main_file
     again = verifying.reopened(model, path, subject.request.options)
     images = verifying.sample(originals)
     difference = verifying.difference(
@@ -159,8 +172,12 @@ def _write_and_check(
             f"The repaired model, {again.card.runs}, does not give the logits that it was fitted to give, so nothing "
             "is written. If its weights have 16 bits, save the model in float32 and repair that."
         )
+    output = without_folders(subject.request.output)
+    assert model.origin
+    to_audit = {"state_dict": f"{output}/{main_file}", "module": "FILE.py:NAME"}.get(model.origin.form, output)
     return {
-        "output": without_folders(subject.request.output),
+        "output": output,
+        "model": to_audit,
         "method": remedy.method,
         "files": sorted(path.name for path in draft.iterdir()),
         "left_out": left_out,

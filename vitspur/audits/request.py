@@ -32,8 +32,8 @@ class Request:
     def __post_init__(self) -> None:
         if self.model is not None and self.predictions:
             raise InputError("Give a model or its predictions, not both.")
-        for name in self._given_options:
-            if self.model is None and not (self.predictions and name == "class_map"):
+        for name in self.options.flags:
+            if self.model is None and name != "multi_label" and not (self.predictions and name == "class_map"):
                 raise InputError(f"--{name.replace('_', '-')} describes a model, and none was given.")
         if self.output and self.fits_a_head:
             raise InputError("A repair needs a model or its predictions: give --model or --predictions.")
@@ -74,22 +74,20 @@ class Request:
         return {
             **subject,
             "quick": self.quick,
-            **self._given_options,
+            **self.options.flags,
             **{key: value for key, value in further.items() if value},
         }
 
     def flags(self, changes: Mapping[str, Any], shown: Callable[[str, str], str] = lambda key, text: text) -> list[str]:
         """Returns the flags that name the same model and data again. `shown` may shorten a value, by its key."""
         model = "FILE.py:NAME" if callable(self.model) else self.model_path
-        values = {"model": model, "predictions": self.predictions, **self._given_options}
+        texts = {name: value for name, value in self.options.flags.items() if isinstance(value, str)}
+        values = {"model": model, "predictions": self.predictions, **texts}
         flags = [f"--{name.replace('_', '-')}={shown(name, text)}" for name, text in values.items() if text]
+        flags += ["--multi-label"] if self.options.multi_label else []
         flags.append(f"--data={shown('data.source', self.data)}")
         names = {key: name.replace("_", "-") for name, key in AUDIT_NAMES.items()}
         for key, value in changes.items():
             text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
             flags.append(f"--{names.get(key, f'config.{key}')}={shown(key, text)}")
         return flags
-
-    @property
-    def _given_options(self) -> dict[str, str]:
-        return {name: value for name, value in dataclasses.asdict(self.options).items() if value}

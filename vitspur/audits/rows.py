@@ -28,7 +28,10 @@ class Rows:
 
 
 def read(config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
-    source = _source(config, needs_images)
+    return of(_source(config, needs_images), config, needs_images, fits_a_head)
+
+
+def of(source: Source, config: ConfigDict, needs_images: bool, fits_a_head: bool) -> Rows:
     splits = {record.split for record in source.records}
     # Stored predictions of one split have no folds, and no training rows to keep apart.
     if config.data.join_copies and (needs_images or len(splits) > 1):
@@ -92,6 +95,9 @@ def _ids(run: Path, split: str) -> set[str]:
 
 def _source(config: ConfigDict, needs_images: bool) -> Source:
     options = {key: config.data[key] for key in READER_OPTIONS}
+    if config.data.name == "spawrious":  # The whole set, which has no splits.
+        options |= {"val_share": 0.0}
+        return readers.read("spawrious", config.data.source, **options)
     if config.data.name != "table":
         return readers.read(config.data.name, config.data.source, **options | {"join_copies": True})
     options = readers.accepted("table", options | {"val_share": 0.0, "test_share": 0.0, "join_copies": False})

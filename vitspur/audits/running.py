@@ -47,34 +47,53 @@ class Repair(Audit):
     """Is the audit of the repaired model, or of the model as it came if there is no `output`."""
 
     output: Path | None  # the folder of the repaired model, or of the training data for a model that has no head
+    model: Any = None  # the repaired copy of a `torch.nn.Module`
 
     def __repr__(self) -> str:
         return f"<Repair, in {self.output}: {self.verdict}>" if self.output else "<Repair: nothing is clearly better>"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class MultiLabelAudit(Audit):
+    labels: Mapping[str, Audit]  # of those that could be audited
 
 
 def run(request: Request, changes: Mapping[str, Any], progress: Progress = silent) -> Audit:
     """`changes` has values by config key."""
     with tables.each_read_once():
         config = settings.config_for(request.data, changes, request.fits_a_head)
-        naming.check(request.model_path)
+        if request.model_path:
+            naming.check(request.model_path, request.options)
         if request.workdir:
             audit_folder.checked(request.workdir, settings.inputs(request, config), request.outputs)
         if request.output:
             _check_output(request)
-        audited = rows.read(config, needs_images=not request.predictions, fits_a_head=request.fits_a_head)
+        is_multi_label = request.options.multi_label or naming.states_several_labels(request.model_path)
+        audited = None if is_multi_label else rows.read(config, not request.predictions, request.fits_a_head)
     # Else JAX takes three quarters of a GPU at its first use, and starves a model that another library runs there.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from vitspur.audits import examining
+    from vitspur.audits import examining, labels, subjects
 
     with explaining_out_of_memory(TO_SAVE_MEMORY):
-        subject = examining.open_subject(request, config, changes, audited, progress)
+        opened = subjects.open_files(request, config, progress)
+        if opened.model.card.is_multi_label if opened.model else is_multi_label:
+            labelled = labels.read(request, config, changes, opened, progress)
+            if not config.eval.positive_class:
+                whole, parts = labels.every(labelled)
+                return MultiLabelAudit(*whole, {label: Audit(*part) for label, part in parts.items()})
+            subject = labels.one(labelled, config.eval.positive_class)
+        else:
+            audited = audited or rows.read(config, not request.predictions, request.fits_a_head)
+            subject = examining.open_subject(request, config, changes, audited, opened, progress)
         if not request.output:
             return Audit(*examining.audit(subject))
         from vitspur.audits import repairing  # An audit need not wait for the optimiser and the writers.
 
         done = repairing.repair(subject)
-    is_left_as_it_is = "repaired" in done.results and not done.results["repaired"]["output"]
-    return Repair(*done, None if is_left_as_it_is else Path(request.output).expanduser())
+    if "repaired" in done.results and not done.results["repaired"]["output"]:
+        return Repair(*done, None)
+    output = Path(request.output).expanduser()
+    return Repair(*done, output, repairing.module(subject, output))
 
 
 def _check_output(request: Request) -> None:

@@ -10,6 +10,8 @@ from ml_collections import ConfigDict
 from vitspur.audits.request import Request
 from vitspur.config import ANALYSIS_OPTIONS, INTERVENTIONS, READER_OPTIONS, check_key, flatten, update, validate
 from vitspur.configs import own_data
+from vitspur.data import readers
+from vitspur.data.datasets import recognising
 from vitspur.data.formats import tables
 from vitspur.errors import InputError
 
@@ -37,10 +39,13 @@ def config_for(data: str, changes: Mapping[str, Any], fits_a_head: bool) -> Conf
             raise InputError(f"{key} picks the backbone of an audit without a model. Leave it out, or the model.")
         if key not in (*KEYS, *BACKBONE):
             raise InputError(f"{key} has no effect on an audit. Leave it out.")
-    says_how_to_read = any(key.removeprefix("data.") in ("name", *READER_OPTIONS) for key in changes)
-    if not says_how_to_read and _is_waterbirds(data):
+    options = [name for name in ("name", *READER_OPTIONS) if f"data.{name}" in changes]
+    if not options and _is_waterbirds(data):
         log.info("Reading %s as Waterbirds.", data)
         config.data.name = "waterbirds"
+    elif (name := recognising.name_of(data)) and readers.takes(name, options):
+        log.info("Reading %s as data.name=%s.", data, name)
+        config.data.name = name
     update(config, changes)
     validate(config)
     return config

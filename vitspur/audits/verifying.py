@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 from vitspur import opening
-from vitspur.classifiers import cards, in_torch, libraries
+from vitspur.classifiers import cards, in_module, in_torch, libraries
 from vitspur.classifiers.options import ModelOptions
 from vitspur.classifiers.outside import OutsideModel, decode_and_prepare
+from vitspur.classifiers.torch_model import TorchModel
 from vitspur.data.image_sets import ImageSet
 from vitspur.errors import InputError
 from vitspur.weights import stated
@@ -20,8 +21,10 @@ LEAST_LOG_PROBABILITY = -10.0  # A model that gives probabilities rounds smaller
 
 
 def reopened(original: OutsideModel, path: Path, options: ModelOptions) -> OutsideModel:
-    """`path` is the ONNX file or the folder. A folder that ran in JAX is opened with PyTorch, if that is installed."""
+    """`path` is the file or the folder. A folder that ran in JAX is opened with PyTorch, if that is installed."""
     assert original.origin
+    if original.origin.form == "module" and isinstance(original, TorchModel):
+        return TorchModel(original.card, in_module.with_weights(original.network, path), original.prepare)
     if original.origin.form == "library" and _has_its_library(path):
         model: OutsideModel = in_torch.read(original.name, path, stated.config(path), original.card.preprocessing, "")
         model.card = cards.with_users_names(model.card, options.class_names)

@@ -82,7 +82,8 @@ class Context:
         self.classes = dataset.source.classes
         self.settings = settings
         self.lacks = lacks  # what the classifier will lack, or is not to be asked for
-        self.num_tests = num_tests  # that all the interventions together may make
+        self._num_tests = num_tests
+        self.num_tasks = 1  # the labels of a multi-label model, which share the chance of a false verdict
         self.progress = progress
         self.materials = Materials()
         # An audit's dataset has only the judged images. These are its training rows, which nothing has read yet.
@@ -92,6 +93,11 @@ class Context:
         self._inputs: dict[Callable[[Any], Any], Any] = {}
         self._work: dict[Callable[[Any], Any], Any] = {}
         self._examines_all = False
+
+    @property
+    def num_tests(self) -> int:
+        """Returns how many all the interventions together may make."""
+        return self._num_tests * self.num_tasks
 
     def with_classifier(self, classifier: Classifier, array_folder: Location | None = None) -> Self:
         other = copy.copy(self)

@@ -91,6 +91,10 @@ class Classifier(abc.ABC):
         """Has the first pass over the images keep `kind` too. Nothing is computed yet."""
         self._expected[(images.whole or images).fingerprint].add(kind)
 
+    def forget(self) -> None:
+        self._expected.clear()
+        self._known.clear()
+
     def remember(self, images: ImageSet, logits: np.ndarray) -> None:
         """Takes stored logits in place of a pass. A pass that is made for something else replaces them."""
         self._known[images.fingerprint, None] = {"logits": logits}

@@ -8,6 +8,9 @@ from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.errors import InputError
 from vitspur.weights import stated
 
+# Where exporters and training scripts put the classes.
+NAME_KEYS = ("names", "class_names", "classes", "labels", "label_names", "id2label", "label2id", "class_to_idx")
+
 
 @dataclasses.dataclass(frozen=True)
 class Card:
@@ -16,21 +19,24 @@ class Card:
     class_names: tuple[str, ...] | None = None  # None if it does not say even how many there are
     preprocessing: Preprocessing | None = None  # None if the model or its library does that itself
     outputs: str = ""  # "logits" or "probabilities", if that is known before it runs
+    scores_key: str = ""  # of the scores among all that it returns, if the user has named it
     is_repeatable: bool = False  # whether it is known to be in evaluation mode
     has_names: bool = True  # False if its `class_names` only count its outputs
     has_one_output: bool = False  # It is then the logit or probability of the second of two classes.
+    is_multi_label: bool = False  # Each output is then the logit or probability of a label, whatever the others are.
     bit_depth: int = 0  # of the 16-bit files that it was trained on, if it says
 
 
 def with_config(card: Card, config: dict[str, Any], num_outputs: int, path: Path) -> Card:
     """Returns the card with what a config of transformers or timm says. `num_outputs` is 0 if it is not known."""
-    if problem := stated.single_label_problem(config, num_outputs, path):
-        raise InputError(problem)
+    if config.get("problem_type") not in (None, "single_label_classification", stated.MULTI_LABEL):
+        raise InputError(f"{path} sets problem_type to {config['problem_type']!r}, and vitspur audits classifiers.")
     return dataclasses.replace(
         card,
         class_names=_stated_names(config, num_outputs, path) if num_outputs else None,
         has_names=bool(num_outputs) and are_names(stated.class_names(config)),
         has_one_output=num_outputs == 1,
+        is_multi_label=config.get("problem_type") == stated.MULTI_LABEL and num_outputs != 1,
         bit_depth=stated.bit_depth(config, path),
     )
 
@@ -57,6 +63,18 @@ def both_names(positive: str) -> tuple[str, str]:
 
 def numbered(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
+
+
+def by_number(names: Any, where: str) -> dict[str, str]:
+    """Takes a list, a dictionary by number, or the reverse, as torchvision's `class_to_idx` is."""
+    if isinstance(names, list | tuple):
+        names = dict(enumerate(names))
+    if not isinstance(names, dict):
+        raise InputError(f"{where} is neither a list of names nor a dictionary of them.")
+    are_places = all(isinstance(value, int) for value in names.values())
+    if are_places and not all(isinstance(key, int) for key in names):
+        names = {number: name for name, number in names.items()}
+    return {str(number): str(name) for number, name in names.items()}
 
 
 def are_names(by_number: Any) -> bool:

@@ -23,7 +23,20 @@ def names_of(model: Card, source: Source, renaming: str) -> tuple[str, ...]:
         return _both_classes(model, model.class_names, source)
     if not model.has_names and source.classes == cards.numbered(len(model.class_names)):
         _refuse_other_orders(model, source)
+    if (
+        not model.has_names
+        and len(model.class_names) == len(source.classes)
+        and not any(map(_is_number, source.classes))
+    ):
+        raise InputError(
+            f"{model.name} does not name its classes. List them in the order of its outputs, as in "
+            f"--class-names={first_few(source.classes, 3).replace(', ', ',')}; or give {class_map.KEY}."
+        )
     return model.class_names
+
+
+def _is_number(name: str) -> bool:
+    return comparable(name).isdecimal()
 
 
 def refusal_of_one_output(model: Card, source: Source) -> str:

@@ -26,6 +26,8 @@ def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing |
     if str(config.get("model_type")).startswith("dinov2"):
         network = network.clone(pool_patches=True)
     steps = given or preprocessing.stated(folder, config)
+    if steps.is_bgr:
+        raise UnsupportedError(f"{name} is to get its channels as BGR")
     weights = tensor_files.in_folder(folder) or folder / tensor_files.SAFETENSORS
     try:
         model = pytorch.read(weights, zoo.ModelSpec(network, steps.normalisation), as_stated=False)

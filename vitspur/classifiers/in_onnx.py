@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vitspur import files
-from vitspur.classifiers import cards, preprocessing
+from vitspur.classifiers import cards, onnx_inputs, picking, preprocessing
 from vitspur.classifiers.cards import Card
 from vitspur.classifiers.last_layer import LastLayer, NoLastLayerError, Origin, Tap
 from vitspur.classifiers.libraries import import_optional
@@ -19,10 +19,6 @@ from vitspur.classifiers.preprocessing import Preprocessing
 from vitspur.errors import InputError, first_few, first_line
 from vitspur.weights import stated
 
-TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
-# Where exporters put the classes in a file's metadata.
-NAME_KEYS = ("names", "class_names", "classes", "labels", "label_names", "id2label", "label2id", "class_to_idx")
-
 # The first that is installed runs it. TF32 would round the products, and change close answers.
 PROVIDERS: list[tuple[str, dict[str, str]]] = [
     ("CUDAExecutionProvider", {"use_tf32": "0"}),
@@ -31,6 +27,7 @@ PROVIDERS: list[tuple[str, dict[str, str]]] = [
 
 
 class OnnxModel(OutsideModel):
+    output: str  # the name of its scores
     layer: Layer | NoLastLayerError
 
     def last_layer(self) -> LastLayer:
@@ -39,23 +36,26 @@ class OnnxModel(OutsideModel):
         return self.layer.last_layer
 
 
-def read(path: Path, given: Preprocessing | None) -> OutsideModel:
+def read(path: Path, given: Preprocessing | None, scores_key: str = "") -> OutsideModel:
     if not path.is_file():
         raise InputError(f"--model: there is no file {path}.")
     folder = folder_of_configs(path.absolute())
     config = files.read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
-    steps = given or preprocessing.stated(folder, config)
     runtime = import_optional("onnxruntime", "onnx", f"{path.name} needs onnxruntime")
     session = _session(runtime, path)
-    pixels = _input(path, session.get_inputs(), steps)
-    logits = _output(path, session.get_outputs())
+    metadata = session.get_modelmeta().custom_metadata_map
+    steps = given or onnx_inputs.of_ultralytics(path, metadata) or preprocessing.stated(folder, config)
+    assert steps.framing.size
+    steps = steps.in_the_form(onnx_inputs.form_of(path, session.get_inputs(), steps.framing.size), path.name)
+    (pixels,) = session.get_inputs()
+    logits = _output(path, session.get_outputs(), scores_key)
     fixed = pixels.shape[0] if isinstance(pixels.shape[0], int) and pixels.shape[0] > 0 else 0
 
     wanted = [logits.name]
     tap = None
     layer: Layer | NoLastLayerError
     try:
-        graph = Graph(path)
+        graph = Graph(path, logits.name)
         layer = graph.layer()
         session = _session(runtime, path, graph.serialised(further_output=layer.features))
         wanted.append(layer.features)
@@ -66,19 +66,20 @@ def read(path: Path, given: Preprocessing | None) -> OutsideModel:
 
     def scores(images: list[np.ndarray]) -> np.ndarray:
         size = fixed or len(images)
-        padded = np.stack(images + images[:1] * (-len(images) % size)).astype(TYPES[pixels.type], copy=False)
+        padded = np.stack(images + images[:1] * (-len(images) % size))
+        padded = padded.astype(onnx_inputs.TYPES[pixels.type], copy=False)
         parts = [session.run(wanted, {pixels.name: part}) for part in np.split(padded, len(padded) // size)]
         outputs = [np.concatenate(of_one_name) for of_one_name in zip(*parts, strict=True)]
         if tap and outputs[1].size % len(padded) == 0:
             tap.caught.append(outputs[1].reshape(len(padded), -1)[: len(images)].astype(np.float32))
         return outputs[0][: len(images)]
 
-    metadata = session.get_modelmeta().custom_metadata_map
     config, stated_in = _with_metadata(config, folder / stated.CONFIG, metadata, path)
     num_outputs = _count(logits.shape) or len(stated.class_names(config))
     card = Card(path.name, f"run by onnxruntime {runtime.__version__}", preprocessing=steps)
     model = OnnxModel(cards.with_config(card, config, num_outputs, stated_in), scores, steps)
     model.origin = Origin("onnx", path)
+    model.output = logits.name
     model.layer = layer
     model.tap = tap
     return model
@@ -117,7 +118,7 @@ def _with_metadata(
     """Returns the config with what the file says of itself, and which of the two files to name in an error."""
     own: dict[str, Any] = {}
     for key, text in metadata.items():
-        if key.lower() in NAME_KEYS:
+        if key.lower() in cards.NAME_KEYS:
             own["id2label"] = _names(text, f"{path}: its metadata's {key}")
         elif key == "problem_type":
             own[key] = text
@@ -139,32 +140,19 @@ def _names(text: str, where: str) -> dict[str, str]:
             parsed = ast.literal_eval(text.strip())  # It runs no code.
         except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             parsed = None
-    if isinstance(parsed, list | tuple):
-        parsed = dict(enumerate(parsed))
-    if not isinstance(parsed, dict):
-        raise InputError(f"{where} is neither a list of names nor a dictionary of them.")
-    if all(isinstance(value, int) for value in parsed.values()) and not all(str(key).isdecimal() for key in parsed):
-        parsed = {number: name for name, number in parsed.items()}  # as torchvision's class_to_idx
-    return {str(number): str(name) for number, name in parsed.items()}
+    return cards.by_number(parsed, where)
 
 
-def _input(path: Path, inputs: list[Any], steps: Preprocessing) -> Any:
-    wanted = (3, *(steps.framing.size or ()))
-    if len(inputs) == 1 and inputs[0].type in TYPES and len(inputs[0].shape) == 4:
-        sides = [side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape[1:]]
-        if all(side in (None, expected) for side, expected in zip(sides, wanted, strict=True)):
-            return inputs[0]
-    described = first_few([f"{tensor.name}, a {tensor.type} of shape {tensor.shape}" for tensor in inputs])
-    raise InputError(
-        f"{path} takes {described}. Its preprocessing gives one input of floats in the layout NCHW, (batch, "
-        f"{', '.join(map(str, wanted))}). Export it with that input, or run it in a function: --model=file.py:name."
-    )
-
-
-def _output(path: Path, outputs: list[Any]) -> Any:
-    chosen = [output for output in outputs if output.name == "logits"] or outputs
+def _output(path: Path, outputs: list[Any], key: str) -> Any:
+    """Beside the scores, a file may have the predicted class, or the features."""
+    fractions = [output for output in outputs if output.type in onnx_inputs.FLOATS]
+    named = [output for output in outputs if output.name == (key or picking.USUAL_KEY)]
+    chosen = named if key else named or fractions or outputs
     if len(chosen) != 1:
+        names = [output.name for output in outputs]
         raise InputError(
-            f"{path} has the outputs {first_few([output.name for output in outputs])}. Call one of them logits."
+            f"{path} has the outputs {first_few(names)}. Name that of its scores, as in {picking.FLAG}={names[0]}."
         )
+    if chosen[0].type in ("tensor(int8)", "tensor(uint8)") and _count(chosen[0].shape) > 1:
+        raise InputError(f"{path} gives quantised scores, without their scale. Export it with an output of floats.")
     return chosen[0]

@@ -2,20 +2,20 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from vitspur import files
-from vitspur.classifiers import cards, preprocessing, torch_head
+from vitspur.classifiers import cards, preprocessing, torch_model
 from vitspur.classifiers.cards import Card
-from vitspur.classifiers.last_layer import LastLayer, NoLastLayerError, Tap
 from vitspur.classifiers.libraries import import_optional
-from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.preprocessing import Preprocessing
+from vitspur.classifiers.torch_model import TorchModel
 from vitspur.errors import InputError, first_few, first_line
 from vitspur.weights import stated, tensor_files
 from vitspur.weights.locate import SAFETENSORS
@@ -23,59 +23,58 @@ from vitspur.weights.locate import SAFETENSORS
 # Through these, transformers would fetch kernels or open weights of another format.
 REDIRECTS = ("attn_implementation", "experts_implementation", "transformers_weights", "quantization_config")
 PLAIN = (None, "eager", "sdpa")
+LOCAL = {"trust_remote_code": False, "local_files_only": True}
+CLASSIFIER = "AutoModelForImageClassification"
+
+Prepare = Callable[[Image.Image], Any]
 
 
-class TorchModel(OutsideModel):
-    heads: list[torch_head.Call]  # of its latest pass
-
-    def last_layer(self) -> LastLayer:
-        """It is known once the model has run."""
-        if not self.heads:
-            raise NoLastLayerError("its scores do not come straight from a linear layer")
-        return torch_head.last_layer(self.heads)
+class Loaded(NamedTuple):
+    network: Any
+    prepare: Prepare  # the library's own preprocessing
+    num_outputs: int
+    runs: str
 
 
 def read(name: str, folder: Path, config: dict[str, Any], given: Preprocessing | None, why: str) -> TorchModel:
     """Returns the model as its library runs it. `why` says what keeps it from running in JAX."""
-    library = "timm" if "pretrained_cfg" in config else "transformers"
-    _refuse_code_and_pickles(folder, config)
-    torch = import_optional("torch", library, f"{why.rstrip('.')}. It needs torch")
-    module = import_optional(library, library, f"{why.rstrip('.')}. It needs {library}")
-    load = _from_timm if library == "timm" else _from_transformers
-    with _explained(name, library):
-        model, own_preprocessing = load(module, folder, config, bool(given))
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model.to(device).eval()
-    torch.backends.cudnn.allow_tf32 = False
-
-    count = model.num_classes if library == "timm" else model.config.num_labels
-    watcher = torch_head.Watcher(model, count)
+    loaded = load(name, folder, config, bool(given), why)
+    device = torch_model.to_the_best_device(loaded.network)
+    steps = given and torch_model.fitted_to(loaded.network, given, name)
 
     def cache_key() -> str:
         weights = tensor_files.sha256(tensor_files.in_folder(folder) or folder / SAFETENSORS)
         configs = [files.sha256(path) for path in sorted(folder.glob("*config.json"))]
-        return files.digest([weights, configs, repr(given), module.__version__, device])
+        return files.digest([weights, configs, repr(steps), loaded.runs, device])
 
-    tap = Tap([], cache_key)
+    card = Card(name, loaded.runs, preprocessing=steps, outputs="logits", is_repeatable=True)
+    card = cards.with_config(card, config, loaded.num_outputs, folder / "config.json")
+    return TorchModel(card, loaded.network, steps or loaded.prepare, cache_key)
 
-    def scores(pixels: list[np.ndarray]) -> np.ndarray:
-        with torch.inference_mode():
-            outputs = model(torch.from_numpy(np.stack(pixels)).to(device))
-        logits = getattr(outputs, "logits", outputs).cpu().numpy()
-        classifier.heads = watcher.heads(logits)
-        if classifier.heads:
-            tap.caught.append(torch_head.features(classifier.heads))
-        return logits
 
+def load(
+    name: str,
+    folder: Path,
+    config: dict[str, Any],
+    has_flags: bool,
+    why: str,
+    kind: str = CLASSIFIER,
+    supplied: Mapping[str, Any] = MappingProxyType({}),
+) -> Loaded:
+    """`kind` is a class of transformers. The folder may lack the tensors that are `supplied`, or have other shapes."""
+    library = "timm" if "pretrained_cfg" in config else "transformers"
+    _refuse_code_and_pickles(folder, config)
+    import_optional("torch", library, f"{why.rstrip('.')}. It needs torch")
+    module = import_optional(library, library, f"{why.rstrip('.')}. It needs {library}")
+    with explained(name, library):
+        if library == "timm":
+            network, prepare = _from_timm(module, folder, config, has_flags, supplied)
+        else:
+            network, prepare = _from_transformers(module, folder, config, has_flags, kind, supplied)
     runs = f"run by {library} {module.__version__}"
-    if not given:
+    if not has_flags:
         runs += ", with that library's own preprocessing"
-    card = Card(name, runs, preprocessing=given, outputs="logits", is_repeatable=True)
-    card = cards.with_config(card, config, count, folder / "config.json")
-    classifier = TorchModel(card, scores, given or own_preprocessing)
-    classifier.heads = []
-    classifier.tap = tap
-    return classifier
+    return Loaded(network, prepare, network.num_classes if library == "timm" else network.config.num_labels, runs)
 
 
 def _redirects(node: Any) -> Iterator[str]:
@@ -103,7 +102,7 @@ def _refuse_code_and_pickles(folder: Path, config: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def _explained(name: str, library: str) -> Iterator[None]:
+def explained(name: str, library: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -116,14 +115,14 @@ def _explained(name: str, library: str) -> Iterator[None]:
 
 
 def _from_timm(
-    timm: Any, folder: Path, config: dict[str, Any], has_flags: bool
-) -> tuple[Any, Callable[[Image.Image], Any]]:
+    timm: Any, folder: Path, config: dict[str, Any], has_flags: bool, supplied: Mapping[str, Any]
+) -> tuple[Any, Prepare]:
     from safetensors.torch import load_file
 
     settings = config["pretrained_cfg"]
     parts = tensor_files.parts(tensor_files.in_folder(folder) or folder / SAFETENSORS)
     tensors = {key: tensor for part in parts for key, tensor in load_file(part).items()}
-    weights = {name: tensors[key] for key, name in tensor_files.plain_names(tensors, folder).items()}
+    weights = {name: tensors[key] for key, name in tensor_files.plain_names(tensors, folder).items()} | dict(supplied)
     arguments: dict[str, Any] = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
     arguments = {"num_classes": len(stated.class_names(config)) or settings.get("num_classes", 0)} | arguments
     arguments |= config.get("model_args") or {}
@@ -137,25 +136,31 @@ def _from_timm(
     if not has_flags and (absent := {"input_size", "interpolation", "crop_pct", "mean", "std"} - settings.keys()):
         raise InputError(f"{folder / 'config.json'} lacks {', '.join(sorted(absent))}. Give {preprocessing.FLAGS}")
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=settings))
-    return model, lambda image: transform(image).numpy()
+    mode = "L" if settings.get("input_size", [3])[0] == 1 else "RGB"
+    return model, lambda image: transform(image.convert(mode)).numpy()
 
 
 def _from_transformers(
-    transformers: Any, folder: Path, config: dict[str, Any], has_flags: bool
-) -> tuple[Any, Callable[[Image.Image], Any]]:
+    transformers: Any, folder: Path, config: dict[str, Any], has_flags: bool, kind: str, supplied: Collection[str]
+) -> tuple[Any, Prepare]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    local = {"trust_remote_code": False, "local_files_only": True}
     if not has_flags and not stated.processor(folder)[0].is_file():
         preprocessing.stated(folder, config)
-    if "AutoModelForImageClassification" in (config.get("auto_map") or {}):
+    if kind in (config.get("auto_map") or {}):
         raise InputError(f"{folder} comes with code of its own, which is never run. Give --model=file.py:name.")
-    model, loading = transformers.AutoModelForImageClassification.from_pretrained(
-        folder, use_safetensors=True, output_loading_info=True, dtype="float32", **local
+    model, loading = getattr(transformers, kind).from_pretrained(
+        folder,
+        use_safetensors=True,
+        output_loading_info=True,
+        dtype="float32",
+        ignore_mismatched_sizes=bool(supplied),
+        **LOCAL,
     )
-    if absent := sorted(loading["missing_keys"]):  # transformers has filled them with random numbers.
+    random = {*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}
+    if absent := sorted(random - set(supplied)):  # transformers has filled them with random numbers.
         raise InputError(f"{folder} has no weights for {first_few(absent, 3)}. Give a model with a trained head.")
     if has_flags:
         return model, np.asarray
-    processor = transformers.AutoImageProcessor.from_pretrained(folder, **local)
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, **LOCAL)
     return model, lambda image: processor(image, return_tensors="pt")["pixel_values"][0].numpy()

@@ -17,8 +17,8 @@ class NoLastLayerError(Exception):
 class Origin(NamedTuple):
     """Says in what form a model came, which is the form in which a repair hands it back."""
 
-    form: Literal["onnx", "library", "export"]
-    path: Path | None  # the ONNX file, or the folder. A run, and a model that goes by its name, have none.
+    form: Literal["onnx", "state_dict", "module", "library", "export"]
+    path: Path | None  # the file, or the folder. A run, a module and a model that goes by its name, have none.
     name: str = ""  # an export's `model.name`
     run: Mapping[str, Any] | None = None  # and what its config says of its run
 
@@ -34,4 +34,4 @@ class Tap:
     """Catches the last layer's input as the model runs in its own library."""
 
     caught: list[np.ndarray]  # by each call of the model, until the reader clears it
-    key: Callable[[], str]  # of the weights and the preprocessing, for the cache
+    key: Callable[[], str]  # of the weights and the preprocessing, for the cache; or nothing

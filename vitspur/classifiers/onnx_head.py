@@ -49,7 +49,8 @@ class Layer:
 class Graph:
     """Holds a file's graph. Weights in other files are read only where they are needed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, output: str) -> None:
+        self._output = output
         try:
             self._onnx = import_optional("onnx", "onnx", "reading its layers needs onnx")
         except InputError as error:
@@ -75,8 +76,7 @@ class Graph:
         return bytes(self._model.SerializeToString())
 
     def layer(self) -> Layer:
-        outputs = [output.name for output in self._graph.output]
-        node = self._makers.get("logits" if "logits" in outputs else outputs[0])
+        node = self._makers.get(self._output)
         scale = 1.0
         for _ in self._graph.node:  # A damaged graph may have a cycle.
             if node is None:

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageOps
 
+from vitspur.classifiers.cards import Card
+from vitspur.classifiers.picking import Picker, UnclearScoresError, as_rows
 from vitspur.data.formats import scores
 from vitspur.errors import InputError, first_few, first_line
 
@@ -16,7 +18,7 @@ OTHER_BATCH_TOLERANCE = 3e-2
 TRAINING_MODE = "It is probably in training mode, with dropout or batch norm active: call net.eval() first."
 UNCLEAR = (
     "The model's scores all lie between 0 and 1 but do not add up to 1, so they could be logits or a sigmoid for each "
-    "class. If they are logits, give --outputs=logits. Of sigmoids, return that of one class alone."
+    "class. If they are logits, give --outputs=logits. If they are sigmoids, give --multi-label."
 )
 
 
@@ -31,16 +33,17 @@ class OutputReader:
         self,
         function: Callable[[list[Any]], ArrayLike],
         num_classes: int,
-        outputs: str = "",
-        is_repeatable: bool = False,
+        card: Card,
         refusal_of_one_output: str = "",
     ) -> None:
         """The first batch decides what is not given. With a `refusal_of_one_output`, a binary model is refused."""
         self._function = function
         self._num_classes = num_classes
-        self._outputs = outputs
-        self._is_stated = bool(outputs)
-        self._is_repeatable = is_repeatable
+        self._outputs = card.outputs
+        self._is_stated = bool(card.outputs)
+        self._is_repeatable = card.is_repeatable
+        self._is_multi_label = card.is_multi_label
+        self._picker = Picker(card.scores_key)
         self._refusal_of_one_output = refusal_of_one_output
         self._within_0_and_1 = True
 
@@ -53,6 +56,10 @@ class OutputReader:
         """Tells whether the scores so far only rank the classes, and give no probabilities."""
         return not self._is_stated and self._outputs == "logits" and self._within_0_and_1
 
+    def picked(self, answer: Any, count: int) -> np.ndarray:
+        """Returns the scores among what the model returned for so many images."""
+        return self._picker.scores(answer, count, self._num_classes)
+
     def logits(self, names: Sequence[str], inputs: list[Any], what: str) -> np.ndarray:
         answer = self._call(names, inputs)
         self._check_shape(answer, names, what)
@@ -61,22 +68,29 @@ class OutputReader:
             self._is_repeatable = True
         self._within_0_and_1 &= _within_0_and_1(answer)
         if not self._outputs:
-            self._outputs = "probabilities" if self._within_0_and_1 and _are_probabilities(answer) else "logits"
+            self._outputs = "probabilities" if self._within_0_and_1 and self._are_probabilities(answer) else "logits"
         if self._outputs == "logits":
             return scores.for_each_class(answer).astype(np.float32)
-        if odd := [name for name, row in zip(names, answer, strict=True) if not _are_probabilities(row[None])]:
-            problem = f"The model returned probabilities, but those of {first_few(odd)} do not add up to 1."
+        if odd := [name for name, row in zip(names, answer, strict=True) if not self._are_probabilities(row[None])]:
+            fault = "do not lie between 0 and 1" if self._is_multi_label else "do not add up to 1"
+            problem = f"The model returned probabilities, but those of {first_few(odd)} {fault}."
             if self._is_stated:
-                raise InputError(problem)
+                raise InputError(f"{problem} If each is a label's own, give --multi-label.")
             self._outputs = "logits"
             raise NotProbabilitiesError(f"{problem} If they are logits, give --outputs=logits.")
+        if self._is_multi_label:
+            return scores.as_logits(answer) - scores.as_logits(1 - answer)
         return scores.as_logits(np.hstack([1 - answer, answer]) if answer.shape[1] == 1 else answer)
+
+    def _are_probabilities(self, answer: np.ndarray) -> bool:
+        are_sigmoids = self._is_multi_label or answer.shape[1] == 1
+        return _within_0_and_1(answer) if are_sigmoids else scores.are_probabilities(answer)
 
     def _check_shape(self, answer: np.ndarray, names: Sequence[str], what: str) -> None:
         self._num_classes = self._num_classes or (max(answer.shape[1], 2) if answer.ndim == 2 else 2)
         expected = len(names), self._num_classes
         must = f"The model must return finite logits of shape {expected} for {what}"
-        is_binary = self._num_classes == 2 and answer.shape == (len(names), 1)
+        is_binary = self._num_classes == 2 and answer.shape == (len(names), 1) and not self._is_multi_label
         if is_binary and self._refusal_of_one_output:
             raise InputError(self._refusal_of_one_output)
         if answer.shape != expected and not is_binary:
@@ -110,6 +124,8 @@ class OutputReader:
         # Copies, as a function may change its images in place.
         try:
             answer = self._function([image if self._is_repeatable else image.copy() for image in inputs])
+        except UnclearScoresError:
+            raise
         except (Exception, SystemExit) as error:  # The user's own code, which may raise anything.
             if len(inputs) > 1:  # Find the image that it fails on.
                 for name, image in zip(names, inputs, strict=True):
@@ -117,7 +133,9 @@ class OutputReader:
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f"The model failed on {first_few(names, 3)}: {cause}") from None
         try:
-            return _as_rows(np.asarray(answer, np.float64).copy(), len(inputs))
+            return as_rows(self.picked(answer, len(inputs)), len(inputs))
+        except UnclearScoresError:
+            raise
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"For {first_few(names, 3)}, the model returned a {type(answer).__name__}, which is no array of "
@@ -125,21 +143,8 @@ class OutputReader:
             ) from None
 
 
-def _as_rows(answer: np.ndarray, count: int) -> np.ndarray:
-    """Returns (images, 1) for one number an image, and (images, classes) for (images, classes, 1, 1)."""
-    if answer.ndim < 2 and answer.size == count:
-        return answer.reshape(count, 1)
-    if answer.ndim > 2 and set(answer.shape[2:]) == {1}:
-        return answer.reshape(answer.shape[:2])
-    return answer
-
-
 def _within_0_and_1(values: np.ndarray) -> bool:
     return bool(((values >= 0) & (values <= 1 + 1e-6)).all())
-
-
-def _are_probabilities(answer: np.ndarray) -> bool:
-    return _within_0_and_1(answer) if answer.shape[1] == 1 else scores.are_probabilities(answer)
 
 
 def _agree(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from vitspur import cache, threads
-from vitspur.classifiers import class_order
+from vitspur.classifiers import class_order, imagenet
 from vitspur.classifiers.base import Ability, AttentionMask, Classifier, Outputs
-from vitspur.classifiers.cards import Card
+from vitspur.classifiers.cards import Card, numbered
 from vitspur.classifiers.last_layer import LastLayer, NoLastLayerError, Origin, Tap
 from vitspur.classifiers.outputs import UNCLEAR, NotProbabilitiesError, OutputReader
 from vitspur.data.formats import class_map
@@ -57,17 +57,47 @@ class OutsideModel(Classifier):
         self._function = function
         self._refusal_of_one_output = ""
         self._has_answered = False
+        self._own_logits: dict[str, np.ndarray] = {}  # of a multi-label model, by the image's digest
 
     def match_classes(self, source: Source, renaming: str = "") -> tuple[str, ...]:
         """Makes its logits those of the data's classes. Returns these, and after them any that only the model has."""
+        remarks = []
+        if names := self._names_in_imagenet(source, renaming):
+            self.card = dataclasses.replace(self.card, class_names=names, has_names=True)
+            remarks = [] if renaming else [imagenet.NOTE]
+            renaming = renaming or class_map.KEEP_OTHERS
         own_names = class_order.names_of(self.card, source, renaming)
         self._refusal_of_one_output = class_order.refusal_of_one_output(self.card, source)
-        self.class_map = class_map.match(own_names, source.classes, renaming)
-        sentences = [f"Model: {self.name}, {self.card.runs}."]
-        if self.card.preprocessing:
-            sentences.append(f"Images are {self.card.preprocessing}.")
-        self.notes = [" ".join([*sentences, *self.class_map.notes()])]
+        self.use(class_map.match(own_names, source.classes, renaming), remarks)
+        assert self.class_map
         return self.class_map.classes
+
+    def use(self, matched: class_map.ClassMap, remarks: Sequence[str] = ()) -> None:
+        """A multi-label model takes one map after another, for each of its labels."""
+        self.forget()
+        self.class_map = matched
+        self.notes = [" ".join([self.description, *matched.notes(), *remarks])]
+
+    @property
+    def description(self) -> str:
+        images = f" Images are {self.card.preprocessing}." if self.card.preprocessing else ""
+        return f"Model: {self.name}, {self.card.runs}.{images}"
+
+    def _names_in_imagenet(self, source: Source, renaming: str) -> tuple[str, ...] | None:
+        """Returns its outputs' WordNet ids, if the data's classes go by those and the user has mapped none."""
+        if not imagenet.are_wordnet_ids(source.classes) or renaming.strip("; ") not in (
+            "",
+            "*=",
+            class_map.KEEP_OTHERS,
+        ):
+            return None
+        own = self.card.class_names
+        if own is None:  # Only its answer shows how many it has.
+            record = source.records[0]
+            prepared = decode_and_prepare(record.id, record.file, self.prepare)
+            own = numbered(self.own_logits([record.id], [prepared], "the images").shape[1])
+            del self._reader  # One image is too little to tell logits from probabilities.
+        return imagenet.names_like(source.classes, own)
 
     def own_logits(self, names: Sequence[str], prepared: Sequence[Any], what: str) -> np.ndarray:
         """Returns a batch's logits for the model's own classes. An error names the images, and `what` they are."""
@@ -84,6 +114,8 @@ class OutsideModel(Classifier):
         def compute(rows: list[int]) -> Iterator[np.ndarray]:
             return (features for _, features in self._batches(images.subset(rows)))
 
+        if not self._cache_key:
+            return np.concatenate(list(compute(list(range(len(images.digests))))))
         return np.stack(cache.Arrays("features").for_each(self._cache_key, images.digests, compute))
 
     @property
@@ -109,7 +141,7 @@ class OutsideModel(Classifier):
     def _reader(self) -> OutputReader:
         card = self.card
         num_classes = len(self.class_map.targets) if self.class_map else len(card.class_names or ())
-        return OutputReader(self._function, num_classes, card.outputs, card.is_repeatable, self._refusal_of_one_output)
+        return OutputReader(self._function, num_classes, card, self._refusal_of_one_output)
 
     def _as_the_datas(self, own_logits: np.ndarray) -> np.ndarray:
         return self.class_map.merge(own_logits) if self.class_map else own_logits
@@ -134,15 +166,24 @@ class OutsideModel(Classifier):
         return self.tap.key()
 
     def _pass(self, images: ImageSet) -> np.ndarray:
+        if not self.card.is_multi_label:
+            return np.concatenate([self._as_the_datas(logits) for logits in self._caching_features(images)])
+        # One pass serves all its labels.
+        if new := [row for row, digest in enumerate(images.digests) if digest not in self._own_logits]:
+            unseen = images.subset(new)
+            self._own_logits |= zip(unseen.digests, np.concatenate(list(self._caching_features(unseen))), strict=True)
+        return self._as_the_datas(np.stack([self._own_logits[digest] for digest in images.digests]))
+
+    def _caching_features(self, images: ImageSet) -> Iterator[np.ndarray]:
+        """Yields the model's own logits, a batch at a time."""
         stored = cache.Arrays("features")
         digests = iter(images.digests)
-        parts = []
         for logits, features in self._batches(images):
-            parts.append(self._as_the_datas(logits))
             of_the_batch = list(itertools.islice(digests, len(logits)))
             for row, digest in zip(features, of_the_batch, strict=False):
-                stored.write([self._cache_key, digest], row)
-        return np.concatenate(parts)
+                if self._cache_key:
+                    stored.write([self._cache_key, digest], row)
+            yield logits
 
     def _batches(self, images: ImageSet) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields the model's own logits, and its last layer's inputs. Without a tap, those have no rows."""
@@ -179,5 +220,7 @@ def in_batches(named: Iterable[tuple[str, Any]], size: int = BATCH_SIZE) -> Iter
 def decode_and_prepare(name: str, file: Any, prepare: Callable[[Image.Image], Any]) -> Any:
     try:
         return prepare(image_files.decode(file))
+    except InputError:
+        raise
     except image_files.UNREADABLE as error:
         raise InputError(f"Cannot read the image {name}: {error}") from None

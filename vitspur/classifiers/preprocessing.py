@@ -4,11 +4,12 @@ import dataclasses
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
+from vitspur.classifiers.options import ModelOptions
 from vitspur.config import RANGES
 from vitspur.data.formats.framing import Framing
 from vitspur.errors import InputError, suggest
@@ -26,6 +27,9 @@ FRAMING = {"do_resize", "size", "default_to_square", "square", "resample", "do_c
 WITHOUT_EFFECT = re.compile(
     r"_.*|.*_type|processor_class|transformers_version|(input_)?data_format|device|return_tensors|disable_grouping"
 )
+UNSCALED = Normalisation((0.0, 0.0, 0.0), (1 / 255, 1 / 255, 1 / 255))
+
+Layout = Literal["NCHW", "NHWC", "NHW"]
 
 
 class UnsupportedError(InputError):
@@ -33,20 +37,56 @@ class UnsupportedError(InputError):
 
 
 @dataclasses.dataclass(frozen=True)
+class InputForm:
+    """Says in what form a network takes its pixels."""
+
+    channels: int = 3
+    layout: Layout = "NCHW"
+    is_integer: bool = False  # They then run from 0 to 255, and it normalises them itself.
+
+
+@dataclasses.dataclass(frozen=True)
 class Preprocessing:
     framing: Framing
-    normalisation: Normalisation
+    normalisation: Normalisation  # of pixels from 0 to 1, in the order of the network's channels
+    is_bgr: bool = False
+    states_normalisation: bool = dataclasses.field(default=True, compare=False)
+    form: InputForm = dataclasses.field(default=InputForm(), compare=False)
 
     def __call__(self, image: Image.Image) -> np.ndarray:
-        """Returns float32 pixels, channels first."""
-        mean, std = (np.array(values, np.float32) for values in dataclasses.astuple(self.normalisation))
-        return ((np.asarray(self.framing(image), np.float32) / 255 - mean) / std).transpose(2, 0, 1)
+        """Returns float32 pixels, in its form."""
+        form = self.form
+        framed = self.framing(image.convert("L").convert("RGB") if form.channels == 1 else image)
+        pixels: np.ndarray = np.asarray(framed, np.float32)[..., :: -1 if self.is_bgr else 1]
+        if not form.is_integer:
+            mean, std = (np.array(values, np.float32) for values in dataclasses.astuple(self.normalisation))
+            pixels = (pixels / 255 - mean) / std
+        pixels = pixels[..., : form.channels]
+        return {"NCHW": pixels.transpose(2, 0, 1), "NHWC": pixels, "NHW": pixels[..., 0]}[form.layout]
 
     def __str__(self) -> str:
+        channels = self.form.channels
         mean, std = (
-            ", ".join(f"{value:.4g}" for value in values) for values in dataclasses.astuple(self.normalisation)
+            ", ".join(f"{value:.4g}" for value in values[:channels])
+            for values in dataclasses.astuple(self.normalisation)
         )
-        return f"{self.framing}, and normalised with mean {mean} and deviation {std}"
+        colours = "made grey, " if channels == 1 else "turned to BGR, " if self.is_bgr else ""
+        if self.form.is_integer or self.normalisation == UNSCALED:
+            return f"{colours}{self.framing}, with pixels from 0 to 255"
+        return f"{colours}{self.framing}, and normalised with mean {mean} and deviation {std}"
+
+    def in_the_form(self, form: InputForm, name: str) -> "Preprocessing":
+        mean, std = dataclasses.astuple(self.normalisation)
+        if not (self.states_normalisation or form.is_integer):
+            raise _lacking(["--mean", "--std"])
+        if form.is_integer and (any(mean) or set(std) not in ({1}, set(UNSCALED.std))):
+            raise InputError(
+                f"{name} takes whole numbers, so it gets pixels from 0 to 255, and they cannot be normalised. Give "
+                "--resize and --filter, without --mean and --std."
+            )
+        if form.channels == 1 and len({*mean}) + len({*std}) > 2:
+            raise InputError(f"{name} takes one channel. Give one number as --mean, and one as --std.")
+        return dataclasses.replace(self, form=form)
 
 
 def squashing(size: int, normalise: Normalisation) -> Preprocessing:
@@ -54,12 +94,18 @@ def squashing(size: int, normalise: Normalisation) -> Preprocessing:
     return Preprocessing(Framing((size, size), None, Image.Resampling.BILINEAR), normalise)
 
 
-def from_flags(resize: str, crop: str, resample: str, mean: str, std: str) -> Preprocessing | None:
-    if not any((resize, crop, resample, mean, std)):
+def from_flags(options: ModelOptions, may_take_integers: bool = False) -> Preprocessing | None:
+    resize = options.resize
+    crop = options.crop
+    resample = options.filter
+    if not any((resize, crop, resample, options.mean, options.std, options.max_pixel, options.channel_order)):
         return None
-    needed = {"--resize": resize, "--filter": resample, "--mean": mean, "--std": std}
+    states_normalisation = bool(options.mean or options.std or not may_take_integers)
+    needed = {"--resize": resize, "--filter": resample}
+    if states_normalisation:
+        needed |= {"--mean": options.mean, "--std": options.std}
     if absent := [flag for flag, text in needed.items() if not text]:
-        raise InputError(f"The preprocessing lacks {', '.join(absent)}. It is never guessed. For example: {FLAGS}")
+        raise _lacking(absent)
     if resample.lower() not in FILTERS:
         raise InputError(f"--filter cannot be {resample!r}. {suggest(resample, FILTERS)}")
     if not all(re.fullmatch(r"\d{1,5}(x\d{1,5})?", text) for text in (resize, crop or "1")):
@@ -71,8 +117,21 @@ def from_flags(resize: str, crop: str, resample: str, mean: str, std: str) -> Pr
         FILTERS[resample.lower()],
         rounds_offset=True,
     )
+    steps = checked(framing, _normalisation(options) if states_normalisation else UNSCALED, Path("--resize and --crop"))
+    return dataclasses.replace(steps, is_bgr=options.channel_order == "bgr", states_normalisation=states_normalisation)
+
+
+def _lacking(flags: list[str]) -> InputError:
+    return InputError(f"The preprocessing lacks {', '.join(flags)}. It is never guessed. For example: {FLAGS}")
+
+
+def _normalisation(options: ModelOptions) -> Normalisation:
     where = Path("--mean and --std")
-    return _checked(framing, normalisation(where, mean.split(","), std.split(",")), Path("--resize and --crop"))
+    given = normalisation(where, options.mean.split(","), options.std.split(","))
+    if max(given.mean) > 1 and not options.max_pixel:
+        raise InputError("--mean is above 1, and pixels run from 0 to 1. If yours run to 255, add --max-pixel=255.")
+    white = int(options.max_pixel or 1)
+    return normalisation(where, np.divide(given.mean, white), np.divide(given.std, white))
 
 
 def of_weights(model: Pretrained) -> Framing | None:
@@ -122,7 +181,7 @@ def _as_timm(path: Path, settings: dict[str, Any]) -> Preprocessing:
     framing = Framing(
         sides if mode == "squash" else sides[0], (height, width), FILTERS[settings["interpolation"]], True
     )
-    return _checked(framing, normalisation(path, settings["mean"], settings["std"]), path)
+    return checked(framing, normalisation(path, settings["mean"], settings["std"]), path)
 
 
 def _as_transformers(path: Path, written: dict[str, Any], model_type: str) -> Preprocessing:
@@ -152,7 +211,7 @@ def _as_transformers(path: Path, written: dict[str, Any], model_type: str) -> Pr
     mean, std = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize", True) else (0, 1)
     scale = 255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1)
     normalise = normalisation(path, np.divide(mean, scale), np.divide(std, scale))
-    return _checked(Framing(resize, crop, Image.Resampling(settings["resample"])), normalise, path)
+    return checked(Framing(resize, crop, Image.Resampling(settings["resample"])), normalise, path)
 
 
 def _sides(size: Any, square: bool) -> int | tuple[int, int]:
@@ -167,7 +226,7 @@ def _sides(size: Any, square: bool) -> int | tuple[int, int]:
     return height, width
 
 
-def _checked(framing: Framing, normalise: Normalisation, where: Path) -> Preprocessing:
+def checked(framing: Framing, normalise: Normalisation, where: Path) -> Preprocessing:
     limit = 2 * RANGES["data.image_size"][1]
     sides = [*np.ravel(framing.resize).tolist(), *(framing.crop or ())]
     if not all(isinstance(side, int) and 1 <= side <= limit for side in sides):

@@ -8,6 +8,8 @@ from PIL import Image
 from vitspur.classifiers.base import AttentionMask, Classifier, Outputs
 from vitspur.classifiers.last_layer import NoLastLayerError
 from vitspur.classifiers.outside import OutsideModel
+from vitspur.data.formats.class_map import OneLabel
+from vitspur.data.formats.scores import for_each_class
 from vitspur.data.image_sets import ImageSet
 from vitspur.stats.heads import Head
 
@@ -23,7 +25,8 @@ class Backbone:
         self._targets = model.class_map.targets
         self._features: dict[str, np.ndarray] = {}
         self.layer = model.last_layer()
-        if (self._targets >= 0).sum() > len(model.class_map.classes):
+        self._is_one_label = isinstance(model.class_map, OneLabel)
+        if (self._targets >= 0).sum() > (1 if self._is_one_label else len(model.class_map.classes)):
             raise NoLastLayerError("--class-map adds several of its classes up, which no one linear layer can do")
         if len(self.layer.head.with_two_outputs().bias) != len(self._targets):
             raise NoLastLayerError("its last linear layer does not give one score for each class")
@@ -32,7 +35,7 @@ class Backbone:
     def head(self) -> Head:
         """Returns its own head, for the data's classes."""
         kernel, bias = self.layer.head.with_two_outputs()
-        return Head(kernel[:, self._outputs], bias[self._outputs])
+        return Head(kernel[:, self._outputs], bias[self._outputs]).with_two_outputs()
 
     def features(self, images: ImageSet) -> np.ndarray:
         if not images.digests:
@@ -51,13 +54,15 @@ class Backbone:
         for old, new in zip(self.layer.head.with_two_outputs(), head, strict=True):
             part = old.astype(np.float32)
             mean = part[..., self._outputs].mean(axis=-1, keepdims=True)
-            part[..., self._outputs] = new - new.mean(axis=-1, keepdims=True) + mean
+            part[..., self._outputs] = (
+                np.diff(new) if self._is_one_label else new - new.mean(axis=-1, keepdims=True) + mean
+            )
             parts.append(np.diff(part) if len(self.layer.head.bias) == 1 else part)
         return Head(*parts)
 
     def of_the_classes(self, logits: np.ndarray) -> np.ndarray:
         """Picks the data's classes from the logits of all the model's outputs."""
-        return logits[:, self._outputs]
+        return for_each_class(logits[:, self._outputs])
 
     @property
     def _outputs(self) -> np.ndarray:

@@ -1,15 +1,18 @@
 """A PyTorch model's last linear layer is found by watching it run, so its architecture and its names do not matter."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, log_softmax, softmax
 
 from vitspur.classifiers.last_layer import LastLayer
 from vitspur.stats.heads import Head
 
 MOST_HEADS = 2  # A distilled model averages two.
+CALLS_KEPT = 8  # A model may compute other things after its scores.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,31 +24,36 @@ class Call:
 
 
 class Watcher:
-    """Notes each call of a layer that has an output for each class."""
+    """Notes the last calls of linear layers that have one row for each image."""
 
-    def __init__(self, model: Any, num_outputs: int) -> None:
-        self._calls: list[Call] = []
+    def __init__(self, model: Any) -> None:
+        self._calls: collections.deque[Call] = collections.deque(maxlen=CALLS_KEPT)
         for name, layer in model.named_modules():
-            if _is_linear(layer) and len(layer.weight) == num_outputs:
+            if _is_linear(layer):
                 layer.register_forward_hook(self._hook(name))
 
-    def heads(self, logits: np.ndarray) -> list[Call]:
-        """Returns the last calls since it was last asked, if the model's logits are the mean of theirs."""
-        calls = self._calls[-MOST_HEADS:]
+    def heads(self, scores: np.ndarray) -> list[Call]:
+        """Returns the last calls since it was last asked, if the model's scores are the mean of theirs."""
+        calls = [call for call in self._calls if call.logits.shape == scores.shape]
         self._calls.clear()
-        for last in (calls[start:] for start in reversed(range(len(calls)))):
-            are_alike = all(call.logits.shape == logits.shape for call in last)
-            if are_alike and np.allclose(np.mean([call.logits for call in last], axis=0), logits, 1e-4, 1e-5):
-                return last
+        for heads in [*([call] for call in reversed(calls)), calls[-MOST_HEADS:]] if calls else []:
+            logits = np.mean([call.logits for call in heads], axis=0)
+            endings = (logits, softmax(logits, axis=1), log_softmax(logits, axis=1), expit(logits))
+            if any(np.allclose(ending, scores, 1e-4, 1e-5) for ending in endings):
+                return heads
         return []
 
     def _hook(self, name: str) -> Callable[[Any, Any, Any], None]:
         def note(layer: Any, inputs: Any, output: Any) -> None:
-            if output.numel() == len(output) * len(layer.weight):  # Else it is applied to each patch.
-                features, logits = (part.reshape(len(part), -1).cpu().numpy() for part in (inputs[0], output))
+            if inputs and output.numel() == len(output) * len(layer.weight):  # Else it is applied to each patch.
+                features, logits = (_as_floats(part).reshape(len(part), -1) for part in (inputs[0], output))
                 self._calls.append(Call(name, layer, features, logits))
 
         return note
+
+
+def _as_floats(tensor: Any) -> np.ndarray:
+    return np.array(tensor.detach().float().cpu().numpy())
 
 
 def features(heads: Sequence[Call]) -> np.ndarray:
@@ -55,14 +63,14 @@ def features(heads: Sequence[Call]) -> np.ndarray:
 def last_layer(heads: Sequence[Call]) -> LastLayer:
     """Returns the one layer that computes the mean of these, from their features side by side."""
     kernel = np.vstack([weight(call).T for call in heads]) / len(heads)
-    biases = [call.layer.bias.detach().cpu().numpy() for call in heads if call.layer.bias is not None]
+    biases = [_as_floats(call.layer.bias) for call in heads if call.layer.bias is not None]
     bias = np.sum([np.zeros_like(kernel[0]), *biases], axis=0) / len(heads)
     return LastLayer(Head(kernel, bias), has_bias=len(biases) == len(heads))
 
 
 def weight(call: Call) -> np.ndarray:
     """Returns (outputs, features)."""
-    return np.asarray(call.layer.weight.detach().cpu().numpy()).reshape(len(call.layer.weight), -1)
+    return _as_floats(call.layer.weight).reshape(len(call.layer.weight), -1)
 
 
 def _is_linear(layer: Any) -> bool:

@@ -28,9 +28,14 @@ def run(args: argparse.Namespace, overrides: Mapping[str, str], options: ModelOp
     )
     changes = {key: config_flags.parse(key, text) for key, text in overrides.items()}
     done = running.run(request, changes, terminal.progress)
-    from vitspur.commands.results import show_results  # It needs the checks, which are slow to import.
+    from vitspur.commands.results import show_labels, show_results  # It needs the checks, which are slow to import.
 
     terminal.say(done.results["audit"]["title"], style="bold")
+    if isinstance(done, running.MultiLabelAudit):
+        show_labels(done.results, done.report, terminal)
+        parts = dict.fromkeys(done.results["labels"]) | {label: part.results for label, part in done.labels.items()}
+        gates.enforce(parts, args.fail_on_shortcut, args.min_worst_group)
+        return
     show_results(done.results, done.report, terminal)
     if isinstance(done, running.Repair):
         if not done.output:
@@ -41,4 +46,4 @@ def run(args: argparse.Namespace, overrides: Mapping[str, str], options: ModelOp
         terminal.say(
             f"Next: {shlex.join(['vitspur', 'repair', *request.flags(changes), *review, '--output=repaired'])}"
         )
-    gates.enforce(done.results, args.fail_on_shortcut, args.min_worst_group)
+    gates.enforce({"": done.results}, args.fail_on_shortcut, args.min_worst_group)

@@ -52,7 +52,9 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
 
         joining.join(args.coordinator, args.hosts, args.host, terminal)
 
-    of_model = ModelOptions(**{name: getattr(args, name, "") for name in flags.MODEL_FLAGS})
+    of_model = ModelOptions(
+        **{name: getattr(args, name) for name in (*flags.MODEL_FLAGS, "multi_label") if name in args}
+    )
     if args.command in ("audit", "repair"):
         from vitspur.commands import audit
 
@@ -104,7 +106,7 @@ def _dispatch(args: argparse.Namespace, overrides: dict[str, str], terminal: "Te
     elif args.command == "predict":
         from vitspur.commands import early
 
-        early.for_predicting(args.model, args.inputs)
+        early.for_predicting(args.model, of_model, args.inputs)
         from vitspur.commands import predict
 
         predict.run(args.model, args.inputs, args.precision, args.bit_depth, of_model)

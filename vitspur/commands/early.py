@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from vitspur import buckets
 from vitspur.classifiers import naming
+from vitspur.classifiers.options import ModelOptions
 from vitspur.data import checking, preparation
 from vitspur.data.formats import tables
 from vitspur.data.records import Source
@@ -60,7 +61,7 @@ def for_a_finished_run(workdir: str) -> None:
     RunFolder(workdir).finished()
 
 
-def for_predicting(model: str, inputs: Sequence[Path]) -> None:
-    naming.check(model)
+def for_predicting(model: str, options: ModelOptions, inputs: Sequence[Path]) -> None:
+    naming.check(model, options)
     if missing := [str(path) for path in inputs if not path.exists()]:
         raise InputError(f"There is no such image or folder: {first_few(missing)}")

@@ -16,8 +16,15 @@ EVAL_HELP = (
     "--config.eval.attention_distances=2,4,8 --config.refit.method=best"
 )
 AUDIT_HELP = "Config keys work too, as in --config.data.pairs=pairs.csv or --config.model.name=resnet50."
-MODEL_HELP = "a run, an export, a transformers or timm folder or hub name, net.onnx, or file.py:function"
+MODEL_HELP = (
+    "a run, an export, a transformers or timm folder or hub name, a LoRA adapter, net.onnx, a PyTorch state dict, "
+    "or file.py:function"
+)
 MODEL_FLAGS = {
+    "architecture": "of a state dict, in timm or torchvision: resnet18, or 'timm:vit_base_patch16_224(img_size=384)'",
+    "weights_key": "which of a checkpoint's state dicts, such as state_dict_ema",
+    "base_model": "of a LoRA adapter, if it is not where the adapter says",
+    "prompt": "for CLIP or SigLIP without a head (default: 'a photo of a {}.')",
     "class_map": "from the model's classes to the data's, as in '0=cat;151-268=dog;*=', or a CSV of from,to",
     "class_names": "the model's classes in order, if its files do not name them",
     "resize": "the shorter side (256), or height and width (224x224), if its files do not say",
@@ -25,6 +32,9 @@ MODEL_FLAGS = {
     "filter": "such as bilinear or bicubic",
     "mean": "of red, green and blue from 0 to 1, such as 0.485,0.456,0.406",
     "std": "their deviations",
+    "max_pixel": "255 if the mean and deviations are of pixels from 0 to 255, as in Keras",
+    "channel_order": "bgr if the model takes blue first; the mean and deviations are then in that order",
+    "scores_key": "the name or place of the scores, if the model returns several things that could be",
     "outputs": "logits or probabilities, where a function's or an ONNX file's scores could be either",
     "head": "of a repaired run: refitted (the default) or trained",
 }
@@ -124,7 +134,7 @@ def _not_empty(text: str) -> str:
 def _audit_flags(command: argparse.ArgumentParser, parent: str = "audits") -> argparse.ArgumentParser:
     command.epilog = AUDIT_HELP
     add = command.add_argument
-    add("--data", required=True, help="a CSV of path,label and attributes, or a folder for each class")
+    add("--data", required=True, help="a table of path,label, a folder for each class, or a dataset as it ships")
     subject = command.add_mutually_exclusive_group().add_argument
     subject("--model", help=f"{MODEL_HELP}. Without either, in an audit, a frozen backbone's head is cross-validated")
     subject("--predictions", default="", help="a CSV of path,prediction, and perhaps score_<class> for each class")
@@ -149,6 +159,7 @@ def _model_flags(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("the model")
     for name, summary in MODEL_FLAGS.items():
         group.add_argument(f"--{name.replace('_', '-')}", default="", metavar="X", help=summary)
+    group.add_argument("--multi-label", action="store_true", help="each output is a label of its own, with a sigmoid")
 
 
 def _share(text: str) -> float:

@@ -7,16 +7,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from scipy.special import softmax
+import numpy as np
+from scipy.special import expit, softmax
 
 from vitspur import threads
 from vitspur.classifiers.cards import numbered
 from vitspur.classifiers.options import ModelOptions
 from vitspur.classifiers.outputs import UNCLEAR
-from vitspur.classifiers.outside import Execution, in_batches
+from vitspur.classifiers.outside import Execution, OutsideModel, in_batches
 from vitspur.classifiers.outside_network import OutsideNetwork
 from vitspur.config import CHOICES, check_bit_depth
 from vitspur.data.formats import class_map, depths, folders, images
+from vitspur.data.formats.class_map import ClassMap
 from vitspur.data.formats.tables import as_text, line
 from vitspur.errors import InputError, first_few, suggest
 from vitspur.opening import open_model
@@ -56,14 +58,27 @@ def run(name: str, inputs: Sequence[Path], precision: str, bit_depth: int, optio
             renamed = class_map.without_data(model.card.class_names or numbered(logits.shape[1]), options.class_map)
             if model.has_unclear_scores:
                 log.warning(f"{UNCLEAR} Until then there are no probabilities.")
-            sys.stdout.write(line(["path", "prediction", "probability"]))
-        for path, probabilities in zip(names, softmax(renamed.merge(logits), axis=-1), strict=True):
-            probability = "" if model.has_unclear_scores else f"{probabilities.max():.9g}"
-            sys.stdout.write(line([as_text(path), as_text(renamed.classes[probabilities.argmax()]), probability]))
+            of_labels = [f"prob_{label}" for label in renamed.classes]
+            sys.stdout.write(
+                line(["path", *(of_labels if model.card.is_multi_label else ["prediction", "probability"])])
+            )
+        for path, cells in zip(names, _cells(model, renamed, logits), strict=True):
+            sys.stdout.write(line([as_text(path), *cells]))
         sys.stdout.flush()
         count += len(batch)
     if failed := len(paths) - count:
         raise InputError(f"{failed:,} of {len(paths):,} images cannot be read and have no row. Each is named above.")
+
+
+def _cells(model: OutsideModel, renamed: ClassMap, logits: np.ndarray) -> Iterator[list[str]]:
+    """Yields each image's class and its probability, or the probability of each label of a multi-label model."""
+    if model.card.is_multi_label:
+        by_label = [logits[:, renamed.targets == place].max(axis=1) for place in range(len(renamed.classes))]
+        yield from ([f"{share:.9g}" for share in row] for row in expit(np.transpose(by_label).astype(float)))
+        return
+    for probabilities in softmax(renamed.merge(logits), axis=-1):
+        probability = "" if model.has_unclear_scores else f"{probabilities.max():.9g}"
+        yield [as_text(renamed.classes[probabilities.argmax()]), probability]
 
 
 def _image_files(inputs: Sequence[Path]) -> Iterator[Path]:

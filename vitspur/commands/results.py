@@ -10,7 +10,7 @@ from vitspur.commands.terminal import Terminal
 from vitspur.commands.verdict import ROWS
 from vitspur.display.tables import Table, abridged, accuracy_table, accuracy_tables
 from vitspur.repairs import before_and_after
-from vitspur.report import contents, cues, omissions
+from vitspur.report import contents, cues, of_labels, omissions
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +54,18 @@ def show_results(results: Mapping[str, Any], report: Location, terminal: Termina
     for paragraph in paragraphs:
         terminal.say()
         terminal.say(paragraph, style="bold")
+    terminal.say()
+    terminal.say(f"Report: {report}")
+
+
+def show_labels(results: Mapping[str, Any], report: Location, terminal: Terminal) -> None:
+    verdict.show_verdict(results, terminal)
+    terminal.show(abridged(of_labels.table(results), 2 * ROWS, which="strongest"))
+    terminal.say()
+    for note in results["notes"]:
+        terminal.say(note)
+    for warning in results["warnings"]:
+        log.warning(warning)
     terminal.say()
     terminal.say(f"Report: {report}")
 

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from vitspur import files, threads
 from vitspur.data import scanning
 from vitspur.data.formats import depths, images
 from vitspur.data.formats.other_images import MissingExtraError
+from vitspur.data.formats.packed import File
 from vitspur.data.records import Record
 from vitspur.errors import InputError
 from vitspur.progress import Advance, Progress, unseen
@@ -36,9 +36,9 @@ def scanned(
     Without a `bit_depth`, each 16-bit file has its own. With `infers_depth`, which is for data that a model is yet to
     be fitted on, they share the least depth that holds them all, unless every file states one.
     """
-    rows = [row for row, record in enumerate(records) if isinstance(record.image, Path)]
+    rows = [row for row, record in enumerate(records) if isinstance(record.image, File)]
     with progress("Reading", "images", 0, len(rows)) as advance:
-        scans, errors = scanning.scan([cast(Path, records[row].image) for row in rows], advance)
+        scans, errors = scanning.scan([cast(File, records[row].image) for row in rows], advance)
     problems = [problem(records[rows[place]], error) for place, error in sorted(errors.items())]
     if problems and len(records) <= DECODED_BEFORE_REFUSING:
         problems += undecodable([records[row] for place, row in enumerate(rows) if place not in errors], unseen)

@@ -7,7 +7,6 @@ import collections
 import dataclasses
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,6 +15,7 @@ from PIL import Image
 from vitspur import cache, files, threads
 from vitspur.data import scanning
 from vitspur.data.formats import images
+from vitspur.data.formats.packed import File, Packed
 from vitspur.data.records import Record
 from vitspur.progress import unseen
 
@@ -39,12 +39,13 @@ LEAST_DETAIL = 0.25
 LEAST_CORRELATION = 0.8
 LEAST_MATCHING = 0.6  # of the blocks with detail
 LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif", ".hif", ".gif")
+LOSSLESS_STARTS = (b"\x89PNG", b"P5", b"P6", b"BM", b"II*", b"MM\0")
 
 
 def marked(records: Sequence[Record], only_equal_files: bool = False) -> list[Record]:
     """Returns the records with one `same_as` for all copies of an image. An unreadable one is refused later."""
-    rows = [row for row, record in enumerate(records) if isinstance(record.image, Path)]
-    paths = [cast(Path, records[row].image) for row in rows]
+    rows = [row for row, record in enumerate(records) if isinstance(record.image, File)]
+    paths = [cast(File, records[row].image) for row in rows]
     if len(paths) > MANY:
         log.info(f"Looking for copies among {len(paths):,} images. The first time, that reads them all.")
     scans, unread = scanning.scan(paths, unseen, scanning.DEPTHS if only_equal_files else SKETCHES)
@@ -78,7 +79,7 @@ def _sketch(content: bytes) -> tuple[np.ndarray]:
 SKETCHES = scanning.Measurement([("sketch", "u1", SKETCH_SIDE**2)], _sketch, VERSION)
 
 
-def _least_digests(paths: Sequence[Path], scans: np.ndarray) -> list[str]:
+def _least_digests(paths: Sequence[File], scans: np.ndarray) -> list[str]:
     """Returns for each file the least digest among its copies. Neither names nor the order of the files has a say."""
     digests, firsts, places = np.unique(scans["sha256"], return_index=True, return_inverse=True)
     key = ["copies", VERSION, b"".join(digests.tolist()).decode()]
@@ -90,7 +91,7 @@ def _least_digests(paths: Sequence[Path], scans: np.ndarray) -> list[str]:
     return [digest.decode() for digest in digests[least[places]].tolist()]
 
 
-def _least_copies(paths: Sequence[Path], sketches: np.ndarray) -> np.ndarray:
+def _least_copies(paths: Sequence[File], sketches: np.ndarray) -> np.ndarray:
     """Returns for each file the place of the first of its copies."""
     pairs = candidates(sketches)
     verdicts = threads.in_order(lambda pair: are_copies(paths[pair[0]], paths[pair[1]]), pairs.tolist())
@@ -148,7 +149,7 @@ def _nearest(pairs: np.ndarray, sketches: np.ndarray) -> np.ndarray:
     return np.asarray(pairs[order[ranks < MOST_CANDIDATES]])
 
 
-def are_copies(first: Path, second: Path) -> bool:
+def are_copies(first: File, second: File) -> bool:
     """Tells whether two files have the same colours everywhere, and the same fine detail nearly everywhere."""
     try:
         first_image, second_image = (
@@ -160,11 +161,17 @@ def are_copies(first: Path, second: Path) -> bool:
         differences = np.asarray(first_image, np.int16) - np.asarray(second_image)
         if not differences.any():
             return True
-        is_lossless = not {first.suffix.lower(), second.suffix.lower()} & set(LOSSY_SUFFIXES)
+        is_lossless = _is_lossless(first) and _is_lossless(second)
         if is_lossless and not _are_rounding_errors(differences):
             return False
     side = int(np.clip(min(*first_image.size, *second_image.size) // (2 * BLOCK) * BLOCK, SKETCH_SIDE, LARGEST_SIDE))
     return _match(_Blocks.of(first_image, side), _Blocks.of(second_image, side))
+
+
+def _is_lossless(file: File) -> bool:
+    if isinstance(file, Packed):  # It may have no name.
+        return file.read_bytes().startswith(LOSSLESS_STARTS)
+    return file.suffix.lower() not in LOSSY_SUFFIXES
 
 
 def _are_rounding_errors(differences: np.ndarray) -> bool:

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from vitspur import cache, files
 from vitspur.data import checking, decoded, views
 from vitspur.data.crops import Crop
+from vitspur.data.formats.packed import File
 from vitspur.data.records import Record
 from vitspur.data.views import Example
 from vitspur.progress import Progress
@@ -75,7 +75,7 @@ def checked(
     images = ImageSet(records, digests, name, notes=notes, bit_depth=bit_depth)
     passed = cache.Arrays("checked")
     if passed.read(images.fingerprint) is None:
-        on_disk = [record for record in records if isinstance(record.image, Path)]
+        on_disk = [record for record in records if isinstance(record.image, File)]
         with progress("Checking", "images", 0, len(on_disk)) as advance:
             problems = checking.undecodable(on_disk, advance)
         checking.refuse(problems, len(records), key)

@@ -141,11 +141,12 @@ def _drop_minority(dataset: store.Dataset, share: float, seed: int) -> store.Dat
 
 
 def _missing_classes(source: Source) -> list[str]:
+    own = np.array(source.classes[: len(source.classes) - source.foreign_classes])
     return [
-        f"The {split} split has no images of class {first_few(np.array(source.classes)[missing].tolist())}; "
+        f"The {split} split has no images of class {first_few(own[missing].tolist())}; "
         "none of its figures says anything about that class."
         for split, counts in _counts(source).items()
-        if (missing := counts.sum(axis=1) == 0).any()
+        if (missing := counts[: len(own)].sum(axis=1) == 0).any()
     ]
 
 

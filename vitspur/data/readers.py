@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from vitspur.config import READER_OPTIONS
@@ -35,6 +35,10 @@ def read(name: str, source: str, **options: Any) -> Source:
     options = accepted(kind, options) | ({"variant": variant} if has_variants else {})
     with _without_collecting(), tables.each_read_once():
         return READERS[kind](source, **options)
+
+
+def takes(name: str, options: Iterable[str]) -> bool:
+    return set(options) <= inspect.signature(READERS[name]).parameters.keys()
 
 
 def accepted(name: str, options: dict[str, Any]) -> dict[str, Any]:

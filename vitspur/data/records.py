@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from vitspur.data.formats.images import FULL_DEPTH, Shallow
+from vitspur.data.formats.packed import File
 
 SPLITS = ("train", "val", "test")
 # What tables and folders call them.
@@ -26,7 +26,7 @@ def is_missing(value: str) -> bool:
 @dataclasses.dataclass(frozen=True)
 class Record:
     id: str
-    image: Path | np.ndarray  # a file, or uint8 RGB pixels that the reader made
+    image: File | np.ndarray  # a file, or uint8 RGB pixels that the reader made
     label: int
     attribute: int
     split: str
@@ -36,11 +36,11 @@ class Record:
     bit_depth: int = FULL_DEPTH  # if less, it is a 16-bit file of which only so many bits are used
 
     @property
-    def file(self) -> Path | np.ndarray | Shallow:
+    def file(self) -> File | np.ndarray | Shallow:
         """Returns what to decode."""
         return (
             Shallow(self.image, self.bit_depth)
-            if self.bit_depth < FULL_DEPTH and isinstance(self.image, Path)
+            if self.bit_depth < FULL_DEPTH and isinstance(self.image, File)
             else self.image
         )
 
@@ -70,7 +70,7 @@ class SkippedRow(NamedTuple):
     reason: str
 
 
-def ood_record(name: str, image: Path | np.ndarray) -> Record:
+def ood_record(name: str, image: File | np.ndarray) -> Record:
     """Returns the record of an image that belongs to no class."""
     return Record(name, image, -1, -1, OOD)
 
@@ -87,7 +87,7 @@ class Entry(NamedTuple):
     """Holds a record whose class and attribute still go by the user's names."""
 
     id: str
-    image: Path
+    image: File
     label: str
     attribute: str
     split: str
@@ -96,6 +96,7 @@ class Entry(NamedTuple):
     unit: str = ""
     line: int = 0
     split_name: str = ""  # as the source spells it
+    marks: tuple[str, ...] = ()  # the cells that its labels are yet to be read from
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +117,7 @@ class Source:
     warnings: Sequence[str] = ()
     skipped: Sequence[SkippedRow] = ()
     reading: str = ""  # how the source was read, in a line
+    foreign_classes: int = 0  # how many of the last classes only the audited model has
     bit_depth: int = 0  # of its 16-bit files, once they have been scanned and if it has any
 
     @property

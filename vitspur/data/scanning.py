@@ -11,6 +11,7 @@ import numpy as np
 
 from vitspur import cache, threads
 from vitspur.data.formats import images, metadata
+from vitspur.data.formats.packed import File, Packed
 from vitspur.progress import Advance
 
 # A file as new as this could change again within one tick of its clock.
@@ -36,7 +37,7 @@ DEPTHS = Measurement([("brightest", "i4"), ("stated_bits", "i1")], _levels, vers
 
 
 def scan(
-    paths: Sequence[Path], advance: Advance, measurement: Measurement = DEPTHS
+    paths: Sequence[File], advance: Advance, measurement: Measurement = DEPTHS
 ) -> tuple[np.ndarray, dict[int, Exception]]:
     """Returns a record for each file, and by their places the reasons why some have none."""
     names = [str(path) for path in paths]
@@ -50,8 +51,9 @@ def scan(
 
     def stamp(place: int) -> tuple[int, ...]:
         try:
-            status = os.stat(names[place])
-            if status.st_size > metadata.MAX_BYTES:
+            file = paths[place]
+            status = os.stat(file.container if isinstance(file, Packed) else names[place])
+            if isinstance(file, Path) and status.st_size > metadata.MAX_BYTES:
                 raise ValueError(f"over the limit of {metadata.MAX_BYTES >> 30} GiB for an image")
         except (OSError, ValueError) as error:
             problems[place] = error

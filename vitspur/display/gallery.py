@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -13,6 +12,7 @@ from scipy import ndimage
 from scipy.special import log_softmax
 
 from vitspur.data.formats import images
+from vitspur.data.formats.packed import File
 from vitspur.display.figures import short
 
 SIDE = 320  # pixels
@@ -86,7 +86,7 @@ class Gallery:
 
 
 def thumbnail(
-    image: Path | np.ndarray | images.Shallow, view: Callable[[Image.Image], Image.Image] = lambda whole: whole
+    image: File | np.ndarray | images.Shallow, view: Callable[[Image.Image], Image.Image] = lambda whole: whole
 ) -> np.ndarray:
     """Returns the image squashed, as the model sees it."""
     return images.squash(view(images.decode(image)), SIDE)

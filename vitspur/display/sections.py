@@ -13,4 +13,5 @@ class Section:
     pictures: Sequence[str] = ()  # the names of figures or galleries; those that do not exist are left out
     tables: Sequence[Table] = ()
     notes: Sequence[str] = ()
+    link: str = ""  # to a page beside this one, which has the rest
     headline: bool = False  # whether the terminal ends with its sentences too

@@ -76,7 +76,7 @@ def accuracy_tables(results: Mapping[str, Any], limit: int | None = None) -> lis
 
 
 def accuracy_table(title: str, result: Mapping[str, Any], limit: int | None = None) -> Table:
-    """Returns the accuracy by group. Of more than `limit` groups, it lists the worst."""
+    """Returns the accuracy by group. Of more than `limit` groups, it lists the worst that have images."""
 
     def row(label: str, group: Mapping[str, Any]) -> Sequence[str]:
         counts = f"{group['correct']:,}", f"{group['count']:,}"
@@ -94,9 +94,10 @@ def accuracy_table(title: str, result: Mapping[str, Any], limit: int | None = No
         summary.append(["train-weighted average", "", "", percent(weighted), ""])
     summary.append(["group mean", "", "", percent(result["group_mean"]), ""])
     header = ["group", "correct", "count", "accuracy", "95% interval"]
+    if limit is not None and len(groups) > limit:
+        groups = {name: group for name, group in groups.items() if group["count"]}
     table = Table(title, header, [row(name, group) for name, group in groups.items()], summary)
-    empty_last = [group["accuracy"] if group["count"] else 2 for group in groups.values()]
-    return abridged(table, limit, empty_last, "worst")
+    return abridged(table, limit, [group["accuracy"] for group in groups.values()], "worst")
 
 
 def span(interval: Sequence[float] | None) -> str:

@@ -2,19 +2,23 @@
 
 import dataclasses
 import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax import traverse_util
 
-from vitspur.classifiers import in_onnx, torch_head
-from vitspur.classifiers.in_torch import TorchModel
+from vitspur.classifiers import in_module, in_onnx, torch_head
+from vitspur.classifiers.in_onnx import OnnxModel
+from vitspur.classifiers.in_state_dict import StateDictModel
 from vitspur.classifiers.onnx_head import Graph
 from vitspur.classifiers.outside import OutsideModel
 from vitspur.classifiers.outside_network import OutsideNetwork
+from vitspur.classifiers.torch_model import TorchModel
+from vitspur.errors import InputError
 from vitspur.stats.heads import Head
-from vitspur.weights import exported, pretrained, pytorch, rewriting, stated
+from vitspur.weights import checkpoints, exported, pretrained, pytorch, rewriting, stated
 from vitspur.weights.further_formats import FORMATS
 from vitspur.weights.pretrained import Pretrained, Tensors
 
@@ -34,7 +38,9 @@ def main_file(model: OutsideModel) -> Path:
     form, path, *_ = model.origin
     if form == "onnx" and path:
         return path.absolute().relative_to(in_onnx.folder_of_configs(path.absolute()))
-    return Path(stated.CONFIG)
+    if form == "state_dict" and path:
+        return Path(path.name)
+    return Path(in_module.FILE if form == "module" else stated.CONFIG)
 
 
 def write(model: OutsideModel, new: Replacement, target: Path) -> list[str]:
@@ -42,15 +48,25 @@ def write(model: OutsideModel, new: Replacement, target: Path) -> list[str]:
     assert model.origin
     form, path, *_ = model.origin
     if form == "onnx" and path:
-        return _onnx(path, new.head, target / main_file(model), target)
+        assert isinstance(model, OnnxModel)
+        return _onnx(Graph(path, model.output), path, new.head, target / main_file(model), target)
+    if isinstance(model, StateDictModel) and path:
+        for stored in model.copies:
+            _replace_heads(model, new.head, stored.holder, stored.keys)
+        checkpoints.save(model.checkpoint, path, target / path.name)
+        return []
+    if form == "module" and isinstance(model, TorchModel):
+        state = model.network.state_dict()
+        _replace_heads(model, new.head, state, {name: name for name in state})
+        checkpoints.save(state, main_file(model), target / main_file(model))
+        return []
     if form == "library" and path:
         return _library(model, path, new, target)
     assert isinstance(model, OutsideNetwork)
     return _export(model, new, target)
 
 
-def _onnx(path: Path, head: Head, file: Path, target: Path) -> list[str]:
-    graph = Graph(path)
+def _onnx(graph: Graph, path: Path, head: Head, file: Path, target: Path) -> list[str]:
     graph.replace(head)
     file.parent.mkdir(exist_ok=True)
     file.write_bytes(graph.serialised())
@@ -77,17 +93,28 @@ def _library(model: OutsideModel, folder: Path, new: Replacement, target: Path) 
         tensors = pytorch.as_stored(_changed(model, new), keys, stored.names, stated.config(folder))
     else:
         assert isinstance(model, TorchModel)
-        tensors = _of_torch_heads(model, new.head, stored)
+        tensors = _of_torch_heads(
+            model, new.head, lambda call: stored.name_of(torch_head.weight(call), f"{call.name}.weight")
+        )
     stored.write(target, tensors)
     return rewriting.copy_the_rest(folder, target, stored.file_names)
 
 
-def _of_torch_heads(model: TorchModel, head: Head, stored: rewriting.StoredTensors) -> Tensors:
-    """Shares the one head out among those that the model averages."""
+def _replace_heads(model: TorchModel, head: Head, holder: dict[str, Any], keys: Mapping[str, str]) -> None:
+    """Changes a state dict, and none of its tensors. `keys` are its own, by the network's names."""
+    for name, values in _of_torch_heads(model, head, lambda call: f"{call.name}.weight".lstrip(".")).items():
+        if name not in keys:
+            raise InputError(f"{model.name} computes its {name} from other tensors, so that cannot be replaced.")
+        old = holder[keys[name]]
+        holder[keys[name]] = old.new_tensor(np.ascontiguousarray(values)).reshape(old.shape)
+
+
+def _of_torch_heads(model: TorchModel, head: Head, name_of: Callable[[torch_head.Call], str]) -> Tensors:
+    """Shares the one head out among those that the model averages. `name_of` gives the name of a layer's weight."""
     tensors = {}
     ends = np.cumsum([call.features.shape[1] for call in model.heads])
     for call, kernel in zip(model.heads, np.split(head.kernel, ends[:-1]), strict=True):
-        name = stored.name_of(torch_head.weight(call), f"{call.name}.weight")
+        name = name_of(call)
         tensors[name] = kernel.T * len(model.heads)
         if model.last_layer().has_bias:
             tensors[f"{name.removesuffix('weight')}bias"] = head.bias

@@ -141,7 +141,9 @@ def _after_a_repair(finding: Finding, results: Results) -> list[Step]:
     repaired = results["repaired"]
     flags = [flag for flag in results["audit"]["flags"] if not flag.startswith(("--model=", "--head="))]
     review = _review_flags(results)
-    gate = _command("audit", f"--model={repaired['output']}", *flags, *review, "--fail-on-shortcut")
+    gate = _command(
+        "audit", f"--model={repaired.get('model', repaired['output'])}", *flags, *review, "--fail-on-shortcut"
+    )
     steps = [Step("Serve the new files in place of the old, and hold them to the test on new images:", gate)]
     if finding.verdict in FLAGGED:
         left = f"A new head has not removed all of it. Add images that go against “{finding.cue}”, or retrain"

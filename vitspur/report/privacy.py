@@ -12,7 +12,7 @@ from vitspur.errors import without_folders
 NUMBERS_FILE = "images.csv"
 # These settings may be a path. Others, such as class names, may have a slash of their own.
 PATH_SETTING = re.compile(
-    r"model(\.name)?|predictions|review|output|refit\.groups|.*weights|train\.loss"
+    r"model(\.name)?|base_model|predictions|review|output|refit\.groups|.*weights|train\.loss"
     r"|data\.(source|image_folder|pairs|ood|masks|augmentation)"
 )
 

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 CONFIG = "config.json"
 RESULTS = "results.json"
 REPORT = "report.html"
+BY_LABEL = "by_label"  # the audit of each label of a multi-label model
 OUTPUTS = (
     CONFIG,
     RESULTS,
@@ -28,6 +29,7 @@ OUTPUTS = (
     "skipped_rows.csv",
     "images.csv",
     "cues.csv",
+    BY_LABEL,
 )
 TRAINING_DATA = "training_data"
 ORIGINAL = "original"  # the audit of the model as it came

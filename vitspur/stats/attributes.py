@@ -10,13 +10,13 @@ from vitspur.stats.scored import Scored
 from vitspur.stats.shift import AttributeTest, Comparisons
 
 
-def run_tests(scored: Scored, columns: Sequence[Column]) -> dict[str, AttributeTest]:
-    """Returns each attribute's test by name, the strongest first."""
+def run_tests(scored: Scored, columns: Sequence[Column], num_tasks: int = 1) -> dict[str, AttributeTest]:
+    """Returns each attribute's test by name, the strongest first. So many tasks share the chance of a false verdict."""
     # A model-labelled attribute may mark where the model fails, so a gap between its values proves nothing.
     testable = [column for column in columns if column.known.any() and not column.model_labelled]
     by_name = {column.name: Comparisons(scored, column) for column in testable}
-    num_tests = sum(comparisons.num_tests for comparisons in by_name.values())
-    num_values = sum(comparisons.num_values for comparisons in by_name.values())
+    num_tests = num_tasks * sum(comparisons.num_tests for comparisons in by_name.values())
+    num_values = num_tasks * sum(comparisons.num_values for comparisons in by_name.values())
 
     tests = {column.name: AttributeTest("inconclusive", None, None, []) for column in columns}
     for name, comparisons in by_name.items():

@@ -80,7 +80,7 @@ def keep_earlier_settings(study: Study, runs: Sequence[Run], folder: StudyFolder
 
     Test colours and the optimiser then hold for the study's other runs too: a row must not average two of either.
     """
-    shared = {}
+    shared: dict[str, object] = {}
     for run in runs:
         with contextlib.suppress(InputError):  # `state` reports a folder that cannot be read.
             stored = folder.run(run).stored_config()

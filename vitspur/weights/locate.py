@@ -116,6 +116,8 @@ def _explaining_the_hub(key: str, name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
+        if known := hub.explain(name, error):
+            raise InputError(f"{key}: {known}") from None
         raise InputError(
             f"{key}: {name} is not a local path, and the Hugging Face hub did not deliver it.\n"
             f"  Cause: {first_line(error)}\n"

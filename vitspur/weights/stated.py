@@ -13,6 +13,8 @@ CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 PROCESSOR = "processor_config.json"
 ADAPTER = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+MULTI_LABEL = "multi_label_classification"
 # In the config of a folder that vitspur exported: the depth at which its run read 16-bit files.
 BIT_DEPTH = "vitspur_bit_depth"
 BILINEAR = 2  # Pillow's number for it
@@ -96,20 +98,20 @@ def refuse_adapter(folder: Path) -> None:
     adapters = sorted([*folder.glob(ADAPTER), *folder.glob("adapter_model.*")])
     if adapters:
         raise InputError(
-            f"{adapters[0]} belongs to an adapter, such as LoRA, which vitspur cannot apply. Save the merged model "
-            "(in peft, merge_and_unload), or load both in a function of your own: --model=file.py:name."
+            f"{adapters[0]} belongs to an adapter, such as LoRA. `audit` and `predict` apply one that has its "
+            f"{ADAPTER}. For anything else, save the merged model: in peft, merge_and_unload."
         )
 
 
 def single_label_problem(config: dict[str, Any], outputs: int, path: Path) -> str:
     """Returns why the model's outputs cannot be read as one class an image, or nothing."""
     problem = config.get("problem_type")
-    is_binary = problem == "multi_label_classification" and outputs == 1
+    is_binary = problem == MULTI_LABEL and outputs == 1
     if problem in (None, "single_label_classification") or is_binary:
         return ""
     return (
-        f"{path} sets problem_type to {problem!r}, but vitspur gives each image one class. To ask about one label, "
-        "return its output alone from a function of your own: --model=file.py:name."
+        f"{path} sets problem_type to {problem!r}, and `predict` here gives each image one class. Use `logits`, or "
+        "for a multi-label model the command `vitspur predict`."
     )
 
 

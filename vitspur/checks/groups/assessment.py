@@ -42,13 +42,14 @@ def assess(
     judged: Mapping[str, Any],
     point: OperatingPoint,
     training: TrainingImages | None = None,
+    num_tasks: int = 1,
 ) -> dict[str, Any]:
     """Returns the keys of the results that hold the verdict. It is that of the last split, whose result is `judged`."""
     split = list(splits)[-1]
     scored, columns = splits[split]
     places = {column.name: place for place, column in enumerate(columns)}
     records: dict[str, AttributeRecord] = {}
-    for name, test in attributes.run_tests(scored, columns).items():
+    for name, test in attributes.run_tests(scored, columns, num_tasks).items():
         place = places[name]
         column = columns[place]
         train_counts = np.zeros((len(scored.classes), len(column.values)), int)

@@ -73,7 +73,10 @@ class GroupAccuracy(Check):
         judged = splits[-1]  # test, or else the nearest thing to it
         training = source.in_split("train")
         in_training = TrainingImages(labels_and_attributes(training)[0], source.columns(training))
-        record = {"splits": by_split, **assessment.assess(answers, by_split[judged], point, in_training)}
+        record = {
+            "splits": by_split,
+            **assessment.assess(answers, by_split[judged], point, in_training, context.num_tasks),
+        }
         galleries = _galleries(record, source.in_split(judged), answers[judged], source)
         return Outcome(record, figures=_plots(record), galleries=galleries, files=files)
 

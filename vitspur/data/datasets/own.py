@@ -8,6 +8,7 @@ from vitspur.config import READER_OPTIONS
 from vitspur.data import checking, copies, splitting
 from vitspur.data.formats import attributes, names, sources, tables, units
 from vitspur.data.formats.listing import Listing
+from vitspur.data.formats.request import Request
 from vitspur.data.records import Attribute, Record, SkippedRow, Source
 from vitspur.errors import InputError
 
@@ -34,23 +35,28 @@ def read(
     infer_layout: bool = True,
     lenient: bool = False,
 ) -> Source:
-    if not source:
-        raise InputError("Give your images as --config.data.source=PATH: a CSV, or a folder with one for each class.")
     named = {"path": path_column, "label": label_column, "attribute": attribute_column, "split": split_column}
-    listing = Listing(skip)
-    request = sources.Request(
-        named, image_folder, unit_column, keep, infer_layout, needs_training, needs_images, lenient
-    )
-    sources.fill(listing, source, request)
+    request = Request(named, image_folder, unit_column, keep, infer_layout, needs_training, needs_images, lenient)
+    listing = listed(source, request, skip)
     if label_map:
         listing.map_labels(label_map, lenient)
-    if not lenient:
-        _hide_ids(listing)
-    checked = _checked(listing, source, bins, needs_images)
-
+    checked = as_source(listing, source, bins, request)
     records = copies.marked(checked.records, only_equal_files=lenient) if join_copies else checked.records
-    marked = dataclasses.replace(checked, records=records, unit_name=listing.unit_column)
-    return splitting.with_drawn_splits(marked, val_share, test_share, split_seed)
+    return splitting.with_drawn_splits(dataclasses.replace(checked, records=records), val_share, test_share, split_seed)
+
+
+def listed(source: str, request: Request, skip: Sequence[str]) -> Listing:
+    if not source:
+        raise InputError("Give your images as --config.data.source=PATH: a CSV, or a folder with one for each class.")
+    listing = Listing(skip)
+    sources.fill(listing, source, request)
+    return listing
+
+
+def as_source(listing: Listing, source: str, bins: int, request: Request) -> Source:
+    if not request.lenient:
+        _hide_ids(listing)
+    return dataclasses.replace(_checked(listing, source, bins, request.needs_images), unit_name=listing.unit_column)
 
 
 def _hide_ids(listing: Listing) -> None:
@@ -80,6 +86,9 @@ def _checked(listing: Listing, source: str, bins: int, needs_images: bool) -> So
     for column in [column for column, texts in cells.items() if texts and not any(texts)]:
         faults.add(f"data.source: the column {column} is empty in every row. Name another.")
     classes = names.numbered("classes", (entry.label for entry in entries), "data.source", faults)
+    if classes.keys() <= set(listing.numbering):
+        in_order = [name for name in dict.fromkeys(listing.numbering) if name in classes]
+        classes = {name: number for number, name in enumerate(in_order)}
     columns, warnings = (
         attributes.build(listing.attributes, cells, bins, "data.source", faults) if entries else ([], [])
     )

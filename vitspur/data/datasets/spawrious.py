@@ -4,6 +4,7 @@ Each of its six benchmarks takes some of those folders for training, and others 
 """
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from vitspur.errors import InputError, suggest
 
 CLASSES = ("bulldog", "corgi", "dachshund", "labrador")
 BREEDS = ("bulldog", "dachshund", "labrador", "corgi")  # in the order of a benchmark's backgrounds
+BACKGROUNDS = ("beach", "desert", "dirt", "jungle", "mountain", "snow")
 FOLDER_SIZE = 3168
 # In one-to-one benchmarks, a breed's training images on its own background, by environment: 97% and 87%.
 ON_OWN_BACKGROUND = {"0": 3072, "1": 2756}
@@ -45,14 +47,15 @@ BENCHMARKS = {
 
 
 def read(source: str, *, variant: str, val_share: float = 0.2, split_seed: int = 0) -> Source:
-    if variant not in BENCHMARKS:
+    """Without a `variant` it is all the folders that are there, with no splits of their own."""
+    if variant and variant not in BENCHMARKS:
         raise InputError(f"Name a benchmark, as in data.name=spawrious:o2o_easy. {suggest(variant, BENCHMARKS)}")
     if not source:
         raise InputError("data.name=spawrious needs its folder, as in --config.data.source=data/spawrious224.")
     root = folders.find(folders.as_folder(source), ["0"], Path.is_dir).parent
     entries = []
     short = 0
-    for part in _parts(BENCHMARKS[variant]):
+    for part in _parts(BENCHMARKS[variant]) if variant else _present(root):
         folder = root / part.environment / part.background / part.breed
         if not folder.is_dir():
             raise InputError(
@@ -64,13 +67,24 @@ def read(source: str, *, variant: str, val_share: float = 0.2, split_seed: int =
         entries += [
             Entry(path.relative_to(root).as_posix(), path, part.breed, "", part.split, cells=cells) for path in images
         ]
-    made = published.source(entries, CLASSES, "background", f"Spawrious, {variant}")
-    if short:
+    classes = [breed for breed in CLASSES if any(entry.label == breed for entry in entries)]
+    made = published.source(entries, classes, "background", f"Spawrious, {variant or 'with all its folders'}")
+    if short and variant:
         warning = (
             f"{short} folders have fewer images than Spawrious's, so the shortcut's strength is not the benchmark's."
         )
         made = dataclasses.replace(made, warnings=[*made.warnings, warning])
     return published.with_every_split(made, val_share, 0, split_seed)
+
+
+def is_its_folder(root: Path) -> bool:
+    return next(_present(root), None) is not None
+
+
+def _present(root: Path) -> Iterator[Part]:
+    for names in itertools.product(ON_OWN_BACKGROUND, BACKGROUNDS, CLASSES):
+        if root.joinpath(*names).is_dir():
+            yield Part("train", *names)
 
 
 def _parts(benchmark: Benchmark) -> Iterator[Part]:

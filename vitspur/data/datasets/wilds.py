@@ -49,12 +49,13 @@ def read(source: str, *, attribute_column: str = "") -> Source:
     return dataclasses.replace(made, reading=reading)
 
 
-def _find(source: str) -> tuple[Layout, Path]:
-    def layout_of(table: Path) -> Layout | None:
-        return next(
-            (layout for layout in LAYOUTS if table.is_file() and tables.has_columns(table, layout.columns)), None
-        )
+def layout_of(table: Path) -> Layout | None:
+    return next(
+        (layout for layout in LAYOUTS if tables.is_table(table) and tables.has_columns(table, layout.columns)), None
+    )
 
+
+def _find(source: str) -> tuple[Layout, Path]:
     table: Path | None = Path(source).expanduser()
     if not (table and tables.is_table(table)):
         file_names = list(dict.fromkeys(layout.table for layout in LAYOUTS))
@@ -75,7 +76,7 @@ def _camelyon17(table: Path, rows: Sequence[Row]) -> list[Entry]:
         patient = f"{_number(row, 'patient'):03d}"  # A spreadsheet drops the zeros.
         slide = f"patient_{patient}_node_{_number(row, 'node')}"
         name = f"patches/{slide}/patch_{slide}_x_{_number(row, 'x_coord')}_y_{_number(row, 'y_coord')}.png"
-        label = ("normal", "tumor")[row.code("tumor", [["normal", "false"], ["tumor", "true"]])]
+        label = str(row.code("tumor", [["normal", "false"], ["tumor", "true"]]))
         hospital = _number(row, "center")
         split = HELD_OUT_HOSPITALS.get(hospital) or ("train", "id_val")[row.code("split", [["train"], ["id_val"]])]
         cells = {"hospital": str(hospital), "slide": str(_number(row, "slide"))}

@@ -16,7 +16,6 @@ from vitspur.errors import InputError, first_few
 
 LEAST_AGREEMENT = 0.8  # of the predictions with the highest scores
 FRACTION = re.compile(r"-?\d*[.,]\d+([eE]-?\d+)?|\d[eE]-\d+")
-KEEP_OTHERS = "*=*"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,7 +179,7 @@ def _in_their_order(
 
 def _matched(table: Table, classes: Sequence[str], renaming: str, scores: _Scores | None) -> Answers:
     own = sorted({*(table.predictions or ()), *(scores.columns if scores else ())})
-    matched = class_map.match(own, classes, renaming or KEEP_OTHERS, by_number=False, whole=False)
+    matched = class_map.match(own, classes, renaming or class_map.KEEP_OTHERS, by_number=False, whole=False)
     target_of = dict(zip(own, matched.targets.tolist(), strict=True))
     logits = _logits(table, scores, matched.classes, target_of) if scores else None
     warnings = []

@@ -26,7 +26,7 @@ Parts = tuple[str, ...]
 
 def read(folder: Path, subfolder_is_attribute: bool, needs_training: bool = True) -> list[Entry]:
     """Takes the folders' names literally."""
-    paths = list(folders.images_below(folder, folders.PILLOW_SUFFIXES))
+    paths = list(folders.images_below(folder, lambda path: path.suffix.lower() in folders.PILLOW_SUFFIXES))
     root = _root(folder, paths)
     parts = [path.relative_to(root).parts for path in paths]
     return list(_entries(root, paths, parts, _levels(folder, root, parts, subfolder_is_attribute, needs_training)))

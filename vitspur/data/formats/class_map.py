@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from vitspur.data.formats import rules
-from vitspur.data.formats.scores import comparable
+from vitspur.data.formats.scores import comparable, for_each_class
 from vitspur.errors import InputError, first_few
 
 KEY = "--class-map"
+KEEP_OTHERS = "*=*"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,18 @@ class ClassMap:
         if (self.targets >= 0).sum() > len(self.classes):
             notes.append("Where several of its classes have one name, their probabilities add up.")
         return notes
+
+
+@dataclasses.dataclass(frozen=True)
+class OneLabel(ClassMap):
+    """Makes a binary model of a multi-label one. The label's outputs have the target 1, and the rest are left out."""
+
+    def merge(self, logits: np.ndarray) -> np.ndarray:
+        return for_each_class(logits[:, self.targets == 1].max(axis=1, keepdims=True))
+
+    def notes(self) -> list[str]:
+        several = ", by the highest of its outputs" if (self.targets == 1).sum() > 1 else ""
+        return [f"It gives each label a probability of its own. This is about {self.classes[1]}{several}."]
 
 
 def match(

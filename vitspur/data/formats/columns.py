@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from vitspur.data.formats import folders, names, split_names, tables
+from vitspur.data.formats import folders, label_sets, names, split_names, tables
 from vitspur.data.formats.faults import Faults
 from vitspur.data.formats.image_index import ImageIndex
 from vitspur.data.formats.sheets import Header
@@ -19,6 +19,7 @@ NO_COLUMN = "none"
 FOLDER = "folder"
 SAMPLED = 200  # rows
 LABELS = ("labels", "class", "class_name", "category", "target", "diagnosis")
+LISTS = ("finding_labels", "findings", "finding", "tags", "classes")
 PATH = re.compile(r".*(path|file|image|img|photo|picture|fname).*|(.*_)?(id|name)(_code)?")
 NOT_PATH = re.compile(r".*(mask|segment|thumb|url|background|place).*")
 # As fastai and CUB mark their splits, with True and False.
@@ -53,8 +54,10 @@ class Sample:
             for name, cells in columns.items()
             if _most(cell.lower().endswith(folders.IMAGE_SUFFIXES) for cell in cells)
         ]
+        ids = [name for name, cells in columns.items() if PATH.fullmatch(name) and 2 * len(set(cells)) > len(cells)]
+        if not (index or candidates) and len(ids) == 1:  # Stored predictions need no images.
+            return ids[0]
         if index and len(candidates) != 1:
-            ids = [name for name, cells in columns.items() if PATH.fullmatch(name) and 2 * len(set(cells)) > len(cells)]
             candidates = [name for name in candidates or ids if _most(bool(index.find(cell)) for cell in columns[name])]
         # Two columns may have the same image, under its whole path and under its name.
         stems = {tuple(Path(cell.replace("\\", "/")).stem for cell in columns[name]) for name in candidates}
@@ -86,6 +89,17 @@ class Sample:
         if any(in_folders) and not split_names.of(in_folders[0]):
             return next((name for name, cells in free.items() if cells == in_folders), "")
         return ""
+
+    def columns_of_labels(self, path_column: str, taken: Collection[str], known: Sequence[str]) -> str:
+        """Returns the columns of images that may have several labels, with commas between them, or nothing."""
+        free = [name for name in self.cells if name not in (path_column, *taken)]
+        if named := label_sets.columns_named_after(known, free):
+            return ",".join(named)
+        if listing := [name for name in ("label", *LABELS, *LISTS) if name in (*free, *self.nested)]:
+            return listing[0]
+        marks = {*label_sets.MARKS, label_sets.UNCERTAIN, ""}
+        marked = [name for name in free if _most(names.as_name(cell).lower() in marks for cell in self.cells[name])]
+        return "" if known else ",".join(name for name in marked if not FLAG.fullmatch(name))
 
     def split_column(self, taken: Collection[str]) -> str:
         """Returns the column that divides the rows into training and other splits, or nothing."""

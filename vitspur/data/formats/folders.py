@@ -85,14 +85,18 @@ def children(folder: Path) -> list[Path]:
 
 
 def is_image(path: Path) -> bool:
+    return has_image_suffix(path) or other_images.is_bare_dicom(path)
+
+
+def has_image_suffix(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def images_below(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> Iterator[Path]:
+def images_below(folder: Path, wanted: Callable[[Path], bool] = is_image) -> Iterator[Path]:
     """Yields the images by name, a folder at a time, through links. It then warns of the files left out."""
     others = []
     for path in files_below(folder):
-        if path.suffix.lower() in suffixes:
+        if wanted(path):
             yield path
         else:
             others.append(path)
@@ -149,12 +153,12 @@ def _check_members(archive: Path, key: str) -> None:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"{key}: {archive} has a member that would land outside its folder: {name}")
         total += size
-        if total > MAX_UNPACKED_BYTES:
-            raise InputError(f"{key}: {archive} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
-        _check_ratio(archive, total, packed)
+        check_expansion(archive, total, packed)
 
 
-def _check_ratio(archive: Path, unpacked: int, packed: int) -> None:
+def check_expansion(archive: Path, unpacked: int, packed: int) -> None:
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise InputError(f"{archive} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
     if unpacked > max(MAX_RATIO * packed, RATIO_BEYOND_BYTES):
         raise InputError(f"{archive} unpacks to over the limit of {MAX_RATIO} times its size. Unpack it yourself.")
 
@@ -177,7 +181,7 @@ def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes] |
     else:
         with archive.open("rb") as file, tarfile.open(fileobj=file) as tar:
             for member in tar:
-                _check_ratio(archive, member.offset, file.tell())  # So far, without reading to the end.
+                check_expansion(archive, member.offset, file.tell())  # So far, without reading to the end.
                 yield member.name, member.size, partial(tar.extractfile, member)
 
 

@@ -14,8 +14,9 @@ from vitspur.errors import InputError, first_few
 class ImageIndex:
     """Knows the files below a folder, which it walks only when it is first asked."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, by_suffix_alone: bool = False) -> None:
         self.root = root
+        self._is_image = folders.has_image_suffix if by_suffix_alone else folders.is_image
 
     @functools.cached_property
     def files(self) -> list[Path]:
@@ -23,11 +24,15 @@ class ImageIndex:
 
     @functools.cached_property
     def masks(self) -> set[Path]:
-        return mask_files.among(list(filter(folders.is_image, self.files)))
+        return mask_files.among(self._images_and_masks)
 
     @functools.cached_property
     def images(self) -> list[Path]:
-        return [path for path in self.files if folders.is_image(path) and not (self.masks and path in self.masks)]
+        return [path for path in self._images_and_masks if not (self.masks and path in self.masks)]
+
+    @functools.cached_property
+    def _images_and_masks(self) -> list[Path]:
+        return list(filter(self._is_image, self.files))
 
     def find(self, name: str) -> list[Path]:
         """Returns the images whose path ends with the name, or else the longest with which the name ends."""

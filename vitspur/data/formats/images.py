@@ -14,6 +14,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from vitspur.data.formats import metadata, other_images
 from vitspur.data.formats.other_images import MAX_PIXELS
+from vitspur.data.formats.packed import File, Packed
 
 # What Pillow raises for a file that is missing, cut short, damaged or too large.
 UNREADABLE = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
@@ -26,7 +27,7 @@ CROP_RATIO = (3 / 4, 4 / 3)
 class Shallow(NamedTuple):
     """Holds a 16-bit file whose data takes only the lowest `bits`."""
 
-    file: bytes | Path
+    file: bytes | File
     bits: int
 
 
@@ -37,10 +38,12 @@ class Levels(NamedTuple):
     stated_bits: int = 0  # if the file says how many it uses
 
 
-def decode(file: bytes | Path | np.ndarray | Shallow) -> Image.Image:
+def decode(file: bytes | File | np.ndarray | Shallow) -> Image.Image:
     if isinstance(file, np.ndarray):
         return Image.fromarray(file)
     file, bits = file if isinstance(file, Shallow) else (file, FULL_DEPTH)
+    if isinstance(file, Packed):
+        file = file.read_bytes()
     if bits != FULL_DEPTH and (colours := _sixteen_bit_colours(file)) is not None:
         return to_rgb(Image.fromarray(_eight_bits(colours, bits)))
     with open_within_limit(file) as image:

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from vitspur.data.formats import folders, names, tables
 from vitspur.data.formats.image_index import ImageIndex
-from vitspur.data.formats.layouts import BY_FOLDERS, MAX_DEPTH, NO_LABELS
+from vitspur.data.formats.layouts import BY_FOLDERS, DOCUMENTS, MAX_DEPTH, NO_LABELS
 from vitspur.errors import InputError
 
-DOCUMENTS = (".json", ".xml")
 SAMPLED_FILES = 50
 SAMPLED_CHARACTERS = 1 << 16
 # COCO's and CVAT's, whose images may go by number alone.
@@ -48,7 +47,7 @@ def refuse_unread(index: ImageIndex) -> None:
 def _unread(path: Path) -> InputError:
     return InputError(
         f"data.source: {path} may hold the images' labels, in a form that vitspur does not read. "
-        f"List the images in a CSV of path,label. {BY_FOLDERS}"
+        f"List the images in a CSV of path,label, or for a folder of WILDS set data.name=wilds. {BY_FOLDERS}"
     )
 
 

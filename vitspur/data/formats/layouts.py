@@ -6,14 +6,18 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from vitspur.data.formats import columns, folders, split_lists, split_names, tables
+from vitspur.data.formats import columns, folders, label_sets, split_lists, split_names, tables
+from vitspur.data.formats.catalogues import finding, parquet
+from vitspur.data.formats.catalogues.base import Catalogue
 from vitspur.data.formats.columns import Sample
 from vitspur.data.formats.image_index import ImageIndex
+from vitspur.data.formats.request import Request
 from vitspur.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
 
 MAX_DEPTH = 4  # of a label file, below the source
+DOCUMENTS = (".json", ".xml")
 NO_LABELS = re.compile(
     r"submission|licen[cs]e|readme|credit|attribution|copyright|checksum|md5|sha\d|prediction", re.IGNORECASE
 )
@@ -28,6 +32,7 @@ class Layout:
     index: ImageIndex | None = None  # of the images, unless names are to be taken literally
     lists: dict[Path, str] = dataclasses.field(default_factory=dict)  # of images, with the split of each
     searched: bool = False  # whether the tables were found in a folder
+    catalogue: Catalogue | None = None  # in place of tables or folders
 
 
 def literal(source: str, named: dict[str, str], required: list[str]) -> Layout:
@@ -51,24 +56,38 @@ def locate(
     return folder, candidates[0] if candidates else None
 
 
-def infer(source: str, named: dict[str, str], taken: Collection[str], image_folder: str, needs_images: bool) -> Layout:
-    """Returns the layout. No column that other keys have `taken` is given another role."""
+def infer(source: str, request: Request) -> Layout:
+    named = request.named
+    given = ImageIndex(Path(request.image_folder).expanduser(), request.lenient) if request.image_folder else None
+    file = Path(source).expanduser()
+    # A stored run keeps its reading, and no earlier one was of a catalogue.
+    if file.is_file() and not request.lenient and (catalogue := finding.of_a_file(file, named["path"], given)):
+        return Layout(file.parent, {}, named, catalogue=catalogue)
     folder, table = _folder_or_table(source, "data.source")
-    index = ImageIndex(Path(image_folder).expanduser() if image_folder else folder)
-    searchable = index if index.root.is_dir() and (needs_images or not table) else None
+    own_index = ImageIndex(folder, request.lenient)
+    index = given or own_index
+    searchable = index if index.root.is_dir() and (request.needs_images or not table) else None
     if table:
         _warn_of_other_splits(table)
-        by_role = _named_columns(Sample(table, named), named, taken, searchable)
+        by_role = _named_columns(Sample(table, named), request, searchable)
         return Layout(folder, {table: ""}, by_role, searchable or _Nowhere(folder))
 
     plain = [named["path"] or "path", named["label"] or "label"]
     candidates = [
-        file for file in _at_the_top(folder) if tables.has_columns(file, plain) and "submission" not in file.name
+        file
+        for file in _at_the_top(folder)
+        if tables.has_columns(file, plain) and "submission" not in file.name and not _holds_images(file, request)
     ]
-    candidates = candidates or _beside_the_images(folder, index if index.root == folder else ImageIndex(folder))
+    may_be_packed = not (candidates or given or own_index.images)
+    if may_be_packed and (catalogue := finding.of_containers(own_index.files, folder, named["path"])):
+        return Layout(folder, {}, named, catalogue=catalogue)
+    candidates = candidates or _beside_the_images(folder, own_index)
     samples = {path: _sample(path, named) for path in candidates if tables.is_table(path)}
-    roles = {path: _named_columns(sample, named, taken, searchable) for path, sample in samples.items()}
+    roles = {path: _named_columns(sample, request, searchable) for path, sample in samples.items()}
     labelled = [path for path, by_role in roles.items() if _is_label_file(samples[path], by_role)]
+    documents = [] if labelled or request.lenient else _documents(folder, own_index)
+    if catalogue := finding.of_annotations(documents, folder, index):
+        return Layout(folder, {}, named, catalogue=catalogue)
     others = [path for path in candidates if path not in labelled and not _is_about_results(samples.get(path))]
     mentioning = split_lists.naming_images(others, index) if searchable else []
     lists = {path: split for path in mentioning if (split := _split_in_name(path))}
@@ -84,7 +103,18 @@ def infer(source: str, named: dict[str, str], taken: Collection[str], image_fold
         )
     says_more = [path for path in lists if path in samples and _has_other_columns(samples[path], roles[path])]
     _refuse_unread([path for path in mentioning if path not in lists or path in says_more], others, samples)
-    return Layout(folder, {}, named, index if index.root == folder else ImageIndex(folder), lists)
+    return Layout(folder, {}, named, own_index, lists)
+
+
+def _holds_images(table: Path, request: Request) -> bool:
+    return not request.lenient and parquet.holds_images(table)
+
+
+def _documents(folder: Path, index: ImageIndex) -> list[Path]:
+    """Returns the JSON and XML files, less those of single images."""
+    stems = {name for path in index.images for name in (path.stem, path.name)}
+    documents = [path for path in index.files if path.suffix.lower() in DOCUMENTS and path.stem not in stems]
+    return [path for path in documents if len(path.relative_to(folder).parents) <= MAX_DEPTH]
 
 
 class _Nowhere(ImageIndex):
@@ -128,19 +158,23 @@ def _sample(path: Path, named: dict[str, str]) -> Sample:
         raise InputError(f"{error} If it holds no labels, set data.infer_layout=False.") from None
 
 
-def _named_columns(
-    sample: Sample, named: dict[str, str], taken: Collection[str], index: ImageIndex | None
-) -> dict[str, str]:
+def _named_columns(sample: Sample, request: Request, index: ImageIndex | None) -> dict[str, str]:
     """Returns the columns by role. A role stays empty if it has its usual name, or if no column can be told."""
+    named = request.named
     by_role = dict(named)
-    taken = {*taken, "attribute", "split", *map(tables.heading, named.values())}
+    taken = {*request.taken, "attribute", "split", *map(tables.heading, named.values())}
     by_role["path"] = named["path"] or sample.path_column(index)
     if "image" in sample.nested and not by_role["path"]:
         raise InputError(
-            f"data.source: {sample.path} holds the images themselves. Save them as files, with a table of their names."
+            f"data.source: {sample.path} holds records or lists as its images. Name a Parquet file of encoded images "
+            "itself, or save them as files, with a table of their names."
         )
     if tables.heading(by_role["path"]) in sample.cells:
-        by_role["label"] = named["label"] or sample.label_column(tables.heading(by_role["path"]), taken)
+        path_column = tables.heading(by_role["path"])
+        if request.labels is None:
+            by_role["label"] = named["label"] or sample.label_column(path_column, taken)
+        else:
+            by_role["label"] = named["label"] or sample.columns_of_labels(path_column, taken, request.labels)
         if not (named["split"] or "split" in sample.cells):
             by_role["split"] = sample.split_column({*taken, by_role["path"], *by_role["label"].split(",")})
     return {role: "" if name == role and not named[role] else name for role, name in by_role.items()}
@@ -150,7 +184,7 @@ def _is_label_file(sample: Sample, by_role: dict[str, str]) -> bool:
     label = by_role["label"] or "label"
     has_label = (
         label == columns.FOLDER
-        or tables.heading(label) in sample.cells
+        or tables.heading(label) in (*sample.cells, *sample.nested)
         or all(tables.heading(column) in sample.cells for column in label.split(","))
     )
     return has_label and tables.heading(by_role["path"] or "path") in sample.cells
@@ -197,7 +231,7 @@ def _refuse_unread(mentioning: list[Path], others: list[Path], samples: dict[Pat
         raise InputError(
             f"data.source: {path} names the images, but none of its columns is clearly the label.{has} Set "
             f"data.label_column to one, to one for each class (cat,dog), or to `{columns.FOLDER}`; and "
-            f"data.path_column if need be. A list needs a header for that. {BY_FOLDERS}"
+            f"data.path_column if need be. A list needs a header for that. {label_sets.IF_SEVERAL} {BY_FOLDERS}"
         )
     for path in others:
         is_unread = path.suffix.lower() in set(tables.OTHER_TABLES) - {".json"}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from vitspur import threads
 from vitspur.data.formats import images, names, rules, split_names
@@ -23,6 +24,8 @@ class Listing:
     reading: str = ""  # how the source was read
     has_split_column: bool = False
     unit_column: str = ""  # that was named, or that plainly holds units
+    label_columns: Sequence[str] = ()  # that the entries' `marks` are from
+    numbering: Sequence[str] = ()  # the classes, if the source numbers them itself
 
     def fault(self, kind: str, row: SkippedRow, problem: object, advice: str) -> None:
         """Skips the row if `data.skip` has its kind of fault."""
@@ -78,8 +81,10 @@ class Listing:
 
         def cause(entry: Entry) -> str:
             try:
-                opened = images.decode(entry.image) if decode else entry.image.open("rb")
-                opened.close()
+                if decode:
+                    images.decode(entry.image).close()
+                elif isinstance(entry.image, Path):
+                    entry.image.open("rb").close()
             except MissingExtraError as error:  # No fault of the file's, so it is never skipped.
                 raise InputError(f"Cannot read {entry.image}: {error}") from None
             except images.UNREADABLE as error:

@@ -1,8 +1,13 @@
 """HEIC and DICOM files are read through libraries that come as extras."""
 
+import contextlib
 import importlib
 import io
+import re
+import struct
 import warnings
+import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +17,13 @@ from vitspur.errors import InputError, first_line
 
 MAX_PIXELS = 80_000_000
 SUFFIXES = (".heic", ".heif", ".hif", ".dcm", ".dicom")
+DICOM_MAGIC = slice(128, 132)
+# Scanners and PACS name their files IM000001, by UID, or IM1.IMA.
+BARE_SUFFIX = re.compile(r"(\.(\d+|ima|dic|img))?", re.IGNORECASE)
+# A file without a header starts with one of the first elements of group 8.
+FIRST_ELEMENT = re.compile(rb"\x08\x00[\x00\x05\x08\x12\x16]\x00")
+JPEG_FRAMES = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)  # the markers that state a size; the last is of JPEG-LS
+MOST_INFLATED_BYTES = 4 * MAX_PIXELS
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 # In a 16-bit image's `info`: its highest level is black.
 INVERTED = "vitspur inverted"
@@ -24,9 +36,22 @@ class MissingExtraError(InputError):
     pass
 
 
+def is_bare_dicom(path: Path) -> bool:
+    """Tells an image that has no usual suffix by its content. DICOMDIR is the index of a disc."""
+    if not BARE_SUFFIX.fullmatch(path.suffix) or path.name.upper() in ("DICOMDIR", "DIRFILE") or not path.is_file():
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return _is_dicom(file.read(DICOM_MAGIC.stop))
+    return False
+
+
+def _is_dicom(content: bytes) -> bool:
+    return content[DICOM_MAGIC] == b"DICM" or bool(FIRST_ELEMENT.match(content))
+
+
 def read(content: bytes) -> Image.Image | None:
     """Returns None if the file is neither kind."""
-    if content[128:132] == b"DICM":
+    if _is_dicom(content):
         kind = "DICOM"
         reader = _dicom
         library = _extra("pydicom", "DICOM")
@@ -38,6 +63,8 @@ def read(content: bytes) -> Image.Image | None:
         return None
     try:
         return reader(library, content)
+    except MissingExtraError:
+        raise
     except Exception as error:  # These libraries raise whatever the damage leads them to.
         raise ValueError(f"as {kind}, {' '.join(str(error).split())[:300] or first_line(error)}") from None
 
@@ -47,7 +74,7 @@ def _extra(module: str, kind: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise MissingExtraError(
-            f"{kind} files need an extra. In vitspur's folder: pip install '.[{kind.lower()}]'"
+            f"{kind} files need {module}, which comes with an extra: pip install 'vitspur[{kind.lower()}]'"
         ) from None
 
 
@@ -65,13 +92,18 @@ def _heic(pillow_heif: Any, content: bytes, /) -> Image.Image:
 def _dicom(pydicom: Any, content: bytes, /) -> Image.Image:
     warnings.filterwarnings("ignore", module="pydicom")  # It warns of every tag that is not quite to the standard.
     if pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in content[:4096]:
-        raise ValueError("it is deflated, and so could expand past any limit. Save it with another transfer syntax")
-    file = pydicom.dcmread(io.BytesIO(content))
+        _check_inflated_size(pydicom, content)
+    file = pydicom.dcmread(io.BytesIO(content), force=True)
+    if "TransferSyntaxUID" not in file.file_meta:
+        is_implicit = file.original_encoding[0]
+        uids = pydicom.uid
+        file.file_meta.TransferSyntaxUID = uids.ImplicitVRLittleEndian if is_implicit else uids.ExplicitVRLittleEndian
     if "PixelData" not in file:
         raise ValueError("it holds no image")
     _check_size(file.Columns, file.Rows * (frames := int(file.get("NumberOfFrames") or 1)))
     if frames > 1:
         raise ValueError(f"it has {frames:,} frames, and vitspur reads single images")
+    _check_the_stream(pydicom, file)
     stored = pydicom.pixels.pixel_array(file)
     kind = file.PhotometricInterpretation
     if kind == "PALETTE COLOR":
@@ -80,6 +112,38 @@ def _dicom(pydicom: Any, content: bytes, /) -> Image.Image:
     if not kind.startswith("MONOCHROME"):
         return _between(stored, 0, 2**file.BitsStored - 1)
     return _greys(pydicom.pixels, file, stored, inverted=kind == "MONOCHROME1")
+
+
+def _check_inflated_size(pydicom: Any, content: bytes) -> None:
+    """pydicom would inflate all that follows the file's header, however large."""
+    file = io.BytesIO(content)
+    pydicom.filereader.read_preamble(file, force=True)
+    pydicom.filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if len(zlib.decompressobj(-15).decompress(file.read(), MOST_INFLATED_BYTES)) == MOST_INFLATED_BYTES:
+        raise ValueError(f"it inflates to over the limit of {MOST_INFLATED_BYTES >> 20} MiB")
+
+
+def _check_the_stream(pydicom: Any, file: Any) -> None:
+    """Compressed pixels state a size of their own, which is what their decoder goes by."""
+    syntax = file.file_meta.TransferSyntaxUID
+    uids = pydicom.uid
+    is_jpeg = syntax in (*uids.JPEGTransferSyntaxes, *uids.JPEGLSTransferSyntaxes)
+    if not (is_jpeg or syntax in uids.JPEG2000TransferSyntaxes):
+        return
+    if not pydicom.pixels.get_decoder(syntax).is_available:
+        _extra("libjpeg" if is_jpeg else "openjpeg", "DICOM")
+    stream = pydicom.encaps.get_frame(file.PixelData, 0, number_of_frames=1)
+    _check_size(*(_jpeg_size(stream) if is_jpeg else Image.open(io.BytesIO(stream), formats=["JPEG2000"]).size))
+
+
+def _jpeg_size(stream: bytes) -> tuple[int, int]:
+    """Pillow refuses the header of a JPEG that has over 8 bits, and libjpeg reads on past it."""
+    place = 2
+    while stream[place + 1] not in JPEG_FRAMES:
+        is_filling = stream[place + 1] == 0xFF
+        place += 1 if is_filling else 2 + int.from_bytes(stream[place + 2 : place + 4])
+    height, width = struct.unpack_from(">HH", stream, place + 5)
+    return width, height
 
 
 def _greys(pixels: Any, file: Any, stored: np.ndarray, inverted: bool) -> Image.Image:

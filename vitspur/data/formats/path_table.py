@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vitspur.data.formats import attributes, columns, names, rules, split_names, tables, units
+from vitspur.data.formats import attributes, columns, label_sets, names, rules, split_names, tables, units
 from vitspur.data.formats.columns import NO_COLUMN
 from vitspur.data.formats.layouts import Layout
 from vitspur.data.formats.listing import Listing
@@ -31,7 +31,14 @@ def read(path: Path, named: dict[str, str], image_folder: Path) -> list[Entry]:
     return listing.entries
 
 
-def fill(listing: Listing, layout: Layout, image_folder: Path | None, unit_column: str = "", keep: str = "") -> None:
+def fill(
+    listing: Listing,
+    layout: Layout,
+    image_folder: Path | None,
+    unit_column: str = "",
+    keep: str = "",
+    is_multi_label: bool = False,
+) -> None:
     """Lists the rows that `keep` lets through. A faulty row stops nothing yet."""
     named = layout.named
     path = next(iter(layout.tables))
@@ -54,15 +61,19 @@ def fill(listing: Listing, layout: Layout, image_folder: Path | None, unit_colum
     try:
         header, *_ = (tables.read_header(table, list(dict.fromkeys(required))) for table in layout.tables)
     except tables.MissingColumnError as error:
-        raise InputError(f"{error} Other names go in data.path_column, data.label_column and the like.") from None
+        advice = "" if is_multi_label else f" {label_sets.IF_SEVERAL}"
+        raise InputError(
+            f"{error} Other names go in data.path_column, data.label_column and the like.{advice}"
+        ) from None
 
     unused = [name for name in header if name and name not in map(tables.heading, [*dict(used).values(), *required])]
     likely_units = [] if unit_column else units.likely_columns(unused)
     optional = [*(column for _, column in used), *likely_units, tables.LABELLED_BY]
-    rows = [row for table in layout.tables for row in tables.each_row(table, required, optional, listing.faults)]
+    lists = labels if is_multi_label else []
+    rows = [row for table in layout.tables for row in tables.each_row(table, required, optional, listing.faults, lists)]
     if not (rows or listing.faults):
         raise InputError(f"{path} has a header but no rows.")
-    rows = _kept(listing, rows, conditions, roles["path"])
+    rows = kept(listing, rows, conditions, roles["path"])
 
     for role in ("attribute", "split"):
         if named[role] == "" and not any(row.cells[role] for row in rows):
@@ -78,7 +89,11 @@ def fill(listing: Listing, layout: Layout, image_folder: Path | None, unit_colum
         listing.warnings += on_units
     listing.unit_column = unit
     files = list(_files(rows, roles["path"], layout, image_folder))
-    listing.entries = _each_once(listing, list(_entries(listing, rows, files, layout, roles, labels, unit)), path)
+    if is_multi_label and labels:
+        listing.label_columns = tables.spellings(path, labels)
+    listing.entries = list(_entries(listing, rows, files, layout, roles, labels, unit))
+    if len(listing.label_columns) != 1:  # Else an image may have a row for each of its labels.
+        listing.entries = each_once(listing, listing.entries, path)
     if unit:
         listing.warnings += units.empty([entry.unit for entry in listing.entries], unit)
     listing.has_split_column = "split" in roles
@@ -116,20 +131,20 @@ def _files(rows: list[tables.Row], column: str, layout: Layout, image_folder: Pa
             yield from (base / name.replace("\\", "/") for name in listed)
 
 
-def _kept(listing: Listing, rows: list[tables.Row], conditions: list[rules.Condition], path: str) -> list[tables.Row]:
+def kept(listing: Listing, rows: list[tables.Row], conditions: list[rules.Condition], path: str) -> list[tables.Row]:
     for condition in conditions:
         values = sorted({row.cells[condition.column] for row in rows})
         for pattern in condition.patterns:
             if not any(rules.matches(pattern, value) for value in values):
                 raise InputError(f"data.keep: no row has {condition.column}={pattern}. It has {first_few(values, 12)}.")
-    kept = []
+    passed = []
     checks = [(condition.column, functools.cache(condition.holds)) for condition in conditions]
     for row in rows:
         if column := next((column for column, holds in checks if not holds(row.cells[column])), None):
             listing.skipped.append(SkippedRow(row.line, row.cells[path], f"data.keep: {column} is {row.cells[column]}"))
         else:
-            kept.append(row)
-    return kept
+            passed.append(row)
+    return passed
 
 
 def _entries(
@@ -153,8 +168,11 @@ def _entries(
         if "split" in roles and split == "train":
             cell = row.cells[roles["split"]]
             split_name = cell if split_names.of(cell) else ""
-            split = splits[cell] = splits.get(cell) or _split(listing, row, roles["split"], bool(layout.index))
-        if spelt:
+            split = splits[cell] = splits.get(cell) or split_in(listing, row, roles["split"], bool(layout.index))
+        marks = tuple(row.cells[column] for column in labels) if listing.label_columns else ()
+        if marks:
+            label = str(marks)  # Only to tell whether two rows of one image agree.
+        elif spelt:
             label = _ticked(listing, row, labels, spelt)
         else:
             label = as_name(row.cells[labels[0]] if labels else image.parent.name)
@@ -186,6 +204,7 @@ def _entries(
             belongs_to,
             row.line,
             split_name,
+            marks,
         )
 
 
@@ -195,7 +214,7 @@ def _split_name(table: Path, split: str) -> str:
     return next((name for name in candidates if split and split_names.of(name) == split), "")
 
 
-def _split(listing: Listing, row: tables.Row, column: str, infers: bool) -> str:
+def split_in(listing: Listing, row: tables.Row, column: str, infers: bool) -> str:
     if infers and (split := columns.split_in(column, row.cells[column])):
         return split
     try:
@@ -211,13 +230,11 @@ def _ticked(listing: Listing, row: tables.Row, labels: Sequence[str], spelt: Seq
     ticked = [name for name, tick in zip(spelt, ticks, strict=True) if tick is not False]
     if None in ticks or ticked[1:]:
         problem = row.error(f"{first_few(ticked)}: one class must have a 1, and the others a 0.")
-        listing.faults.add(
-            problem, "An image has one class here. To ask about one column, name it as data.label_column."
-        )
+        listing.faults.add(problem, f"To ask about one column, name it as data.label_column. {label_sets.IF_SEVERAL}")
     return as_name(ticked[0]) if ticked else ""
 
 
-def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry]:
+def each_once(listing: Listing, entries: list[Entry], path: Path | None = None) -> list[Entry]:
     """Keeps the first row of an image that one split lists again, or none if the rows disagree on its label."""
     firsts: dict[tuple[str, str], Entry] = {}
     disputed = set()
@@ -230,9 +247,10 @@ def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry
 
     for entry in entries:
         if (first := firsts.setdefault((str(entry.image), entry.split), entry)) is not entry:
-            problem = f"{entry.id} is on line {first.line} too"
+            problem = f"{entry.id} is on line {first.line} too" if path else f"{entry.id} is listed twice"
+            place = f"{path}, line {entry.line}" if path else "data.source"
             row = SkippedRow(entry.line, entry.id, problem)
-            listing.fault("repeated", row, f"{path}, line {entry.line}: {problem}.", "List each image once")
+            listing.fault("repeated", row, f"{place}: {problem}.", "List each image once")
             if first.label != entry.label:
                 disputed.add((first.id, first.line))
             # One image under two patients' numbers makes them one patient.
@@ -242,8 +260,8 @@ def _each_once(listing: Listing, entries: list[Entry], path: Path) -> list[Entry
     listing.skipped += [
         SkippedRow(first.line, first.id, reason) for first in firsts.values() if (first.id, first.line) in disputed
     ]
-    kept = [entry for entry in firsts.values() if (entry.id, entry.line) not in disputed]
-    return [entry._replace(unit=root(entry.unit)) for entry in kept] if joined else kept
+    agreed = [entry for entry in firsts.values() if (entry.id, entry.line) not in disputed]
+    return [entry._replace(unit=root(entry.unit)) for entry in agreed] if joined else agreed
 
 
 def check_split_column(rows: list[tables.Row], column: str) -> None:

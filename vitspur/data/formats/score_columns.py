@@ -43,6 +43,11 @@ def by_number(header: Sequence[str]) -> dict[int, str]:
     return dict(sorted(max(matches, key=len).items()))
 
 
+def by_stem(header: Sequence[str]) -> dict[str, str]:
+    """Returns the columns that are named as scores in the commonest way, by the rest of their names."""
+    return max((_stems(header, *form) for form in FORMS), key=len)
+
+
 def _stems(header: Sequence[str], prefix: str, suffix: str) -> dict[str, str]:
     pattern = re.compile(f"{prefix}(.+){suffix}")
     matches = ((pattern.fullmatch(names.look(column)), column) for column in header)
@@ -57,7 +62,7 @@ def read(path: Path, required: Sequence[str], columns: Sequence[str], lines: Seq
     for row in tables.each_row(path, required, columns, faults):
         if row.line not in places:
             continue
-        numbers = _numbers([row.cells[column] for column in columns])
+        numbers = as_numbers([row.cells[column] for column in columns])
         if len(numbers) == len(columns) and abs(sum(numbers)) < 1e30 and max(numbers) < 1e30:
             values[places[row.line]] = numbers
         else:
@@ -67,7 +72,7 @@ def read(path: Path, required: Sequence[str], columns: Sequence[str], lines: Seq
     return values
 
 
-def _numbers(cells: Sequence[str]) -> list[float]:
+def as_numbers(cells: Sequence[str]) -> list[float]:
     text = "\0".join(cells).replace(",", ".")  # One pass over the row is quicker than one for each cell.
     try:
         if "%" not in text:
@@ -108,6 +113,15 @@ def as_logits(values: np.ndarray, columns: Sequence[str], path: Path) -> np.ndar
             "1 in every row. Give every class's, and no sigmoids, or name the columns logit_<class> if they are logits."
         )
     return values.astype(np.float32, copy=False)
+
+
+def of_sigmoids(values: np.ndarray, columns: Sequence[str], path: Path) -> np.ndarray:
+    """Returns the logits of independent labels. All the columns are read alike, as a rare label's may never be high."""
+    if all("logit" in column for column in columns):
+        return values.astype(np.float32)
+    which = f"{path}: the scores in {first_few(columns)}"
+    both = _of_one_column(values.reshape(-1, 1), all(map(PROBABILITY.fullmatch, columns)), which)
+    return np.diff(both).reshape(values.shape)
 
 
 def _of_one_column(values: np.ndarray, named_probabilities: bool, which: str) -> np.ndarray:

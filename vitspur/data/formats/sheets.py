@@ -65,7 +65,7 @@ def of_json_lines(path: Path, lines: Iterable[str]) -> Header:
         filled = (
             (number, record) for number, record in records if any(value not in (None, "") for value in record.values())
         )
-        return ((number, [_text(record.get(key)) for key in keys], 0) for number, record in filled)
+        return ((number, [as_cell(record.get(key)) for key in keys], 0) for number, record in filled)
 
     return Header(1, list(names), rows, nested=frozenset(nested))
 
@@ -75,7 +75,7 @@ def of_workbook(path: Path, limits: Limits) -> list[Header]:
 
     headers = []
     room = limits.size
-    with _explaining(path, "an .xlsx workbook"), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+    with explaining(path, "an .xlsx workbook"), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         # XML takes many bytes for a cell, and openpyxl a second for a few megabytes of it.
         if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > limits.size // 4:
             raise InputError(
@@ -85,7 +85,7 @@ def of_workbook(path: Path, limits: Limits) -> list[Header]:
             sheet.reset_dimensions()  # Some programs write wrong ones.
             grid = []
             for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-                cells = list(map(_text, values))
+                cells = list(map(as_cell, values))
                 room -= 16 * len(cells) + sum(map(len, cells))
                 _check_limits(path, limits, room, number)
                 if any(cells):
@@ -101,20 +101,24 @@ def of_parquet(path: Path, limits: Limits) -> Header:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with _explaining(path, "a Parquet file"):
+    with explaining(path, "a Parquet file"):
         schema = pq.read_schema(path)
         metadata = pq.read_metadata(path)
     _check_limits(path, limits, 0, metadata.num_rows)
 
     def rows(places: Sequence[int]) -> Iterator[Cells]:
         names = [schema.names[place] for place in places if place < len(schema)]
-        with _explaining(path, "a Parquet file"):
+        with explaining(path, "a Parquet file"):
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             chunks = (group.column(index) for group in groups for index in range(group.num_columns))
-            stored = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in names)
+            stored = sum(
+                chunk.total_uncompressed_size
+                for chunk in chunks
+                if chunk.path_in_schema.partition(".list.")[0] in names
+            )
             _check_limits(path, limits, limits.size - stored - len(names) * metadata.num_rows, 0)
             # As dictionaries, a long text that many rows repeat is held once.
-            with pq.ParquetFile(path, read_dictionary=names) as file:
+            with pq.ParquetFile(path, read_dictionary=[name for name in names if name not in nested]) as file:
                 table = file.read(names, use_threads=False)
             _check_limits(path, limits, limits.size - sum(map(_repeated_bytes, table.columns)), 0)
             columns = [table[schema.names[place]] if place < len(schema) else pa.nulls(len(table)) for place in places]
@@ -141,10 +145,21 @@ def _repeated_bytes(column: Any) -> int:
 def _texts(column: Any) -> list[str]:
     if column.type == "float32":  # Widened by Python, 0.1 would gain digits.
         column = column.cast("string").cast("float64")
-    return list(map(_text, column.to_pylist()))
+    return list(map(as_cell, column.to_pylist()))
 
 
-def _text(value: Any) -> str:
+def is_plain_list(kind: Any) -> bool:
+    """Tells Arrow's type for a list of names or numbers."""
+    import pyarrow as pa
+
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return bool(is_list and (pa.types.is_primitive(kind.value_type) or "string" in str(kind.value_type).split("_")))
+
+
+def as_cell(value: Any) -> str:
+    """Returns the value as a CSV would have it, and a list in JSON."""
+    if isinstance(value, list):
+        return json.dumps(list(map(as_cell, value)))
     if value is None or value != value:  # pandas writes NaN for an empty cell.
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value)
@@ -156,10 +171,10 @@ def _check_limits(path: Path, limits: Limits, room: int, rows: int) -> None:
 
 
 @contextlib.contextmanager
-def _explaining(path: Path, kind: str) -> Iterator[None]:
+def explaining(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except (InputError, PermissionError):
         raise
     except Exception as error:  # These libraries raise whatever the damage leads them to.
-        raise InputError(f"Cannot read {path} as {kind} ({first_line(error)}). Save it again, or as CSV.") from None
+        raise InputError(f"Cannot read {path} as {kind} ({first_line(error)}). Fetch it or save it again.") from None

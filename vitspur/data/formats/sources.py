@@ -1,9 +1,7 @@
 """A source of the user's own is listed here, whatever its layout."""
 
 import collections
-import dataclasses
 import logging
-import re
 from pathlib import Path
 from unicodedata import normalize
 
@@ -14,14 +12,14 @@ from vitspur.data.formats import (
     label_files,
     layouts,
     path_table,
-    rules,
     split_lists,
     split_names,
-    tables,
 )
+from vitspur.data.formats.catalogues import filling
 from vitspur.data.formats.columns import NO_COLUMN
 from vitspur.data.formats.layouts import Layout
 from vitspur.data.formats.listing import Listing
+from vitspur.data.formats.request import Request
 from vitspur.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
@@ -35,25 +33,16 @@ FOR_FOLDERS = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    named: dict[str, str]  # the user's names for the columns path, label, attribute and split
-    image_folder: str
-    unit_column: str
-    keep: str
-    infer_layout: bool
-    needs_training: bool
-    needs_images: bool
-    lenient: bool = False  # for a stored run, whose rows and splits must stay as they were
-
-
 def fill(listing: Listing, source: str, request: Request) -> None:
     layout = _layout(source, request)
     named = request.named
+    if layout.catalogue:
+        filling.fill(listing, layout.catalogue, request)
+        return
     if layout.tables:
         images = Path(request.image_folder).expanduser() if request.image_folder else None
         unit_column = request.unit_column or (NO_COLUMN if request.lenient else "")
-        path_table.fill(listing, layout, images, unit_column, request.keep)
+        path_table.fill(listing, layout, images, unit_column, request.keep, request.labels is not None)
     else:
         _refuse_table_settings(source, request)
         _fill_from_folders(listing, layout, request)
@@ -76,12 +65,7 @@ def _layout(source: str, request: Request) -> Layout:
     if not request.infer_layout:
         single_column = attribute if attribute.isidentifier() else ""
         return layouts.literal(source, named, path_table.required_columns(named | {"attribute": single_column}))
-    taken = [
-        *re.split("[,+:]", attribute),
-        request.unit_column,
-        *(condition.column for condition in rules.conditions(request.keep)),
-    ]
-    return layouts.infer(source, named, set(map(tables.heading, taken)), request.image_folder, request.needs_images)
+    return layouts.infer(source, request)
 
 
 def _refuse_table_settings(source: str, request: Request) -> None:

@@ -195,14 +195,16 @@ def spellings(path: Path, columns: Sequence[str]) -> list[str]:
     return [header.spellings[header.names.index(heading(column))].strip() for column in columns]
 
 
-def each_row(path: Path, columns: Sequence[str], optional: Sequence[str], faults: Faults) -> Iterator[Row]:
-    """Yields the rows one at a time. One with too many cells goes to `faults` instead."""
+def each_row(
+    path: Path, columns: Sequence[str], optional: Sequence[str], faults: Faults, lists: Sequence[str] = ()
+) -> Iterator[Row]:
+    """Yields the rows one at a time. One with too many cells goes to `faults` instead. `lists` may hold lists."""
     wanted = {column: heading(column) for column in (*columns, *optional)}
     header = _find_header(path, columns)
     names = header.names
     if doubled := [name for name in wanted.values() if names.count(name) > 1]:
         raise InputError(f"{path}, line {header.line}: two columns are called {doubled[0]}. Remove one.")
-    if nested := [name for name in wanted.values() if name in header.nested]:
+    if nested := [name for name in wanted.values() if name in header.nested - set(map(heading, lists))]:
         raise InputError(
             f"{path}: the column {nested[0]} holds lists, records or bytes. It needs one name or number a row."
         )
