@@ -188,9 +188,9 @@ def test_onnx_is_never_guessed_at(audit, tmp_path):
     path = linear_onnx(tmp_path / "net.onnx", ["n", 3, 8, 8])
     refused(audit(path), "preprocessing is never guessed")
     refused(audit(path, *FLAGS[:3]), "lacks --std")
-    refused(audit(path, *FLAGS), "the model has no class cat, dog")
-    refused(audit(path, "--resize=9x9", *FLAGS[1:]), "(batch, 3, 9, 9)")
-    refused(audit(linear_onnx(path, ["n", 8, 8, 3]), *FLAGS), "of shape ['n', 8, 8, 3]", "NCHW")
+    refused(audit(path, *FLAGS), "does not name its classes", "--class-names=cat,dog")
+    refused(audit(path, "--resize=9x9", *FLAGS[1:]), "images of 9 x 9 px")
+    refused(audit(linear_onnx(path, ["n", 8, 3, 8]), *FLAGS), "of shape ['n', 8, 3, 8]", "NCHW")
     path.write_text("not a model")
     refused(audit(path, *FLAGS), "as ONNX")
 

@@ -220,7 +220,11 @@ def test_what_cannot_be_exported(finished, tmp_path, command):
     assert len(rows(command("predict", f"--model={workdir}", workdir / "figures/groups.png"))) == 1
     shutil.rmtree(workdir / "checkpoints/12")
     refused(command("export", f"--workdir={workdir}", output), "checkpoints/12")
-    (workdir / "config.json").write_text((workdir / "config.json").read_text().replace("vit_test", "resnet50"))
+    config = json.loads((workdir / "config.json").read_text().replace("vit_test", "resnet50"))
+    (workdir / "config.json").write_text(json.dumps(config))
+    refused(command("export", f"--workdir={workdir}", output), "does not describe its model, resnet50")
+    config["provenance"]["network"] = {"num_classes": 2}
+    (workdir / "config.json").write_text(json.dumps(config))
     refused(command("export", f"--workdir={workdir}", output, "--format=npz"), "only ViT, DeiT or BiT")
     (workdir / "results.json").unlink()
     refused(command("export", f"--workdir={workdir}", output), "not finished")
@@ -230,7 +234,7 @@ def test_what_cannot_be_exported(finished, tmp_path, command):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "newer vitspur"),
+        ({"format_version": 3}, "newer vitspur"),
         ({"class_names": ["one"]}, "must list 2 class_names"),
         ({"image_size": 48}, "wrong shape"),
         ({"image_size": 40}, "do not divide"),

@@ -208,7 +208,7 @@ def test_own_datas_rate_follows_frozen_unless_it_is_given():
     def rate(**flags):
         return configs.load("own_data", {f"train.{key}": value for key, value in flags.items()}).train.learning_rate
 
-    assert (rate(), rate(frozen="True"), rate(learning_rate="0.5", frozen="True")) == (0.001, 0.01, 0.5)
+    assert (rate(), rate(frozen="True"), rate(learning_rate="0.5", frozen="True")) == (1e-5, 0.01, 0.5)
 
 
 def test_the_repair_study_picks_on_validation_and_writes_that_config(flock, tmp_path, command):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import signal
 import statistics
@@ -130,7 +131,8 @@ def test_the_table_is_of_the_runs(whole):
         assert (float(row["average_mean"]), float(row["average_deviation"])) == pytest.approx((means[model], deviation))
         assert (row["seeds"], row["selection"]) == ("0, 1", selection)
         assert f"| {100 * means[model]:.1f} ± {100 * deviation:.1f} |" in (whole / "tables/table2.md").read_text()
-        assert rf"& {100 * means[model]:.1f} $\pm$ {100 * deviation:.1f} &" in (whole / "tables/table2.tex").read_text()
+        typeset = re.sub(r"\\textbf\{(.*?)\}", r"\1", (whole / "tables/table2.tex").read_text())
+        assert rf"& {100 * means[model]:.1f} $\pm$ {100 * deviation:.1f} &" in typeset
     gap = table(whole, "table2_differences")[0]
     assert (gap["model"], gap["minus"], gap["metric"]) == ("vit_test", "bit_test", "average")
     assert float(gap["difference"]) == pytest.approx(means["vit_test"] - means["bit_test"])

@@ -41,9 +41,9 @@ def trained(folder: RunFolder) -> Pretrained:
 def network_of(stored_config: dict[str, Any]) -> zoo.Network:
     provenance = stored_config["provenance"]
     name = stored_config["model"]["name"]
-    if name in zoo.MODELS:
-        return zoo.MODELS[name].network.clone(**flatten(provenance["network"]))
     try:
+        if name in zoo.MODELS:
+            return zoo.MODELS[name].network.clone(**flatten(provenance["network"]))
         return shapes.build(provenance["architecture"], provenance["network"])
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"The run's config.json does not describe its model, {name} ({error}).") from None
