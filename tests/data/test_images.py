@@ -196,4 +196,4 @@ def test_without_the_extra_the_message_names_it(tmp_path, command, monkeypatch, 
     for number in range(10):
         (path := tmp_path / "ab"[number % 2] / f"{number}.{name}").parent.mkdir(exist_ok=True)
         path.write_bytes(start + bytes([number]) * 40)
-    refused(command(*prepare_flags(tmp_path, "own_data")), f"pip install '.[{name}]'")
+    refused(command(*prepare_flags(tmp_path, "own_data")), f"pip install 'vitspur[{name}]'")

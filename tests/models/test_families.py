@@ -158,7 +158,7 @@ def test_dinov2_from_timm(tmp_path):
 
 def test_each_model_carries_its_normalisation():
     for name, spec in zoo.MODELS.items():
-        centred = name.startswith(("vit", "bit", "siglip"))
+        centred = name.startswith(("vit", "bit", "siglip", "convnext_test"))
         assert spec.normalisation.mean == ((0.5, 0.5, 0.5) if centred else (0.485, 0.456, 0.406))
         assert spec.normalisation.std == ((0.5, 0.5, 0.5) if centred else (0.229, 0.224, 0.225))
 

@@ -44,8 +44,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(here, monkeypatch):
-    import huggingface_hub
     from huggingface_hub import constants
+    from huggingface_hub.hf_api import api
 
     pets.folders(count=2)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
@@ -54,7 +54,7 @@ def hub(here, monkeypatch):
         monkeypatch.setattr(constants, "ENDPOINT", url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(here / "cache"))
-        monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", url)
+        monkeypatch.setattr(api, "endpoint", url)
         yield server
         server.shutdown()
 
