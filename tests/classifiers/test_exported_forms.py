@@ -193,3 +193,8 @@ def test_a_submission_that_could_mean_two_things_is_refused(audit):
     refused(audit(*write_competition("label", CHANCES, ("cat", "dog")))[0], "either class", "--positive-class")
     refused(audit(*write_competition("target", np.subtract(CHANCES, 0.5)))[0], "logit_1")
     refused(audit("--data=solution.csv", "--predictions=solution.csv", "--quick")[0], "no column prediction")
+
+
+@pytest.mark.parametrize("stray", ["NaN", "#DIV/0!", "about 0.1"])
+def test_a_stray_cell_in_a_submission_is_named(audit, stray):
+    refused(audit(*write_competition("target", [*CHANCES[:2], stray, *CHANCES[3:]]))[0], "line", "no finite number")

@@ -104,7 +104,7 @@ def _scores(table: Table, classes: Sequence[str]) -> _Scores | None:
         if table.predictions is None:
             raise _UnusableError(
                 f"Nor has it one for each class, such as score_{classes[0]}. For `score`, other names go in "
-                "--prediction-column."
+                "--prediction-column. An audit also takes a submission, which has only an id and the answer."
             )
         return None
     scores = _Scores(named, table.numbers(columns))

@@ -1,5 +1,6 @@
 """A competition's submission has two columns: an image's id, and its class or the probability of a class."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,11 +21,11 @@ def columns_of(path: Path) -> tuple[str, str] | None:
 
 
 def holds_scores(cells: Sequence[str], classes: Sequence[str]) -> bool:
-    """Tells numbers that are not all whole, and so no classes."""
+    """Tells a number that is not whole, and so no class. A stray cell beside it is then named as a faulty score."""
     known = set(map(scores.comparable, classes))
     others = [cell for cell in set(cells) if scores.comparable(cell) not in known]
-    values = np.array(score_columns.as_numbers(others)) if others else np.zeros(1)
-    return bool(np.isfinite(values).all() and (values != values.round()).any())
+    values = (score_columns.as_numbers([cell])[0] for cell in others)
+    return any(math.isfinite(value) and not value.is_integer() for value in values)
 
 
 def read_scores(table: Table, column: str, classes: Sequence[str], positive_class: str) -> tuple[Answers, str]:

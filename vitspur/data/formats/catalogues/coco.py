@@ -33,15 +33,18 @@ def read(path: Path) -> Annotations:
 
 def _parsed(coco: dict[str, Any]) -> Annotations:
     categories = _by_id(coco["categories"], "categories")
+    names = {key: sheets.as_cell(category["name"]).strip() for key, category in categories.items()}
     images = _by_id(coco["images"], "images")
     marks = collections.defaultdict(list)
     for annotation in coco["annotations"]:
         image, category = (sheets.as_cell(annotation[key]) for key in ("image_id", "category_id"))
         if image not in images or category not in categories:
             raise ValueError(f"an annotation has the image {image} and the category {category}, and one is not listed")
+        if not names[category]:
+            raise ValueError(f"the category {category} has no name")
         attributes = annotation.get("attributes")
         cells = base.cells_of(attributes) if isinstance(attributes, dict) else {}
-        marks[image].append((str(categories[category]["name"]).strip(), cells))
+        marks[image].append((names[category], cells))
     annotated = [
         Annotated(
             str(image["file_name"]),
@@ -51,7 +54,7 @@ def _parsed(coco: dict[str, Any]) -> Annotations:
         for key, image in images.items()
     ]
     in_order = sorted(categories, key=lambda key: (len(key), key))
-    return Annotations(annotated, [str(categories[key]["name"]).strip() for key in in_order])
+    return Annotations(annotated, [names[key] for key in in_order])
 
 
 def _by_id(records: list[dict[str, Any]], kind: str) -> dict[str, dict[str, Any]]:
