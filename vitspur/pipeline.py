@@ -121,7 +121,7 @@ def warnings(results: Results, dataset: Dataset) -> list[str]:
     one_class = [
         f"The model predicts one class, {name}, for every {split} image. It has not learnt the task."
         for split, result in results["splits"].items()
-        if (name := only_prediction(result))
+        if (name := only_prediction(result)) and result["average"] < 1
     ]
     untested = [f"“{cue.name}”" for cue in conclusion.reviewed_but_not_met(results) if cue.decision == "shortcut"]
     of_the_review = []

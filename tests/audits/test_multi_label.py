@@ -200,6 +200,7 @@ def test_one_labels_shortcut_is_the_models_and_an_unaudited_label_passes_no_gate
     assert printed.status == 3 and found["verdict"] == "shortcut" and "For Mass" in found["finding"]
     assert [entry["verdict"] for entry in found["labels"].values()] == ["shortcut", "inconclusive", *["none_found"] * 2]
     page = Path("audit/report.html").read_text()
+    assert "not audited" in page and "0 of 0" not in page
     assert f'href="{found["labels"]["Mass"]["folder"]}/report.html"' in page and "<b>" not in page
 
     together = results(Path("audit", found["labels"]["Mass"]["folder"]))
@@ -222,3 +223,13 @@ def test_fourteen_sound_labels_are_flagged_no_more_often_than_one():
 
     corrected, uncorrected = (np.mean([any(is_flagged(n) for _ in range(14)) for _ in range(60)]) for n in (14, 1))
     assert corrected <= 0.1 < uncorrected
+
+
+def test_a_label_that_only_training_images_have_is_no_fault_of_the_model(audit):
+    rows = [{"id": f"scan{n}", "Mass": n % 2, "Hernia": int(n < 5)} for n in range(40)]
+    write_rows([row | {"split": "train" if n < 10 else "test"} for n, row in enumerate(rows)], "data.csv")
+    write_rows([row | {label: 0.1 + 0.8 * row[label] for label in ("Mass", "Hernia")} for row in rows], "answers.csv")
+    found = audit("--data=data.csv", "--predictions=answers.csv", "--multi-label")[1]
+    hernia = found["labels"]["Hernia"]
+    assert (hernia["verdict"], hernia["positives"], hernia["count"]) == ("inconclusive", 0, 30)
+    assert "baseline" not in hernia["finding"] and "not learnt" not in str(found["warnings"])

@@ -43,8 +43,7 @@ def results(by_label: Mapping[str, Results | None], folders: Mapping[str, str], 
 
 def table(results: Results) -> Table:
     rows = [
-        [label, entry["verdict"].replace("_", " "), f"{entry['positives']:,} of {entry['count']:,}"]
-        + [percent(entry[key]) for key in METRICS]
+        [label, entry["verdict"].replace("_", " "), _share(entry), *(percent(entry[key]) for key in METRICS)]
         for label, entry in results["labels"].items()
     ]
     return Table("Labels", ["label", "verdict", "images with it", *METRICS.values()], rows)
@@ -69,6 +68,10 @@ def page(results: Results) -> Page:
         notes=results["notes"],
         facts={"Model": about["model"], "Data": about["data"]},
     )
+
+
+def _share(entry: Results) -> str:
+    return f"{entry['positives']:,} of {entry['count']:,}" if entry["count"] else "not audited"
 
 
 def _entry(own: Results | None, folder: str | None) -> dict[str, Any]:
