@@ -85,7 +85,7 @@ def test_it_fails_if_not_one_image_fits(plan_without_libtpu):
 def test_an_unknown_tpu_and_a_missing_compiler_are_named(command, monkeypatch):
     refused(command("plan", "--tpu=v5e-7"), "--tpu cannot be 'v5e-7'", "v5e-8")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    refused(command("plan", "--tpu=v5e-8"), "needs libtpu", ".[tpu]")
+    refused(command("plan", "--tpu=v5e-8"), "needs libtpu", "vitspur[tpu]")
 
 
 def test_flops_are_those_counted_by_hand():

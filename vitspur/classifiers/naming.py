@@ -25,6 +25,8 @@ def check(text: str, options: ModelOptions) -> None:
     path = Path(function[1] if function else text).expanduser()
     suffix = Path(path.name.lower().removesuffix(".tar")).suffix
     if options.architecture:
+        if not (function or path.exists()):
+            raise InputError(f"--architecture goes with the file of a PyTorch state dict, and there is no file {text}.")
         if function or suffix == ".onnx" or not path.is_file():
             raise InputError(f"--architecture goes with the file of a PyTorch state dict, and {text or 'it'} is none.")
         return

@@ -32,7 +32,7 @@ def topology_mesh(name: str) -> Mesh:
     if not importlib.util.find_spec("libtpu"):
         raise InputError(
             "Planning needs libtpu, the TPU's compiler, which exists for x86-64 Linux only. "
-            "In vitspur's folder: pip install -c constraints.txt '.[tpu]'"
+            "It comes with an extra: pip install 'vitspur[tpu]'"
         )
     # Else libtpu asks the cloud's metadata server what machine this is, and leaves logs and a lock in /tmp.
     os.environ["TPU_SKIP_MDS_QUERY"] = "1"
