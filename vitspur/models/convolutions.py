@@ -33,9 +33,8 @@ class Conv(nn.Module):
         x = x.astype(self.dtype)
         kernel = kernel.astype(self.dtype)
         if self.kernels == "cpu" and x.shape[-1] > 3:  # Three colours are too few to gather quickly.
-            if self.size > 1 and self.stride == 1:
-                return _cpu_conv(x, kernel)
-            return _by_patches(x, kernel, self.stride)
+            convolve = _by_patches if self.size == 1 else _cpu_conv
+            return convolve(x, kernel, self.stride)
         # Not at stride 2: a strided slice that feeds a matmul aborts XLA's GPU compiler.
         if self.size == self.stride == 1:
             return jnp.dot(x, kernel[0, 0], precision=matmul_precision(self.dtype))
@@ -50,47 +49,22 @@ def _conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     )
 
 
-@jax.custom_vjp
-def _cpu_conv(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _conv(x, kernel, 1)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _cpu_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """Convolves as XLA does, unless it is differentiated."""
+    return _conv(x, kernel, stride)
 
 
-def _cpu_conv_backward(kept: tuple[jax.Array, jax.Array], change: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Gathers the windows of the change once, and gets both gradients from them."""
-    x, kernel = kept
-    size, _, inputs, outputs = kernel.shape
-    windows = _patches(change, size, 1).reshape(-1, size * size * outputs)
-    mirrored = kernel[::-1, ::-1].swapaxes(2, 3).reshape(-1, inputs)
-    of_kernel = _over_rows(x.reshape(-1, inputs), windows).reshape(inputs, size, size, outputs)
-    return matmul(windows, mirrored).reshape(x.shape), of_kernel.transpose(1, 2, 0, 3)[::-1, ::-1]
-
-
-_cpu_conv.defvjp(lambda x, kernel: (_conv(x, kernel, 1), (x, kernel)), _cpu_conv_backward)
+_cpu_conv.defvjp(
+    lambda x, kernel, stride: jax.vjp(lambda x, kernel: _by_patches(x, kernel, stride), x, kernel),
+    lambda stride, backward, change: backward(change),
+)
 
 
 def _by_patches(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     patches = _patches(x, len(kernel), stride)
-    rows = _product(patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, kernel.shape[-1]))
+    rows = matmul(patches.reshape(-1, patches.shape[-1]), kernel.reshape(-1, kernel.shape[-1]))
     return rows.reshape(*patches.shape[:3], -1)
-
-
-@jax.custom_vjp
-def _product(rows: jax.Array, matrix: jax.Array) -> jax.Array:
-    return matmul(rows, matrix)
-
-
-_product.defvjp(
-    lambda rows, matrix: (matmul(rows, matrix), (rows, matrix)),
-    lambda kept, change: (matmul(change, kept[1].T), _over_rows(kept[0], change)),
-)
-
-
-def _over_rows(left: jax.Array, right: jax.Array) -> jax.Array:
-    """Returns `left.T @ right`. XLA takes its fast product only once a side is transposed: here the narrower."""
-    barrier = jax.lax.optimization_barrier
-    if left.shape[1] <= right.shape[1]:
-        return matmul(barrier(left.T), right)
-    return jnp.transpose(barrier(matmul(barrier(right.T), left)))
 
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
