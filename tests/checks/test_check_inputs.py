@@ -16,6 +16,7 @@ from vitspur.data import masks
 from vitspur.data import preparation as data
 from vitspur.data.records import Record, Source
 from vitspur.errors import InputError
+from vitspur.models import zoo
 from vitspur.progress import silent
 from vitspur.runs import inputs
 
@@ -25,7 +26,8 @@ OWN = "first,second,label\nx/0.png,x/1.png,waterbird\nx/2.png,x/3.png,landbird\n
 def read(source="", name="waterbirds", **settings):
     flags = {key.replace("__", "."): str(value) for key, value in settings.items()}
     config = config_flags.load("vit_s16_waterbirds", {"data.source": str(source), "data.name": name, **flags})
-    context = inputs.read(config, data.prepare(config, silent), silent).context
+    network = zoo.lookup(config.model.name).network
+    context = inputs.read(config, data.prepare(config, silent), network, silent).context
     return types.SimpleNamespace(
         pairs=context.read(read_pairs) if context.dataset.source.ink or config.data.pairs else None,
         ood=context.read(read_ood_images) if context.dataset.source.ood or config.data.ood else None,

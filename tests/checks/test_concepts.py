@@ -149,7 +149,7 @@ def test_a_cue_on_the_object_is_a_suspect_and_fails_the_gate(tmp_path, request, 
     assert cue["name"] == ("necktie" if words == "badge_words" else "unnamed pattern on the object")
     assert ("a model's guess at a person's trait" in done.results["finding"]) == (words == "badge_words")
     with pytest.raises(NotMetError, match="the verdict is suspect"):
-        gates.enforce(done.results, True, None)
+        gates.enforce({"": done.results}, True, None)
     assert audit(model(shape), data, "concepts,suspects").verdict == "none_found"
 
 

@@ -34,7 +34,7 @@ def test_every_shipped_config_loads_and_its_step_traces(name):
     size = config.data.image_size
     spec = zoo.lookup(config.model.name)
     mesh = sharding.data_mesh()
-    zoo.check_image_size(config.model.name, size)
+    zoo.check_image_size(spec.network, config.model.name, size)
     assert config.data.name in readers.READERS
     assert name in ("quickstart", "own_data", f"{config.model.name}_{config.data.name}")
 

@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from matplotlib import mathtext
 
 from vitspur.commands.cli import main
-from vitspur.display.tables import Table
-from vitspur.study import table_files
+from vitspur.study import latex, table_files
+from vitspur.study.tables import StudyTable
 
 CLASSES = ("<script>", "$x_1$ & 50%")
 ATTRIBUTES = ("=1+1", '_"><img src=x>')
@@ -112,7 +112,7 @@ def test_the_worst_groups_mistakes_are_shown_most_confident_first(hostile):
 
 
 NAMES = [*CLASSES, *ATTRIBUTES, "[a](b) *c* `d` |e| ~~f~~", r"\input{x} #1 ^ --", "__init__", "vit_b16", "&amp;"]
-NASTY = Table("50% & more", ["name", "value"], [[name, "1.0 ± 0.1"] for name in NAMES], [], ["[x] $y$"])
+NASTY = StudyTable("50% & more", ["name", "value"], [[name, "1.0 ± 0.1"] for name in NAMES], [], ["[x] $y$"])
 
 
 def test_names_stay_text_in_markdown():
@@ -123,7 +123,7 @@ def test_names_stay_text_in_markdown():
 
 
 def test_names_stay_text_in_latex_and_csv(hostile, tmp_path):
-    text = table_files.latex(NASTY)
+    text = latex.table(NASTY, "t")
     assert "\n\\textless{}script\\textgreater{} & 1.0 $\\pm$ 0.1 \\\\\n" in text
     assert "\n\\$x\\_1\\$ \\& 50\\% & " in text
     assert r"\textbackslash{}input\{x\} \#1 \textasciicircum{} -{}- &" in text
@@ -136,9 +136,9 @@ def test_names_stay_text_in_latex_and_csv(hostile, tmp_path):
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
 def test_the_latex_compiles_to_the_names(tmp_path):
-    body = table_files.latex(NASTY)
+    body = latex.table(NASTY, "t")
     (tmp_path / "t.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{graphicx}}\begin{{document}}{body}\end{{document}}"
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )
     subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True)
     text = subprocess.run(["pdftotext", "t.pdf", "-"], cwd=tmp_path, check=True, capture_output=True, text=True).stdout

@@ -108,7 +108,7 @@ def test_an_export_survives_a_kill_and_a_full_disk(finished, birds, tmp_path, co
     assert not (tmp_path / "model").exists()
     # At the worst moment: the weights are in place, and the file that vouches for them is not.
     assert run(*flags, prelude=killed_at("os.rename", "model/config.json")).status == -signal.SIGKILL
-    refused(command(*predict), "not a folder that `vitspur export` wrote")
+    refused(command(*predict), "has no config.json")
     assert command(*flags).status == command(*predict).status == 0
 
 

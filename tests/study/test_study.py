@@ -66,7 +66,7 @@ def shared_workdir(tmp_path_factory):
 
 @pytest.mark.slow
 def test_the_shipped_studies_are_the_papers_recipes():
-    assert set(shipped_configs("studies")) == {*SHIPPED, "repair"}
+    assert set(shipped_configs("studies")) == {*SHIPPED, "repair", "fair"}
     counts = {}
     by_name = {}
     for name in SHIPPED:

@@ -55,7 +55,7 @@ def _runs(argv: Sequence[str]) -> list[dict[str, Any]]:
 def _below_data(settings: Mapping[str, Any]) -> Iterator[str]:
     paths = {key: settings[key] for key in (*BY_CONTENT, *WEIGHTS) if key in settings}
     paths |= {key: settings[key].rpartition(":")[0] for key in OWN_FUNCTIONS if is_function(settings.get(key, ""))}
-    if _may_be_a_path(settings.get("model.name", "")):
+    if "model.name" in settings and _may_be_a_path(settings["model.name"]):
         paths["model.name"] = settings["model.name"]
     for key, value in paths.items():
         first, _, rest = os.path.normpath(value).partition("/")
