@@ -150,6 +150,7 @@ def test_recolourings():
     assert (len(used), set(used.values()), sample.official) == (20, {21, 22}, False)
 
 
+@pytest.mark.slow
 def test_colormnists_pairs_and_ood(real_data):
     found = read(real_data / "mnist", "cmnist", eval__recolourings=2)
     assert (found.pairs.variants["bw"].sum(), len(found.pairs.labels)) == (2115, 3 * 2115)

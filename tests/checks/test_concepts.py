@@ -175,6 +175,7 @@ def test_the_objects_own_colour_is_no_shortcut_and_a_cast_is(tmp_path, tinted, v
 
 
 @pytest.mark.parametrize(("side", "play"), [(24, 20), (16, 8)], ids=["large", "central"])
+@pytest.mark.slow
 def test_an_object_that_the_masks_miss_is_no_shortcut(tmp_path, side, play):
     """One class is a magenta sign, and its masks have only a speck in a corner."""
     rng = np.random.default_rng(0)

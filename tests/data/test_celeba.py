@@ -163,6 +163,7 @@ def test_the_real_annotations_give_the_published_groups(real, layout):
     ]
 
 
+@pytest.mark.slow
 def test_the_papers_task_prepares_with_downloaded_lists(real, real_data, server, monkeypatch, command):
     root, images = real("kaggle", with_lists=False)
     for name in celeba.SHA256:

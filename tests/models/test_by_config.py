@@ -114,6 +114,7 @@ def test_registers_carry_attention_and_take_no_place_in_the_map(transformers, tm
 
 
 @pytest.mark.parametrize(("kind", "shape"), IN_TRANSFORMERS[3:])
+@pytest.mark.slow
 def test_a_folder_trains_and_its_run_and_export_open_without_it(transformers, command, birds, here, kind, shape):
     saved(transformers, here / "private/vit_b16", kind, shape)
     settings = {"model__name": here / "private/vit_b16", "train__steps": 2, "eval__attention_distances": 1}

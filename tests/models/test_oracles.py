@@ -112,6 +112,7 @@ def test_the_papers_table_1():
 
 
 @pytest.mark.parametrize("name", [name for name, spec in zoo.MODELS.items() if spec.published])
+@pytest.mark.slow
 def test_the_listed_sizes(name):
     assert round(count(name, 224, 0) / 1e6, 1) == zoo.lookup(name).millions
 

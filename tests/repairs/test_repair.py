@@ -211,6 +211,7 @@ def test_own_datas_rate_follows_frozen_unless_it_is_given():
     assert (rate(), rate(frozen="True"), rate(learning_rate="0.5", frozen="True")) == (1e-5, 0.01, 0.5)
 
 
+@pytest.mark.slow
 def test_the_repair_study_picks_on_validation_and_writes_that_config(flock, tmp_path, command):
     source = shutil.copytree(flock, tmp_path / 'it\'s "odd"')
     tiny = {"model__name": "vit_test", "data__image_size": 32, "data__source": source, "train__steps": 10}

@@ -46,6 +46,7 @@ def rewrite(data, change):
 
 
 @pytest.mark.parametrize(("exceptions", "method"), [(0, "graft"), (5, None)])
+@pytest.mark.slow
 def test_a_sticker_is_found_and_repaired_with_no_labels(here, colour_patches, exceptions, method):
     data = squares.table(here, "sticker", exceptions=exceptions)
     model = squares.onnx_model("old", BY_OBJECT / 4 + BY_STICKER, bias=-6)

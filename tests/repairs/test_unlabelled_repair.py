@@ -38,6 +38,7 @@ def true_worst_group(path, places):
     return min(sum(right) / len(right) for right in groups.values())
 
 
+@pytest.mark.slow
 def test_swaps_repair_a_head_that_saw_no_counter_example(tmp_path, command):
     table, settings, places = hidden(tmp_path, (50, 0, 0, 50))
     run = tmp_path / "run"

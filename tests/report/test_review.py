@@ -60,6 +60,7 @@ def review_of(*cues):
     return "--review=review.json"
 
 
+@pytest.mark.slow
 def test_the_first_screen_decides(stickers, opened, audit):
     page = opened(stickers)
     first_screen = page.inner_text("header")
@@ -163,6 +164,7 @@ def test_a_column_can_be_expected_and_other_decisions_are_kept(here, audit, open
     assert audit(*flags, "--review=review.json")[1]["verdict"] == "none_found"
 
 
+@pytest.mark.slow
 def test_the_page_fits_a_phone_and_prints_whole(stickers, opened, command):
     assert command("repair", "--model=old", "--data=data.csv", *SEARCH, "--output=new", "--workdir=work").status == 0
     for path in (stickers, "work/report.html"):

@@ -27,6 +27,7 @@ def download(tmp_path, monkeypatch):
 
 
 @pytest.mark.draws
+@pytest.mark.slow
 def test_a_preempted_run_goes_on_to_the_local_result(finished, birds, download, command):
     flags = train_flags(birds, WORKDIR)
     stopped = run(*flags, prelude=fake_bucket.PRELUDE + after_step(6, "os.kill(os.getpid(), signal.SIGTERM)"))

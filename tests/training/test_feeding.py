@@ -58,6 +58,7 @@ def test_a_crop_on_the_device_is_pillows(photographs, crop):
 
 
 @pytest.mark.parametrize("own_rows", [range(4), [1, 2, 3], []])
+@pytest.mark.slow
 def test_worker_processes_make_the_threads_batches(photographs, own_rows):
     decoded = Decoded(photographs, Crop(32, True))
     steps = order(5, 2, own_rows)
@@ -108,6 +109,7 @@ def test_a_large_photograph_is_decoded_once_for_all_runs(photographs, decodes):
     assert np.mean(errors) < 2
 
 
+@pytest.mark.slow
 def test_a_run_may_go_on_in_worker_processes(finished, unfinished, birds, command):
     result = command(*train_flags(birds, unfinished, data__cropping="processes"))
     assert result.status == 0, result.stderr

@@ -67,6 +67,7 @@ def assert_adamw_follows_pytorch(name, reference, batches, rate, freeze="", micr
 
 
 @pytest.mark.parametrize(("architecture", "freeze"), [("vit_tiny_patch16_224", ""), ("convnext_tiny", "embedding")])
+@pytest.mark.slow
 def test_twenty_steps_of_adamw_follow_pytorch(architecture, freeze, tmp_path):
     torch = pytest.importorskip("torch")
     timm = pytest.importorskip("timm")
@@ -101,6 +102,7 @@ def with_adamw(birds, tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_a_killed_adamw_run_resumes_bit_for_bit(with_adamw, birds, tmp_path):
     flags = train_flags(birds, tmp_path / "run", **ADAMW, train__freeze="embedding")
     assert run(*flags, prelude=after_step(10, "os.kill(os.getpid(), signal.SIGKILL)")).status == -signal.SIGKILL

@@ -109,6 +109,7 @@ def own_flags(birds, workdir, file, **more):
     return train_flags(birds, workdir, train__loss=f"{file}:hardest_first", data__augmentation=f"{file}:flip", **more)
 
 
+@pytest.mark.slow
 def test_functions_in_a_file_may_move_but_not_change(command, birds, here):
     (here / "pieces.py").write_text(PIECES)
     assert command(*own_flags(birds, "straight", here / "pieces.py")).status == 0
