@@ -43,7 +43,7 @@ def test_every_shipped_config_loads_and_its_step_traces(name):
     sgd = recipe.optimizer(config)
     rows = (4, config.train.batch_size // 4)
     weights = np.ones(2, np.float32)
-    assert jax.eval_shape(lambda: sgd.update(weights, sgd.init(weights))[0]).shape == (2,)
+    assert jax.eval_shape(lambda: sgd.update(weights, sgd.init(weights), weights)[0]).shape == (2,)
     # Tracing takes seconds, and most configs differ from another only in their data, weights and numbers.
     if (program := (network, size, rows, config.train.schedule, bool(config.train.clip_norm))) in traced:
         return
