@@ -64,7 +64,7 @@ def read(
     if request.fits_a_head:
         return Labelled(request, changes, opened, progress, tasks, dict.fromkeys(tasks.labels, np.ones(1, bool)))
 
-    others_may_lack = "*=" if config.eval.positive_class else ""
+    others_may_lack = class_map.LEAVE_OTHERS_OUT if config.eval.positive_class else ""
     matched = class_map.match(own, tasks.labels, renaming or others_may_lack, whole=False)
     outputs = {label: matched.targets == place for place, label in enumerate(tasks.labels) if place in matched.targets}
     if not outputs:

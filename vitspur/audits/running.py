@@ -76,7 +76,9 @@ def run(request: Request, changes: Mapping[str, Any], progress: Progress = silen
 
     with explaining_out_of_memory(TO_SAVE_MEMORY):
         opened = subjects.open_files(request, config, progress)
-        if opened.model.card.is_multi_label if opened.model else is_multi_label:
+        if opened.model:  # A model from the hub tells only now.
+            is_multi_label = opened.model.card.is_multi_label
+        if is_multi_label:
             labelled = labels.read(request, config, changes, opened, progress)
             if not config.eval.positive_class:
                 whole, parts = labels.every(labelled)

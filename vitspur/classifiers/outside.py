@@ -85,11 +85,8 @@ class OutsideModel(Classifier):
 
     def _names_in_imagenet(self, source: Source, renaming: str) -> tuple[str, ...] | None:
         """Returns its outputs' WordNet ids, if the data's classes go by those and the user has mapped none."""
-        if not imagenet.are_wordnet_ids(source.classes) or renaming.strip("; ") not in (
-            "",
-            "*=",
-            class_map.KEEP_OTHERS,
-        ):
+        maps_none = renaming.strip("; ") in ("", class_map.LEAVE_OTHERS_OUT, class_map.KEEP_OTHERS)
+        if not (maps_none and imagenet.are_wordnet_ids(source.classes)):
             return None
         own = self.card.class_names
         if own is None:  # Only its answer shows how many it has.

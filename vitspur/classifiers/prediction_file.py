@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from vitspur.data.formats import answers, folders, names, repeats, score_columns, scores, submissions, tables
 from vitspur.data.formats.answers import Answers
 from vitspur.data.formats.class_map import OneLabel
@@ -69,9 +67,8 @@ def of_a_label(path: Path, records: Sequence[Record], label: OneLabel, path_colu
     joined = _join(path, required, records)
     every = list(label_columns(path, path_column).values())
     values = score_columns.read(path, required, every, [row.line for row in joined.rows])
-    own = np.flatnonzero(label.targets == 1)
-    logits = score_columns.of_sigmoids(values, every, path)[:, own].max(axis=1, keepdims=True)
-    answered = Answers(label.classes, (logits[:, 0] >= 0).astype(int), scores.for_each_class(logits), [])
+    logits = label.merge(score_columns.of_sigmoids(values, every, path))
+    answered = Answers(label.classes, (logits[:, 1] >= 0).astype(int), logits, [])
     return answered, [*joined.notes, *label.notes()]
 
 

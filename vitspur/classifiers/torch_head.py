@@ -36,7 +36,10 @@ class Watcher:
         """Returns the last calls since it was last asked, if the model's scores are the mean of theirs."""
         calls = [call for call in self._calls if call.logits.shape == scores.shape]
         self._calls.clear()
-        for heads in [*([call] for call in reversed(calls)), calls[-MOST_HEADS:]] if calls else []:
+        if not calls:
+            return []
+        each_alone = [[call] for call in reversed(calls)]
+        for heads in [*each_alone, calls[-MOST_HEADS:]]:
             logits = np.mean([call.logits for call in heads], axis=0)
             endings = (logits, softmax(logits, axis=1), log_softmax(logits, axis=1), expit(logits))
             if any(np.allclose(ending, scores, 1e-4, 1e-5) for ending in endings):

@@ -58,16 +58,19 @@ def run(name: str, inputs: Sequence[Path], precision: str, bit_depth: int, optio
             renamed = class_map.without_data(model.card.class_names or numbered(logits.shape[1]), options.class_map)
             if model.has_unclear_scores:
                 log.warning(f"{UNCLEAR} Until then there are no probabilities.")
-            of_labels = [f"prob_{label}" for label in renamed.classes]
-            sys.stdout.write(
-                line(["path", *(of_labels if model.card.is_multi_label else ["prediction", "probability"])])
-            )
+            sys.stdout.write(line(["path", *_headings(model, renamed)]))
         for path, cells in zip(names, _cells(model, renamed, logits), strict=True):
             sys.stdout.write(line([as_text(path), *cells]))
         sys.stdout.flush()
         count += len(batch)
     if failed := len(paths) - count:
         raise InputError(f"{failed:,} of {len(paths):,} images cannot be read and have no row. Each is named above.")
+
+
+def _headings(model: OutsideModel, renamed: ClassMap) -> list[str]:
+    if model.card.is_multi_label:
+        return [f"prob_{label}" for label in renamed.classes]
+    return ["prediction", "probability"]
 
 
 def _cells(model: OutsideModel, renamed: ClassMap, logits: np.ndarray) -> Iterator[list[str]]:

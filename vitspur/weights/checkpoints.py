@@ -21,7 +21,6 @@ class StateDict(NamedTuple):
     """Says where in a checkpoint a network's tensors are."""
 
     place: str  # the keys that lead to its dictionary, and then its prefix
-    prefix: str
     holder: dict[str, Any]  # the dictionary itself
     keys: dict[str, str]  # the holder's, by each tensor's name in the network
 
@@ -73,7 +72,7 @@ def state_dicts(checkpoint: Any, names: Collection[str]) -> list[StateDict]:
         plain = {tensor_files.WRAPPERS.sub("", key): key for key in tensor_keys(holder)}
         for prefix in [name.removesuffix(first) for name in plain if f".{name}".endswith(f".{first}")]:
             keys = {name.removeprefix(prefix): key for name, key in plain.items() if name.startswith(prefix)}
-            found.append(StateDict(f"{path}{prefix}".rstrip("."), prefix, holder, keys))
+            found.append(StateDict(f"{path}{prefix}".rstrip("."), holder, keys))
     counts = [len(each.keys.keys() & set(names)) for each in found]
     return [each for each, count in zip(found, counts, strict=True) if count == max(counts)]
 

@@ -18,7 +18,8 @@ def against_the_baseline(result: Mapping[str, Any], split: str) -> str:
     """Returns a warning if always naming the commonest class would do as well, or nothing."""
     average = result["average"]
     baseline = result["majority_baseline"]
-    if result["average_interval"][0] > baseline or average == 1 == baseline:  # On one class, nothing can do better.
+    is_perfect_on_one_class = average == 1 and baseline == 1
+    if result["average_interval"][0] > baseline or is_perfect_on_one_class:
         return ""
     confusion = result["confusion"]
     commonest = max(confusion, key=lambda label: sum(confusion[label].values()))

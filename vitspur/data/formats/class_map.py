@@ -12,6 +12,7 @@ from vitspur.errors import InputError, first_few
 
 KEY = "--class-map"
 KEEP_OTHERS = "*=*"
+LEAVE_OTHERS_OUT = "*="
 
 
 @dataclasses.dataclass(frozen=True)

@@ -61,11 +61,12 @@ def fill(listing: Listing, catalogue: Catalogue, request: Request) -> None:
     if request.named["split"] == NO_COLUMN:
         entries = [entry._replace(split="train") for entry in entries]
     entries = _in_known_splits(listing, entries)
-    if tables.heading(labels[0]) in catalogue.lists:
+    has_lists = tables.heading(labels[0]) in catalogue.lists
+    if has_lists:
         entries = label_sets.with_plain_lists(entries)
     entries = _in_labelled_splits(listing, entries)
     if request.labels is None:
-        entries = _with_one_label(listing, entries, tables.heading(labels[0]) in catalogue.lists)
+        entries = _with_one_label(listing, entries, has_lists)
     if request.named["split"] == NO_COLUMN:
         entries = [entry._replace(split_name="") for entry in entries]
 
